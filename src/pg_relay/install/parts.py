@@ -1,0 +1,28 @@
+"""The parts of pg_relay, and where their source is."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from pg_relay.install.errors import InstallError
+
+# In the order they are applied. `base` comes with any of them and leaves with the last.
+PARTS = ("core", "schedule", "cron")
+DEFAULT_PARTS = ("core", "schedule")
+NEEDS = {"cron": "core"}
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# The folder that holds sql/ and plpy/: inside the package in a wheel, else the checkout.
+SOURCE_ROOT = _PACKAGE / "_server" if (_PACKAGE / "_server").is_dir() else _PACKAGE.parents[1]
+
+
+def parse_parts(parts: str | Iterable[str]) -> tuple[str, ...]:
+    """Read names separated by commas or spaces, in any case and order."""
+    typed = parts if isinstance(parts, str) else " ".join(parts)
+    names = typed.lower().replace(",", " ").split()
+    hint = f"The parts are {', '.join(PARTS)}."
+    if not names:
+        raise InstallError("no part was named", hint=hint)
+    for name in names:
+        if name not in PARTS:
+            raise InstallError(f'there is no part "{name}"', hint=hint)
+    return tuple(part for part in PARTS if part in names)
