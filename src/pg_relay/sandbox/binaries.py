@@ -118,7 +118,7 @@ def _fetch(version: int, prefix: Path) -> None:
     )
     if fetch.returncode:
         raise SandboxError(
-            f"found no PostgreSQL {version} with plpython3u, and could not fetch one: {fetch.stderr.strip()}\n"
+            f"found no PostgreSQL {version} with plpython3u, and cannot fetch one: {fetch.stderr.strip()}\n"
             f"Install one (Debian, Ubuntu: postgresql-plpython3-{version}; "
             f"RHEL, Fedora: postgresql{version}-plpython3) and set PG_CONFIG to its pg_config."
         )

@@ -64,10 +64,10 @@ class Server:
     def dsn(self, dbname: str = "postgres", user: str = "postgres") -> str:
         return f"host={self.socket_dir} port={self.port} dbname={_keyword(dbname)} user={_keyword(user)}"
 
-    def initdb(self) -> None:
+    def initdb(self, *extra_options: str) -> None:
         """Create the data folder. `start` does this when there is none."""
         options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
-        self.run("initdb", *options, self.data_dir)
+        self.run("initdb", *options, *extra_options, self.data_dir)
 
     def start(self) -> None:
         """Start the server unless it is running, and wait until it takes connections."""

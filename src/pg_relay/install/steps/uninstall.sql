@@ -47,7 +47,7 @@ BEGIN
     WHERE part IN (SELECT part FROM pg_temp.plan) AND classid <> 'pg_extension'::regclass;
     CALL pg_temp.drop_doomed(
         format('cannot remove %s while other objects depend on it', v_what),
-        'Drop or change those objects first. A pgrelay.schedule column keeps its values as type text.');
+        'Drop or change those objects first. Changing a schedule column to type text keeps its values.');
 
     -- The language goes too if we brought it and nobody else has used it since.
     IF EXISTS (SELECT FROM pg_temp.tracked JOIN pg_temp.plan USING (part)) THEN
