@@ -1,0 +1,126 @@
+"""The one calculator: the scheduler calls it from Python, and users through SQL.
+
+Instants are microseconds since 1970-01-01 UTC. A zone is a value of the TimeZone setting.
+"""
+
+from datetime import datetime, timedelta
+
+from pg_relay_server.schedules.cache import Budget
+from pg_relay_server.schedules.civil import DAY_US, END_US, FIRST_US, SECOND_US
+from pg_relay_server.schedules.errors import SpecError
+from pg_relay_server.schedules.rule import Rule
+from pg_relay_server.schedules.specs import is_companion_value, parse
+from pg_relay_server.schedules.zones import Zone
+from pg_relay_server.server import read_interval, zone_offsets
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pg_relay_server.schedules.interval import Interval
+
+__all__ = ["SpecError", "is_companion_value", "next_run", "skip_past"]
+
+_POSTGRES_EPOCH_US = 946_684_800 * SECOND_US
+_EPOCH = datetime(1970, 1, 1)
+_MICROSECOND = timedelta(microseconds=1)
+
+_rules: "dict[str, Rule | Interval]" = {}
+_rules_budget = Budget(_rules, 2_000_000)
+_zones: dict[str, Zone] = {}
+_zones_budget = Budget(_zones, 1000)
+# The last answer for each spec: (from, until, zone, companion, text). It holds for every instant
+# in [from, until), which in an UPDATE is most rows. The instants are as PostgreSQL sends them.
+_answers: dict[str, tuple[bytes, bytes, str, bool, str]] = {}
+_answers_budget = Budget(_answers, 2_000_000)
+
+
+def next_run(spec: str, after_us: int, zone: str) -> int | None:
+    """The first occurrence strictly after an instant; None if there is none before year 10000."""
+    rule = _rules.get(spec) or rule_for(spec)
+    name = rule.zone_name or zone
+    clock = _zones.get(name) or zone_named(name)
+    if not FIRST_US <= after_us < END_US:
+        check_year(after_us, clock)
+    return rule.next_after(after_us, clock)
+
+
+def skip_past(spec: str, since_us: int, now_us: int, zone: str) -> tuple[int | None, int]:
+    """The first occurrence strictly after `now_us`, and how many lie in (since_us, now_us].
+
+    The occurrences of an interval are its whole multiples since `since_us`.
+    """
+    rule = rule_for(spec)
+    clock = zone_named(rule.zone_name or zone)
+    check_year(since_us, clock)
+    check_year(now_us, clock)
+    return rule.skip_past(since_us, now_us, clock)
+
+
+def next_at(spec: str, after: bytes, zone: str, companion: bool) -> str | None:
+    """`next_run` for SQL, once a row. On None, SQL asks again by a path that can raise an error."""
+    known = _answers.get(spec)
+    if known and known[0] <= after < known[1] and known[2] == zone and known[3] is companion:
+        return known[4]
+    try:
+        found_us = next_run(spec, received(after), zone)
+    except SpecError:
+        return None
+    rule = _rules[spec]
+    if found_us is None or (rule.zone_name and not companion):
+        return None
+    text = sendable(found_us)
+    if not known:
+        _answers_budget.spend(len(spec) + 60)
+    if isinstance(rule, Rule):
+        # Bytes order as instants do on either side of 2000; across it, the window is just empty.
+        until = (found_us - _POSTGRES_EPOCH_US).to_bytes(8, "big", signed=True)
+    else:
+        until = after + b"\0"
+    _answers[spec] = after, until, zone, companion, text
+    return text
+
+
+def rule_for(spec: str) -> "Rule | Interval":
+    rule = _rules.get(spec)
+    if rule is None:
+        rule = parse(spec, read_interval)
+        _rules_budget.spend(len(spec) + 60)
+        _rules[spec] = rule
+    return rule
+
+
+def zone_named(name: str) -> Zone:
+    if name not in _zones:
+        _zones_budget.spend()
+        _zones[name] = Zone(name, zone_offsets)
+    return _zones[name]
+
+
+def received(sent: bytes) -> int:
+    """Reads `timestamptz_send()`, which unlike text or a float is exact under every setting."""
+    return int.from_bytes(sent, "big", signed=True) + _POSTGRES_EPOCH_US
+
+
+def sendable(instant_us: int) -> str:
+    """The one spelling of an instant that every DateStyle reads alike."""
+    return (_EPOCH + _MICROSECOND * instant_us).isoformat() + "+00"
+
+
+def check_year(instant_us: int, zone: Zone) -> None:
+    """Refuses an instant that is outside the years 1900 to 9999 both in UTC and in its zone."""
+    if FIRST_US <= instant_us < END_US:
+        return
+    if FIRST_US - 7 * DAY_US < instant_us < END_US + 7 * DAY_US:
+        offset_s = zone.span_at(instant_us // SECOND_US)[2]
+        if FIRST_US <= instant_us + offset_s * SECOND_US < END_US:
+            return
+    if abs(instant_us - _POSTGRES_EPOCH_US) >= 2**63 - 1:
+        shown = "infinity" if instant_us > 0 else "-infinity"
+    else:
+        # The calendar repeats every 400 years, which brings any instant within datetime's reach.
+        cycles, within_us = divmod(instant_us, 146_097 * DAY_US)
+        text = sendable(within_us).replace("T", " ")
+        year = int(text[:4]) + 400 * cycles
+        shown = f"{year:04}{text[4:]}" if year > 0 else f"{1 - year:04}{text[4:]} BC"
+    raise SpecError(
+        f'instant "{shown}" is outside the years 1900 to 9999', "Give an instant within those years."
+    )

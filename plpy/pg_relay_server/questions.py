@@ -1,0 +1,127 @@
+"""Everything else that SQL asks the engine, through one function, so a backend loads it only once.
+
+Arguments and answers are text. An instant comes in as the hex of `timestamptz_send()`.
+"""
+
+from pg_relay_server.calculator import (
+    check_year,
+    next_run,
+    received,
+    rule_for,
+    sendable,
+    zone_named,
+)
+from pg_relay_server.schedules.errors import SpecError, quoted
+from pg_relay_server.schedules.specs import is_companion_value
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from pg_relay_server.schedules.calendar import Calendar
+
+MAX_ROWS = 100_000
+
+
+def answer(
+    question: str, arguments: list[str | None], companion: bool
+) -> tuple[list[str] | None, str | None, str | None]:
+    """The answers, or a refusal and its hint. Raising here would show the user a traceback."""
+    if question != "construct" and None in arguments:
+        return None, None, None
+    try:
+        spec = arguments[0]
+        if not companion and spec and is_companion_value(spec):
+            raise SpecError(
+                f"spec {quoted(spec)} is a schedule value, "
+                "and the schedule companion is not installed in this database",
+                'Install it with "make install PARTS=schedule" or "pg_relay install --parts schedule".',
+            )
+        return _QUESTIONS[question](*arguments), None, None
+    except SpecError as error:
+        return None, error.message, error.hint
+
+
+def _preview(spec: str, after: str, zone: str, count_text: str) -> list[str]:
+    count = int(count_text)
+    if not 0 <= count <= MAX_ROWS:
+        raise SpecError(
+            f"p_count {count} is outside 0 to the limit of 100,000 rows",
+            "Ask for fewer, and pass the last as p_after to go on.",
+        )
+    runs: list[str] = []
+    at_us = next_run(spec, _instant(after), zone)
+    while at_us is not None and len(runs) < count:
+        runs.append(sendable(at_us))
+        at_us = next_run(spec, at_us, zone) if len(runs) < count else None
+    return runs
+
+
+def _describe(spec: str) -> list[str]:
+    from pg_relay_server.schedules.describe import describe
+
+    return [describe(rule_for(spec))]
+
+
+def _remark(spec: str) -> list[str]:
+    from pg_relay_server.schedules.remarks import remark
+
+    return list(remark(spec, rule_for(spec)) or ())
+
+
+def _zone_of(text: str) -> list[str]:
+    """Validates a schedule value. It may run inside a parallel plan, so it must not query."""
+    zone = _value(text).named_zone
+    return [zone] if zone else []
+
+
+def _previous(text: str, before: str) -> list[str]:
+    value, before_us = _value(text), _instant(before)
+    zone = zone_named(value.zone_name)
+    check_year(before_us, zone)
+    found_us = value.last_before(before_us, zone)
+    return [] if found_us is None else [sendable(found_us)]
+
+
+def _between(text: str, after: str, until: str) -> list[str]:
+    until_us = _instant(until)
+    runs_us: list[int] = []
+    at_us = next_run(text, _instant(after), "UTC")
+    while at_us is not None and at_us <= until_us:
+        if len(runs_us) == MAX_ROWS:
+            raise SpecError(
+                f"schedule {quoted(text)} has more runs in that period than the limit of 100,000 rows",
+                "Ask for a shorter period.",
+            )
+        runs_us.append(at_us)
+        at_us = next_run(text, at_us, "UTC")
+    return [sendable(run_us) for run_us in runs_us]
+
+
+def _construct(name: str, *arguments: str | None) -> list[str]:
+    from pg_relay_server.schedules.constructors import construct
+
+    return [construct(name, *arguments)]
+
+
+def _value(text: str) -> "Calendar":
+    from pg_relay_server.schedules.calendar import Calendar
+    from pg_relay_server.schedules.calendar_text import parse_value
+
+    rule = rule_for(text) if is_companion_value(text) else None
+    return rule if isinstance(rule, Calendar) else parse_value(text)
+
+
+def _instant(sent_hex: str) -> int:
+    return received(bytes.fromhex(sent_hex))
+
+
+_QUESTIONS: "dict[str, Callable[..., list[str]]]" = {
+    "preview": _preview,
+    "describe": _describe,
+    "remark": _remark,
+    "zone_of": _zone_of,
+    "previous": _previous,
+    "between": _between,
+    "construct": _construct,
+}

@@ -1,0 +1,66 @@
+"""The companion's constructors and modifiers. Each gives the canonical text of a value."""
+
+from pg_relay_server.schedules import patterns
+from pg_relay_server.schedules.calendar import Calendar, Dates
+from pg_relay_server.schedules.calendar_text import check_size, parse_value
+from pg_relay_server.schedules.errors import SpecError, quoted
+from pg_relay_server.schedules.phrases import read_dates, read_months, read_zone
+from pg_relay_server.schedules.spelling import spell
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+
+def construct(name: str, *arguments: str | None) -> str:
+    """The result still passes through the type's CHECK, which refuses one that can never fire."""
+    check_size(",".join(argument or "" for argument in arguments))
+    return spell(_CONSTRUCTORS[name](*arguments))
+
+
+def _weekly(days: str, times: str) -> Calendar:
+    return patterns.weekly([(days, times)])
+
+
+def _on_day_times(*entries: str | None) -> Calendar:
+    hint = "Write each entry like 'mon=05:00' or 'tue-thu=17:30,20:00'."
+    if not entries:
+        raise SpecError("on_day_times needs at least one entry", hint)
+    days_and_times = []
+    for entry in entries:
+        if entry is None or entry.count("=") != 1:
+            shown = "NULL" if entry is None else quoted(entry)
+            raise SpecError(f"entry {shown} does not have the form day=times", hint)
+        days, times = entry.split("=")
+        days_and_times.append((days, times))
+    return patterns.weekly(days_and_times)
+
+
+def _in_zone(text: str, zone: str) -> Calendar:
+    value = parse_value(text)
+    return Calendar(value.pattern, value.times, value.months, value.excepted, read_zone(zone))
+
+
+def _in_months(text: str, months: str) -> Calendar:
+    value = parse_value(text)
+    return Calendar(value.pattern, value.times, read_months(months), value.excepted, value.named_zone)
+
+
+def _except_dates(text: str, dates: str | None) -> Calendar:
+    value = parse_value(text)
+    excepted = Dates(value.excepted.days + (read_dates(dates).days if dates else []))
+    return Calendar(value.pattern, value.times, value.months, excepted, value.named_zone)
+
+
+_CONSTRUCTORS: "dict[str, Callable[..., Calendar]]" = {
+    "weekly": _weekly,
+    "on_day_times": _on_day_times,
+    "fortnightly": patterns.fortnightly,
+    "monthly": patterns.monthly,
+    "nth_dow": patterns.nth_weekday,
+    "business_day": patterns.business_day,
+    "in_zone": _in_zone,
+    "in_months": _in_months,
+    "except_dates": _except_dates,
+    "to_schedule": parse_value,
+}
