@@ -1,3 +1,4 @@
+-- pgspot: PS010 by now the script has refused any existing schema but an empty one of a superuser.
 CREATE SCHEMA IF NOT EXISTS pgrelay;
 COMMENT ON SCHEMA pgrelay IS 'pg_relay: a job scheduler and durable queue';
 
