@@ -130,7 +130,9 @@ class Fleet:
             name=f"{self._id}-{name}",
             labels={_LABEL: self._id},
             network=network_name,
-            dns=["127.0.0.1"],  # The name of a server that is cut off must fail at once, and stay in here.
+            # The name of a server that is cut off is not asked of any outside resolver, and fails in a second.
+            dns=["127.0.0.1"],
+            dns_opt=["timeout:1", "attempts:1"],
             networking_config={network_name: self.client.api.create_endpoint_config(aliases=[name])},
             **options,
         )
