@@ -8,7 +8,6 @@ from datetime import datetime, timedelta
 from pg_relay_server.schedules.cache import Budget
 from pg_relay_server.schedules.civil import DAY_US, END_US, FIRST_US, SECOND_US
 from pg_relay_server.schedules.errors import SpecError
-from pg_relay_server.schedules.rule import Rule
 from pg_relay_server.schedules.specs import is_companion_value, parse
 from pg_relay_server.schedules.zones import Zone
 from pg_relay_server.server import read_interval, zone_offsets
@@ -16,10 +15,11 @@ from pg_relay_server.server import read_interval, zone_offsets
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pg_relay_server.schedules.interval import Interval
+    from pg_relay_server.schedules.rule import Rule
 
 __all__ = ["SpecError", "is_companion_value", "next_run", "skip_past"]
 
-_POSTGRES_EPOCH_US = 946_684_800 * SECOND_US
+POSTGRES_EPOCH_US = 946_684_800 * SECOND_US
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -27,10 +27,6 @@ _rules: "dict[str, Rule | Interval]" = {}
 _rules_budget = Budget(_rules, 2_000_000)
 _zones: dict[str, Zone] = {}
 _zones_budget = Budget(_zones, 1000)
-# The last answer for each spec: (from, until, zone, companion, text). It holds for every instant
-# in [from, until), which in an UPDATE is most rows. The instants are as PostgreSQL sends them.
-_answers: dict[str, tuple[bytes, bytes, str, bool, str]] = {}
-_answers_budget = Budget(_answers, 2_000_000)
 
 
 def next_run(spec: str, after_us: int, zone: str) -> int | None:
@@ -55,30 +51,6 @@ def skip_past(spec: str, since_us: int, now_us: int, zone: str) -> tuple[int | N
     return rule.skip_past(since_us, now_us, clock)
 
 
-def next_at(spec: str, after: bytes, zone: str, companion: bool) -> str | None:
-    """`next_run` for SQL, once a row. On None, SQL asks again by a path that can raise an error."""
-    known = _answers.get(spec)
-    if known and known[0] <= after < known[1] and known[2] == zone and known[3] is companion:
-        return known[4]
-    try:
-        found_us = next_run(spec, received(after), zone)
-    except SpecError:
-        return None
-    rule = _rules[spec]
-    if found_us is None or (rule.zone_name and not companion):
-        return None
-    text = sendable(found_us)
-    if not known:
-        _answers_budget.spend(len(spec) + 60)
-    if isinstance(rule, Rule):
-        # Bytes order as instants do on either side of 2000; across it, the window is just empty.
-        until = (found_us - _POSTGRES_EPOCH_US).to_bytes(8, "big", signed=True)
-    else:
-        until = after + b"\0"
-    _answers[spec] = after, until, zone, companion, text
-    return text
-
-
 def rule_for(spec: str) -> "Rule | Interval":
     rule = _rules.get(spec)
     if rule is None:
@@ -95,11 +67,6 @@ def zone_named(name: str) -> Zone:
     return _zones[name]
 
 
-def received(sent: bytes) -> int:
-    """Reads `timestamptz_send()`, which unlike text or a float is exact under every setting."""
-    return int.from_bytes(sent, "big", signed=True) + _POSTGRES_EPOCH_US
-
-
 def sendable(instant_us: int) -> str:
     """The one spelling of an instant that every DateStyle reads alike."""
     return (_EPOCH + _MICROSECOND * instant_us).isoformat() + "+00"
@@ -113,7 +80,7 @@ def check_year(instant_us: int, zone: Zone) -> None:
         offset_s = zone.span_at(instant_us // SECOND_US)[2]
         if FIRST_US <= instant_us + offset_s * SECOND_US < END_US:
             return
-    if abs(instant_us - _POSTGRES_EPOCH_US) >= 2**63 - 1:
+    if abs(instant_us - POSTGRES_EPOCH_US) >= 2**63 - 1:
         shown = "infinity" if instant_us > 0 else "-infinity"
     else:
         # The calendar repeats every 400 years, which brings any instant within datetime's reach.

@@ -1,12 +1,12 @@
-"""Everything else that SQL asks the engine, through one function, so a backend loads it only once.
+"""What SQL asks the engine, other than the next run for a row.
 
 Arguments and answers are text. An instant comes in as the hex of `timestamptz_send()`.
 """
 
 from pg_relay_server.calculator import (
+    POSTGRES_EPOCH_US,
     check_year,
     next_run,
-    received,
     rule_for,
     sendable,
     zone_named,
@@ -19,16 +19,22 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from pg_relay_server.schedules.calendar import Calendar
+    from pg_relay_server.schedules.interval import Interval
+    from pg_relay_server.schedules.rule import Rule
 
 MAX_ROWS = 100_000
 
 
-def answer(
-    question: str, arguments: list[str | None], companion: bool
-) -> tuple[list[str] | None, str | None, str | None]:
-    """The answers, or a refusal and its hint. Raising here would show the user a traceback."""
+def answer(question: list[str | None], companion: bool) -> str:
+    """An array literal: "ok" and the answers, or "refused", a message and a hint."""
+    name, *arguments = question
+    reply = _reply(str(name), arguments, companion)
+    return '{"' + '","'.join(item.replace("\\", "\\\\").replace('"', '\\"') for item in reply) + '"}'
+
+
+def _reply(question: str, arguments: list[str | None], companion: bool) -> list[str]:
     if question != "construct" and None in arguments:
-        return None, None, None
+        return ["ok"]
     try:
         spec = arguments[0]
         if not companion and spec and is_companion_value(spec):
@@ -37,9 +43,9 @@ def answer(
                 "and the schedule companion is not installed in this database",
                 'Install it with "make install PARTS=schedule" or "pg_relay install --parts schedule".',
             )
-        return _QUESTIONS[question](*arguments), None, None
+        return ["ok", *_QUESTIONS[question](*arguments)]
     except SpecError as error:
-        return None, error.message, error.hint
+        return ["refused", error.message, error.hint]
 
 
 def _preview(spec: str, after: str, zone: str, count_text: str) -> list[str]:
@@ -60,13 +66,13 @@ def _preview(spec: str, after: str, zone: str, count_text: str) -> list[str]:
 def _describe(spec: str) -> list[str]:
     from pg_relay_server.schedules.describe import describe
 
-    return [describe(rule_for(spec))]
+    return [describe(_checked(spec))]
 
 
 def _remark(spec: str) -> list[str]:
     from pg_relay_server.schedules.remarks import remark
 
-    return list(remark(spec, rule_for(spec)) or ())
+    return list(remark(spec, _checked(spec)) or ())
 
 
 def _zone_of(text: str) -> list[str]:
@@ -104,6 +110,13 @@ def _construct(name: str, *arguments: str | None) -> list[str]:
     return [construct(name, *arguments)]
 
 
+def _checked(spec: str) -> "Rule | Interval":
+    """The rule, once the server has confirmed any zone that it names."""
+    rule = rule_for(spec)
+    zone_named(rule.zone_name or "UTC").span_at(0)
+    return rule
+
+
 def _value(text: str) -> "Calendar":
     from pg_relay_server.schedules.calendar import Calendar
     from pg_relay_server.schedules.calendar_text import parse_value
@@ -113,7 +126,7 @@ def _value(text: str) -> "Calendar":
 
 
 def _instant(sent_hex: str) -> int:
-    return received(bytes.fromhex(sent_hex))
+    return int.from_bytes(bytes.fromhex(sent_hex), "big", signed=True) + POSTGRES_EPOCH_US
 
 
 _QUESTIONS: "dict[str, Callable[..., list[str]]]" = {

@@ -164,5 +164,14 @@ class Cron(Rule):
         return count
 
 
+def parse_cron(spec: str) -> Cron:
+    try:
+        return Cron(spec.split())
+    except CronError as error:
+        from pg_relay_server.schedules.cron_errors import explain
+
+        raise explain(error, spec) from None
+
+
 def _below(bits: int, limit: int) -> int:
     return (bits & (1 << limit) - 1).bit_count()

@@ -27,9 +27,8 @@ def explain(error: CronError, spec: str) -> SpecError:
             "Choose a day that the month has, or write L for its last day.",
         )
     elif any(word.startswith(",") or word.endswith(",") for word in words):
-        name = error.field.name if error.field else "a field"
         found = SpecError(
-            f"the list in {name} has an empty item",
+            "a list has an empty item",
             "Write a list without spaces and without a comma at either end, as in 0,30.",
         )
     elif error.field is None:
@@ -40,7 +39,7 @@ def explain(error: CronError, spec: str) -> SpecError:
             _field_order(words),
         )
     elif error.problem == "reversed":
-        found = _reversed(error.field, error.item)
+        found = _reversed(error.field, _as_typed(error.item, spec))
     elif error.problem == "step":
         found = _step(error.field, error.item, int(error.part))
     else:
@@ -83,7 +82,7 @@ def _shape(words: list[str]) -> SpecError:
 
 
 def _reversed(field: Field, item: str) -> SpecError:
-    span, _, step = item.partition("/")
+    span, _, step = item.lower().partition("/")
     first, last = (field.number(text, item) for text in span.split("-"))
     high = 6 if field is WEEKDAY else field.high
     numbers = [*range(first, high + 1), *range(field.low, last + 1)]

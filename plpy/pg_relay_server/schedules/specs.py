@@ -1,6 +1,5 @@
-"""Tells the forms of a spec apart by their shape, and hands each to its parser."""
+"""Tells the forms of a spec apart by their shape, and loads only the parser that it needs."""
 
-from pg_relay_server.schedules.cron import Cron, CronError
 from pg_relay_server.schedules.errors import SpecError, quoted
 
 TYPE_CHECKING = False
@@ -44,12 +43,9 @@ def parse(spec: str, read_interval: "IntervalReader") -> "Rule | Interval":
             "Shorten its lists with ranges and steps, or split it into two jobs.",
         )
     if "*" in spec or _is_cron(spec, words):
-        try:
-            return Cron(words)
-        except CronError as error:
-            from pg_relay_server.schedules.cron_errors import explain
+        from pg_relay_server.schedules.cron import parse_cron
 
-            raise explain(error, spec) from None
+        return parse_cron(spec)
     return _parse_interval(spec, words, read_interval)
 
 

@@ -1,27 +1,26 @@
--- The two ways into the Python engine: one for the call made on every row, one for all the rest.
--- Neither raises a refusal, because PL/Python would add a class name and a traceback to it.
+-- The Python engine, and the two ways of calling it: _next_at() for every row, _ask() for all the rest.
+CREATE OR REPLACE FUNCTION pgrelay._engine(
+    p_spec text, p_after bytea, p_zone text, p_companion boolean, p_question text[])
+RETURNS text
+LANGUAGE plpython3u IMMUTABLE STRICT
+AS $python$ pg_relay_server.entry:call $python$;
 
-CREATE OR REPLACE FUNCTION pgrelay._next_at(p_spec text, p_after bytea, p_zone text, p_companion boolean)
+CREATE OR REPLACE FUNCTION pgrelay._next_at(p_spec text, p_after timestamptz, p_zone text, p_companion boolean)
 RETURNS timestamptz
-LANGUAGE plpython3u IMMUTABLE STRICT
-AS $python$ pg_relay_server.calculator:next_at $python$;
+LANGUAGE sql IMMUTABLE
+RETURN to_timestamp(pgrelay._engine(p_spec, timestamptz_send(p_after), p_zone, p_companion, '{}')::float8);
 
-CREATE OR REPLACE FUNCTION pgrelay._answer(
-    p_question text, p_arguments text[], p_companion boolean,
-    OUT answers text[], OUT refusal text, OUT hint text)
-LANGUAGE plpython3u IMMUTABLE STRICT
-AS $python$ pg_relay_server.questions:answer $python$;
-
-CREATE OR REPLACE FUNCTION pgrelay._ask(p_question text, VARIADIC p_arguments text[]) RETURNS text[]
+-- Refusals are raised here, because PL/Python would add a class name and a traceback to them.
+CREATE OR REPLACE FUNCTION pgrelay._ask(VARIADIC p_question text[]) RETURNS text[]
 LANGUAGE plpgsql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
-    v_reply record := pgrelay._answer(p_question, p_arguments, pgrelay._companion_installed());
+    v_reply text[] := pgrelay._engine('', '', '', pgrelay._companion_installed(), p_question)::text[];
 BEGIN
-    IF v_reply.refusal IS NOT NULL THEN
-        RAISE invalid_parameter_value USING MESSAGE = v_reply.refusal, HINT = v_reply.hint;
+    IF v_reply[1] = 'refused' THEN
+        RAISE invalid_parameter_value USING MESSAGE = v_reply[2], HINT = v_reply[3];
     END IF;
-    RETURN v_reply.answers;
+    RETURN v_reply[2:];
 END
 $$;
 
@@ -29,7 +28,7 @@ CREATE OR REPLACE FUNCTION pgrelay._instant(p_at timestamptz) RETURNS text
 LANGUAGE sql IMMUTABLE STRICT
 RETURN encode(timestamptz_send(p_at), 'hex');
 
--- Called when _next_at() gives NULL: it raises the refusal, or agrees that no occurrence is left.
+-- Called when _next_at() gives NULL: it raises the refusal, answers the rare case, or finds no run left.
 CREATE OR REPLACE FUNCTION pgrelay._next_or_refusal(p_spec text, p_after timestamptz, p_zone text)
 RETURNS timestamptz
 LANGUAGE sql IMMUTABLE STRICT COST 1

@@ -5,8 +5,7 @@ CREATE OR REPLACE FUNCTION pgrelay._next_run(spec text, after timestamptz DEFAUL
 RETURNS timestamptz
 LANGUAGE sql STABLE
 RETURN coalesce(
-    pgrelay._next_at(spec, timestamptz_send(after), current_setting('TimeZone'),
-                     pgrelay._companion_installed()),
+    pgrelay._next_at(spec, after, current_setting('TimeZone'), pgrelay._companion_installed()),
     pgrelay._next_or_refusal(spec, after, current_setting('TimeZone')));
 COMMENT ON FUNCTION pgrelay._next_run IS
     'The first occurrence of a spec strictly after an instant, in the session''s TimeZone.';
@@ -19,8 +18,7 @@ CREATE OR REPLACE FUNCTION pgrelay._next_run_in(p_spec text, p_after timestamptz
 RETURNS timestamptz
 LANGUAGE sql STABLE
 RETURN coalesce(
-    pgrelay._next_at(p_spec, timestamptz_send(p_after), pgrelay._zone_or_session(p_timezone),
-                     pgrelay._companion_installed()),
+    pgrelay._next_at(p_spec, p_after, pgrelay._zone_or_session(p_timezone), pgrelay._companion_installed()),
     pgrelay._next_or_refusal(p_spec, p_after, pgrelay._zone_or_session(p_timezone)));
 
 CREATE OR REPLACE FUNCTION pgrelay.preview(

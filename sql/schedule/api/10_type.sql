@@ -7,8 +7,7 @@ RETURN timezone(coalesce((pgrelay._ask('zone_of', p_text))[1], 'UTC'), timestamp
 CREATE OR REPLACE FUNCTION pgrelay.next_run(s pgrelay.schedule, after timestamptz DEFAULT now())
 RETURNS timestamptz
 LANGUAGE sql IMMUTABLE  -- Not STRICT, so that the planner inlines it.
-RETURN coalesce(pgrelay._next_at(s, timestamptz_send(after), 'UTC', true),
-                pgrelay._next_or_refusal(s, after, 'UTC'));
+RETURN coalesce(pgrelay._next_at(s, after, 'UTC', true), pgrelay._next_or_refusal(s, after, 'UTC'));
 COMMENT ON FUNCTION pgrelay.next_run IS 'The first occurrence strictly after an instant.';
 
 CREATE OR REPLACE FUNCTION pgrelay.prev_run(s pgrelay.schedule, before timestamptz DEFAULT now())

@@ -1,6 +1,6 @@
 CREATE OR REPLACE FUNCTION pgrelay._construct(VARIADIC p_arguments text[]) RETURNS pgrelay.schedule
 LANGUAGE sql IMMUTABLE STRICT
-RETURN (pgrelay._ask('construct', VARIADIC p_arguments))[1];
+RETURN (pgrelay._ask(VARIADIC ARRAY['construct'] || p_arguments))[1];
 
 -- Dates as a comma list, or NULL for none. JSON spells a date the same under every DateStyle.
 CREATE OR REPLACE FUNCTION pgrelay._date_list(p_dates date[]) RETURNS text
