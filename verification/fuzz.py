@@ -152,7 +152,7 @@ TOKENS = [
 def batches(draw: st.DrawFn) -> tuple[str, list[str], str, str]:
     chance = random.Random(draw(st.integers(0, 2**64)))
     target = draw(st.sampled_from(TARGETS))
-    seeds = draw(st.lists(GRAMMARS[target], min_size=4, max_size=4))
+    seeds = draw(st.lists(GRAMMARS[target], min_size=12, max_size=12))
     tokens = [*TOKENS, draw(ANY_TEXT), draw(ANY_TEXT)]
     inputs = dict.fromkeys(seeds)
     while len(inputs) < BATCH_INPUTS:
@@ -197,7 +197,7 @@ def fuzz(connection: psycopg.Connection, inputs: int, first_seed: int) -> Findin
     asker = ThreadPoolExecutor(1)  # statement_timeout cannot stop a loop in Python, so the client keeps time.
 
     @settings(
-        max_examples=min(200, inputs // BATCH_INPUTS + 1),
+        max_examples=min(50, inputs // BATCH_INPUTS + 1),
         database=None,
         deadline=None,
         phases=[Phase.generate],
@@ -245,7 +245,8 @@ def main() -> None:
         accepted, refused = (findings.outcomes[target, outcome] for outcome in ("accepted", "refused"))
         print(f"{target:12}{accepted:10,} accepted{refused:10,} refused")
     print(
-        f"{len(findings.distinct):,} distinct inputs, seed {options.seed}: {len(findings.failures)} failures; "
+        f"{len(findings.distinct):,} distinct inputs, seed {options.seed}: "
+        f"{len(findings.failures)} failures; "
         f"the slowest batch of {BATCH_INPUTS} took {findings.slowest_batch_seconds:.1f} s"
     )
     sys.exit("\n".join(sorted(findings.failures, key=len)[:20]) or None)

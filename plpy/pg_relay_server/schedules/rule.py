@@ -33,7 +33,7 @@ class Rule:
         raise NotImplementedError
 
     def first_from(self, local_s: int, end_day: int = END_DAY) -> int | None:
-        """The rule's first local time that is not before this one."""
+        """The rule's first local time that is not before this one. It may give up from `end_day` on."""
         day, second = divmod(local_s, DAY_S)
         while day < end_day:
             month, first_day, length = month_of(day)
@@ -88,8 +88,8 @@ class Rule:
         return self.next_after(now_us, zone), count
 
     def _count(self, local_from: int, local_end: int) -> int:
-        count = 0
-        while (local := self.first_from(local_from)) is not None and local < local_end:
+        count, end_day = 0, min(local_end // DAY_S + 1, END_DAY)
+        while (local := self.first_from(local_from, end_day)) is not None and local < local_end:
             day, second = divmod(local, DAY_S)
             until = min(local_end - day * DAY_S, DAY_S)
             count += self.times_before(day, until) - self.times_before(day, second)
