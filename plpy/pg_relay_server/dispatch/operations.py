@@ -1,0 +1,110 @@
+"""What pgrelay._dispatch() can be asked to do. Requests and answers are JSON."""
+
+import json
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from pg_relay_server.dispatch import events, recover
+from pg_relay_server.dispatch.changes import Result
+from pg_relay_server.dispatch.claim import Backend, Claim, Claimer
+from pg_relay_server.dispatch.finish import finish
+from pg_relay_server.dispatch.room import Room
+from pg_relay_server.dispatch.settle import Outcome
+from pg_relay_server.dispatch.statement import Row, Statement
+
+# How soon to look again at a worker that has been signalled, and at one whose Processor has gone.
+_DYING_SECONDS = 0.05
+_ORPHANED_SECONDS = 0.5
+
+_STARTED = Statement("SELECT pgrelay._to_micros(pgrelay._backend_started_at(pg_backend_pid())) AS us")
+_ATTACH = Statement("SELECT pgrelay.attach($1, $2) AS attached", "bigint", "integer")
+
+
+def dispatch(operation: str, request: str) -> str:
+    return json.dumps(_OPERATIONS[operation](json.loads(request)))
+
+
+@cache
+def _backend_started_us() -> int:
+    started_us: int = _STARTED()[0]["us"]
+    return started_us
+
+
+def _claim(free: dict[str, int]) -> list[Row]:
+    recover.recover()
+    claim = Claim(Claimer(_backend_started_us()), Room(free))
+    claim.make()
+    return claim.runs
+
+
+def _finish(report: Row) -> bool:
+    return not finish({report["run_id"]: _outcome(report)})
+
+
+def _outcome(report: Row) -> Outcome:
+    if report["status"] == "unstarted":
+        return Outcome(Result("interrupted"), blameless=True, started=False)
+    return Outcome(Result(*map(report.get, Result._fields)), final=report.get("final", False))
+
+
+def _poll(request: Row) -> Row:
+    """All that a Processor has to say and to ask, in one transaction.
+
+    Finishing comes before claiming, so a worker that has just finished can be given its next run.
+    """
+    processor_id, started_us = request["processor"], _backend_started_us()
+    reports = request["reports"]
+    abandoned = [report for report in reports if report["status"] in ("lost", "shutdown")]
+    looks_at_leases = request["recover"] or bool(abandoned)
+
+    if looks_at_leases and request["running"]:
+        recover.take_back(request["running"], processor_id, started_us)
+    deferred = finish({r["run_id"]: _outcome(r) for r in reports if r not in abandoned}, processor_id)
+    if deferred:
+        recover.take_back(deferred, processor_id, started_us)
+    deferred += [
+        report["run_id"]
+        for report in abandoned
+        if not recover.abandon(report["run_id"], processor_id, report["status"], report["message"])
+    ]
+    for report in request["lost_batches"]:
+        events.settle_lost_batch(report)
+    for note in request["notes"]:
+        events.annotate(note["run_id"], note["notices"], note["message"])
+    attached = [run_id for run_id, pid in request["attach"] if _ATTACH(run_id, pid)[0]["attached"]]
+
+    recovery = recover.recover() if looks_at_leases else recover.Recovery()
+    hopeless = recover.hopeless(request["running"], processor_id) if looks_at_leases else []
+
+    still_leased = {report.get("pid") for report in reports if report["run_id"] in deferred}
+    claim = Claim(
+        Claimer(started_us, processor_id, runs_batches=True),
+        Room(request["free"], request["reserve"], request["busy"]),
+        [Backend(*worker) for worker in request["workers"] if worker[0] not in still_leased],
+    )
+    claim.make()
+    return {
+        "runs": claim.runs,
+        "batch_channels": claim.batch_channels,
+        "again": claim.again,
+        "waiting": claim.waiting,
+        "next_due_seconds": claim.seconds_to_next(),
+        "recover_seconds": _DYING_SECONDS
+        if recovery.dying
+        else _ORPHANED_SECONDS
+        if recovery.orphaned
+        else None,
+        "dying": recovery.dying,
+        "deferred": deferred,
+        "attached": attached,
+        "hopeless": hopeless,
+    }
+
+
+_OPERATIONS: dict[str, Callable[[Any], object]] = {
+    "claim": _claim,
+    "finish": _finish,
+    "poll": _poll,
+    "settle_events": events.settle_events,
+}

@@ -1,0 +1,66 @@
+-- Who is calling, and what they may use.
+
+-- Inside a definer function current_user is the owner; these two still name the caller.
+CREATE OR REPLACE FUNCTION pgrelay._caller() RETURNS text
+LANGUAGE sql STABLE
+RETURN coalesce(nullif(current_setting('role'), 'none'), session_user::text);
+
+-- Whether one role may become another. False if either has been dropped.
+CREATE OR REPLACE FUNCTION pgrelay._holds(p_member text, p_role text) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN coalesce(
+    pg_has_role(to_regrole(quote_ident(p_member))::oid, to_regrole(quote_ident(p_role))::oid,
+                CASE WHEN current_setting('server_version_num')::integer >= 160000 THEN 'SET' ELSE 'MEMBER' END),
+    false);
+
+-- Whether one role has another's privileges. False if either has been dropped.
+CREATE OR REPLACE FUNCTION pgrelay._inherits(p_member text, p_role text) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN coalesce(
+    pg_has_role(to_regrole(quote_ident(p_member))::oid, to_regrole(quote_ident(p_role))::oid, 'USAGE'), false);
+
+CREATE OR REPLACE FUNCTION pgrelay._caller_is_admin() RETURNS boolean
+LANGUAGE sql STABLE
+RETURN pg_has_role(pgrelay._caller()::name, 'pgrelay_admin', 'USAGE');
+
+-- A former admin keeps no hold on the rows it made then, because those run as pgrelay.
+CREATE OR REPLACE FUNCTION pgrelay._caller_manages(p_owner text, p_by_admin boolean) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN pgrelay._caller_is_admin() OR (p_owner = pgrelay._caller() AND NOT p_by_admin);
+
+CREATE OR REPLACE FUNCTION pgrelay._may_send(p_role text, p_senders text[]) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN p_senders IS NULL OR pgrelay._inherits(p_role, 'pgrelay_admin')
+        OR EXISTS (SELECT FROM unnest(p_senders) AS s (name) WHERE pgrelay._inherits(p_role, s.name));
+END
+$$;
+
+-- Admins share one namespace of keys and every other role has its own. The hash is cryptographic so
+-- that nobody can make up a key that collides with another role's.
+CREATE OR REPLACE FUNCTION pgrelay._key_hash(p_key text, p_owner text, p_by_admin boolean) RETURNS bigint
+LANGUAGE sql STABLE
+RETURN ('x' || left(encode(sha256(convert_to(
+    quote_literal(CASE WHEN p_by_admin THEN '' ELSE p_owner END) || p_key, 'UTF8')), 'hex'), 16))::bit(64)::bigint;
+
+-- Why a job may no longer launch as it was registered, or NULL.
+CREATE OR REPLACE FUNCTION pgrelay._launch_refusal(
+    p_owner text, p_by_admin boolean, p_run_as text, p_channel text) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN CASE
+        WHEN p_run_as IS NOT NULL AND to_regrole(quote_ident(p_run_as)) IS NULL
+            THEN format('role "%s" no longer exists', p_run_as)
+        WHEN to_regrole(quote_ident(p_owner)) IS NULL
+            THEN format('the job''s owner, role "%s", no longer exists', p_owner)
+        WHEN p_run_as IS NOT NULL AND NOT pgrelay._holds(p_owner, p_run_as)
+            THEN format('the job''s owner "%s" is no longer a member of role "%s"', p_owner, p_run_as)
+        WHEN p_by_admin OR pgrelay._inherits(p_owner, 'pgrelay_admin') THEN NULL
+        WHEN NOT pgrelay._inherits(p_owner, 'pgrelay_user')
+            THEN format('the job''s owner "%s" is no longer a member of pgrelay_user', p_owner)
+        WHEN p_run_as IS NULL
+             AND NOT pgrelay._may_send(p_owner, (SELECT senders FROM pgrelay.channel WHERE name = p_channel))
+            THEN format('the job''s owner "%s" may no longer send to channel "%s"', p_owner, p_channel)
+    END;
+END
+$$;

@@ -1,0 +1,50 @@
+-- Telling whether a backend is there, ending one, and waking Processors.
+
+-- Reads the transaction's snapshot of pg_stat_activity: clear it first, after taking any lock. A start
+-- time that is hidden counts as a match, because a wrong "gone" would let a job overlap itself.
+CREATE OR REPLACE FUNCTION pgrelay._alive(p_pid integer, p_started_at timestamptz) RETURNS boolean
+LANGUAGE sql VOLATILE
+RETURN p_pid IS NOT NULL AND EXISTS (
+    SELECT FROM pg_stat_get_activity(p_pid) AS a WHERE coalesce(a.backend_start = p_started_at, true));
+
+CREATE OR REPLACE FUNCTION pgrelay._backend_started_at(p_pid integer) RETURNS timestamptz
+LANGUAGE sql STABLE
+RETURN (SELECT a.backend_start FROM pg_stat_get_activity(coalesce(p_pid, 0)) AS a);
+
+-- Only the node that runs a lease can see its backends; elsewhere it is taken to be live.
+CREATE OR REPLACE FUNCTION pgrelay._lease_is_live(p_lease pgrelay.lease) RETURNS boolean
+LANGUAGE sql VOLATILE
+RETURN p_lease.node_id <> pgrelay._this_node() OR pg_is_in_recovery()
+    OR pgrelay._alive(p_lease.claimer_pid, p_lease.claimer_started_at)
+    OR pgrelay._alive(p_lease.worker_pid, p_lease.worker_started_at);
+
+-- The one definer function that a superuser owns: a p_login job may run as one. It signals nothing but
+-- the worker of a lease that is marked as ending, logged in as the role that the lease expects.
+CREATE OR REPLACE FUNCTION pgrelay._end_worker(p_run_id bigint) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET client_min_messages = error AS $$
+BEGIN
+    PERFORM pg_stat_clear_snapshot();
+    PERFORM pg_terminate_backend(a.pid)
+    FROM pgrelay.lease AS l CROSS JOIN LATERAL pg_stat_get_activity(coalesce(l.worker_pid, 0)) AS a
+    WHERE l.run_id = p_run_id AND l.ending IS NOT NULL AND l.node_id = pgrelay._this_node()
+      AND a.backend_start = l.worker_started_at AND a.pid <> pg_backend_pid()
+      AND a.usesysid = to_regrole(quote_ident(coalesce(l.login_role, 'pgrelay')))::oid;
+END
+$$;
+
+-- NOTIFY serialises commits and forbids PREPARE TRANSACTION, so it is sent only for a row that the next
+-- poll could be late for, and by default not where two-phase commit is enabled.
+CREATE OR REPLACE FUNCTION pgrelay._should_wake(p_run_at timestamptz) RETURNS boolean
+LANGUAGE sql VOLATILE
+RETURN p_run_at < clock_timestamp() + interval '2 seconds'
+    AND coalesce(nullif(current_setting('pgrelay.wake', true), '')::boolean,
+                 current_setting('max_prepared_transactions') = '0');
+
+CREATE OR REPLACE FUNCTION pgrelay._wake(p_run_at timestamptz DEFAULT '-infinity') RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF pgrelay._should_wake(p_run_at) THEN
+        PERFORM pg_notify('pg_relay', '');
+    END IF;
+END
+$$;

@@ -1,0 +1,139 @@
+-- The common case runs two statements and calls no other PL/pgSQL function.
+CREATE OR REPLACE FUNCTION pgrelay.notify(
+    p_channel text, p_payload text DEFAULT NULL, p_run_at timestamptz DEFAULT now(),
+    p_expire_at timestamptz DEFAULT NULL, p_concurrency_key text DEFAULT NULL
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_owner text := pgrelay._caller();
+    v_by_admin boolean := pgrelay._caller_is_admin();
+    v_run_at timestamptz := coalesce(p_run_at, now());
+    v_track pgrelay.track := 'event';
+    v_key_hash bigint;
+    v_channel record;
+    v_id bigint;
+BEGIN
+    SELECT senders IS NULL AS is_open, node_restricted, paused, batched INTO v_channel
+    FROM pgrelay.channel WHERE name = p_channel AND dropped_at IS NULL;
+    IF v_channel.is_open IS NOT TRUE THEN
+        PERFORM pgrelay._channel_for(v_owner, p_channel);
+    END IF;
+    IF octet_length(p_payload) > 1048576 OR NOT pgrelay._in_calendar(v_run_at) THEN
+        PERFORM pgrelay._check_size('the payload', p_payload), pgrelay._check_instant('p_run_at', v_run_at);
+    END IF;
+    IF p_concurrency_key IS NOT NULL THEN
+        PERFORM pgrelay._check_name('the concurrency key', p_concurrency_key);
+        v_key_hash := pgrelay._key_hash(p_concurrency_key, v_owner, v_by_admin);
+        v_track := 'keyed';
+    END IF;
+
+    INSERT INTO pgrelay.queue (channel, payload, run_at, expire_at, concurrency_key, key_hash, track, owner,
+                               by_admin, pinned, node_id)
+    VALUES (p_channel, p_payload, v_run_at, p_expire_at, p_concurrency_key, v_key_hash, v_track, v_owner,
+            v_by_admin, v_channel.node_restricted, pgrelay._home_for(v_channel.node_restricted, NULL))
+    RETURNING id INTO v_id;
+
+    -- Naming the channel lets a Processor start a batch without a poll.
+    IF NOT v_channel.paused AND pgrelay._should_wake(v_run_at) THEN
+        PERFORM pg_notify('pg_relay', CASE WHEN v_channel.batched AND v_track = 'event'
+                                                AND v_run_at <= clock_timestamp() THEN p_channel ELSE '' END);
+    END IF;
+    RETURN v_id;
+END
+$$;
+COMMENT ON FUNCTION pgrelay.notify IS 'Queues an event as part of the caller''s transaction, and returns its id.';
+
+CREATE OR REPLACE FUNCTION pgrelay._cause(p_row pgrelay.queue) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN CASE
+    WHEN p_row.attempt > 1 THEN 'retry'
+    WHEN p_row.job_id IS NOT NULL AND p_row.scheduled_for IS NULL THEN 'manual'
+    WHEN p_row.job_id IS NOT NULL OR p_row.job_name IS NOT NULL THEN 'schedule'
+    ELSE 'event'
+END;
+
+CREATE OR REPLACE FUNCTION pgrelay.cancel(p_id bigint) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_row pgrelay.queue;
+BEGIN
+    SELECT * INTO v_row FROM pgrelay.queue
+    WHERE id = p_id AND coalesce(resolution, 'broken') = 'broken' AND pgrelay._caller_manages(owner, by_admin)
+    FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+
+    UPDATE pgrelay.queue SET resolved_at = clock_timestamp(), resolution = 'cancelled'
+    WHERE id = p_id OR (job_id = p_id AND resolution IS NULL);
+    INSERT INTO pgrelay.log (queue_id, scheduled_for, started_at, finished_at, attempt, node_id, status, cause,
+                             channel, owner, job_name, message)
+    VALUES (coalesce(v_row.job_id, v_row.id), coalesce(v_row.scheduled_for, v_row.run_at), clock_timestamp(),
+            clock_timestamp(), v_row.attempt, v_row.node_id, 'cancelled', pgrelay._cause(v_row), v_row.channel,
+            v_row.owner, (SELECT job_name FROM pgrelay.queue WHERE id = coalesce(v_row.job_id, v_row.id)),
+            format('%s by %s', CASE WHEN v_row.job_name IS NULL THEN 'cancelled' ELSE 'unscheduled' END,
+                   pgrelay._caller()));
+    -- An action may cancel a later event of its own batch; _run_batch() stops when it sees this.
+    PERFORM set_config('pgrelay.cancelled', 'on', true);
+    RETURN true;
+END
+$$;
+COMMENT ON FUNCTION pgrelay.cancel IS
+    'Makes sure that an event or job does not start again. False if there was nothing to cancel.';
+
+-- Queues one more run of a job. The caller has locked the job's row.
+CREATE OR REPLACE FUNCTION pgrelay._add_run(
+    p_job_id bigint, p_run_at timestamptz, p_attempt integer, p_scheduled_for timestamptz,
+    p_paused boolean DEFAULT false) RETURNS bigint
+LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT pgrelay._wake(p_run_at);
+    INSERT INTO pgrelay.queue (job_id, run_at, attempt, scheduled_for, paused, channel, track, key_hash, owner,
+                               by_admin, pinned, node_id)
+    SELECT id, p_run_at, p_attempt, p_scheduled_for, p_paused, channel, track, key_hash, owner,
+           by_admin, pinned, node_id
+    FROM pgrelay.queue WHERE id = p_job_id
+    RETURNING id
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay.retry(p_run_id bigint) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_run pgrelay.log;
+    v_row pgrelay.queue;
+BEGIN
+    SELECT * INTO v_run FROM pgrelay.log WHERE id = p_run_id AND pgrelay._caller_manages(owner, false);
+    IF NOT FOUND THEN
+        RAISE undefined_object USING MESSAGE = format('there is no run %s', p_run_id),
+            HINT = 'Use a run_id from pgrelay.scheduled_job_runs(), or an id from pgrelay.log.';
+    ELSIF v_run.status = 'ok' THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = format('run %s did not fail', p_run_id),
+            HINT = 'To do the work again, use pgrelay.run_job_now() or pgrelay.notify().';
+    END IF;
+
+    SELECT * INTO v_row FROM pgrelay.queue
+    WHERE id = v_run.queue_id AND pgrelay._caller_manages(owner, by_admin) FOR UPDATE;
+    IF NOT FOUND OR (v_row.job_name IS NOT NULL AND v_row.resolution = 'cancelled') THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('the %s of run %s is no longer queued',
+                             CASE WHEN v_run.job_name IS NULL THEN 'event' ELSE 'job' END, p_run_id),
+            HINT = 'It has since succeeded, expired, or been unscheduled or purged.';
+    ELSIF v_row.channel <> 'pg_relay.adhoc' THEN
+        PERFORM pgrelay._channel_for(pgrelay._caller(), v_row.channel);
+    END IF;
+
+    IF v_row.job_name IS NOT NULL THEN
+        PERFORM pgrelay._add_run(v_row.id, now(), v_run.attempt + 1, v_run.scheduled_for);
+    ELSIF v_row.run_id IS NOT NULL THEN
+        RAISE object_in_use USING MESSAGE = format('the event of run %s is running now', p_run_id),
+            HINT = 'Wait for its result.';
+    ELSE
+        UPDATE pgrelay.queue
+        SET run_at = now(), scheduled_for = coalesce(scheduled_for, run_at), resolved_at = NULL,
+            resolution = NULL, attempt = attempt + (resolution IS NOT NULL)::integer
+        WHERE id = v_row.id;
+        PERFORM pgrelay._wake();
+    END IF;
+    RETURN v_row.id;
+END
+$$;
+COMMENT ON FUNCTION pgrelay.retry IS 'Queues a failed run again, now, and returns the id of its event or job.';

@@ -1,0 +1,132 @@
+-- Checking what a job is to do, and as whom.
+
+CREATE OR REPLACE FUNCTION pgrelay._check_settings(p_settings jsonb) RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_hint constant text := 'For example: {"work_mem": "256MB", "lock_timeout": "5s"}';
+    v_name text;
+    v_value jsonb;
+BEGIN
+    PERFORM pgrelay._check_size('p_settings', p_settings::text);
+    IF jsonb_typeof(p_settings) <> 'object' THEN
+        PERFORM pgrelay._reject(format('p_settings is a JSON %s, not an object', jsonb_typeof(p_settings)), v_hint);
+    END IF;
+    FOR v_name, v_value IN SELECT lower(key), value FROM jsonb_each(p_settings) LOOP
+        PERFORM pgrelay._check_name('the setting name', v_name);
+        IF jsonb_typeof(v_value) NOT IN ('string', 'number', 'boolean') THEN
+            PERFORM pgrelay._reject(format('setting "%s" needs a string, a number or a boolean', v_name), v_hint);
+        ELSIF v_name IN ('role', 'session_authorization', 'client_encoding', 'pgrelay.job_name', 'pgrelay.run_id',
+                         'pgrelay.scheduled_for') THEN
+            PERFORM pgrelay._reject(format('p_settings cannot set "%s"', v_name),
+                                    'The Processor sets it. To choose a role, use p_run_as.');
+        END IF;
+        BEGIN
+            IF strpos(v_name, '.') = 0 AND current_setting(v_name, true) IS NULL THEN
+                PERFORM pgrelay._reject(format('PostgreSQL has no setting "%s"', v_name), v_hint);
+            END IF;
+        EXCEPTION WHEN insufficient_privilege THEN
+            NULL;  -- It exists, and whether the job's role may set it shows at launch.
+        END;
+    END LOOP;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay._check_run_as(p_owner text, p_run_as text, p_login boolean) RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_role record;
+BEGIN
+    PERFORM pgrelay._check_role(p_run_as);
+    SELECT rolsuper, rolcanlogin INTO v_role FROM pg_roles WHERE rolname::text = p_run_as;
+    IF NOT pgrelay._holds(p_owner, p_run_as) THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('role "%s" cannot run a job as "%s", which it is not a member of', p_owner, p_run_as),
+            HINT = 'Choose a role that you can SET ROLE to.';
+    ELSIF p_login THEN
+        IF NOT v_role.rolcanlogin THEN
+            RAISE insufficient_privilege USING
+                MESSAGE = format('the job would log in as role "%s", which cannot log in', p_run_as),
+                HINT = format('Name a role with LOGIN in p_run_as, or run ALTER ROLE %I LOGIN.', p_run_as);
+        END IF;
+    ELSIF NOT pgrelay._holds('pgrelay', p_run_as) THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('the Processor cannot switch to role "%s"', p_run_as),
+            HINT = CASE WHEN v_role.rolsuper
+                THEN 'Add p_login := true. Granting a superuser to pgrelay would let every job become one.'
+                ELSE format('Run GRANT %I TO pgrelay, or add p_login := true.', p_run_as) END;
+    ELSIF v_role.rolsuper THEN
+        RAISE WARNING 'pgrelay is a member of superuser "%", so every job can become a superuser', p_run_as
+            USING HINT = format('Run REVOKE %I FROM pgrelay, and use p_login := true.', p_run_as);
+    END IF;
+END
+$$;
+
+-- Returns the job with its defaults filled in, or raises. The schedule is checked apart.
+CREATE OR REPLACE FUNCTION pgrelay._checked_options(p_job pgrelay.queue) RETURNS pgrelay.queue
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    p_job.detached := coalesce(p_job.detached, false);
+    p_job.login := coalesce(p_job.login, false);
+    p_job.log_mode := coalesce(lower(btrim(p_job.log_mode)), 'all');
+    p_job.pinned := false;
+    PERFORM pgrelay._check_name('the job name', p_job.job_name), pgrelay._check_size('the payload', p_job.payload),
+            pgrelay._check_duration('p_timeout', p_job.timeout),
+            pgrelay._check_duration('p_max_lateness', p_job.max_lateness),
+            pgrelay._check_count('p_max_retries', p_job.max_retries, 0);
+    IF p_job.timeout > '12 hours' AND NOT p_job.detached THEN
+        PERFORM pgrelay._reject(format('p_timeout "%s" is over the limit of 12 hours for an inline job', p_job.timeout),
+                                'Add p_detached := true for work that takes longer.');
+    ELSIF p_job.log_mode NOT IN ('all', 'errors') THEN
+        PERFORM pgrelay._reject(format('unknown p_log "%s"', left(p_job.log_mode, 200)), 'Use "all" or "errors".');
+    ELSIF NOT p_job.by_admin AND NOT pgrelay._inherits(p_job.owner, 'pgrelay_user') THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('role "%s" may not schedule jobs', p_job.owner),
+            HINT = format('An administrator can run GRANT pgrelay_user TO %I.', p_job.owner);
+    END IF;
+    IF p_job.on_failure IS NOT NULL THEN
+        PERFORM pgrelay._channel_for(p_job.owner, p_job.on_failure);
+    END IF;
+
+    p_job.track := CASE WHEN p_job.detached THEN 'detached' ELSE 'inline' END;
+    IF p_job.concurrency_key IS NOT NULL THEN
+        PERFORM pgrelay._check_name('the concurrency key', p_job.concurrency_key);
+        p_job.key_hash := pgrelay._key_hash(p_job.concurrency_key, p_job.owner, p_job.by_admin);
+        p_job.track := 'keyed';
+    END IF;
+
+    IF p_job.channel IS NOT NULL THEN
+        p_job.pinned := (pgrelay._channel_for(p_job.owner, p_job.channel)).node_restricted;
+        IF p_job.login OR num_nonnulls(p_job.run_as, p_job.settings, p_job.database) > 0 THEN
+            PERFORM pgrelay._reject('p_run_as, p_login, p_settings and p_database do not apply with p_channel',
+                                    'A channel''s action always runs as pgrelay, in this database.');
+        END IF;
+        RETURN p_job;
+    END IF;
+
+    p_job.channel := 'pg_relay.adhoc';
+    IF p_job.payload IS NULL OR p_job.payload !~ '\S' THEN
+        PERFORM pgrelay._reject(format('job "%s" has nothing to run', p_job.job_name),
+                                'Give SQL in p_payload, or a channel in p_channel.');
+    END IF;
+    IF p_job.settings IS NOT NULL THEN
+        PERFORM pgrelay._check_settings(p_job.settings);
+    END IF;
+    IF p_job.database IS NOT NULL
+       AND NOT EXISTS (SELECT FROM pg_database WHERE datname::text = p_job.database) THEN
+        RAISE invalid_catalog_name USING
+            MESSAGE = format('database "%s" does not exist', left(p_job.database, 200)),
+            HINT = 'p_database names a database on this server, as pg_database shows it.';
+    END IF;
+    -- SET ROLE can be undone, so only a login keeps a non-admin's SQL from acting as pgrelay.
+    p_job.login := p_job.login OR NOT p_job.by_admin;
+    IF p_job.login THEN
+        p_job.run_as := coalesce(p_job.run_as, p_job.owner);
+    ELSE
+        p_job.run_as := nullif(p_job.run_as, 'pgrelay');
+    END IF;
+    IF p_job.run_as IS NOT NULL THEN
+        PERFORM pgrelay._check_run_as(p_job.owner, p_job.run_as, p_job.login);
+    END IF;
+    RETURN p_job;
+END
+$$;

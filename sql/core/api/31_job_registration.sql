@@ -1,0 +1,184 @@
+-- The first occurrence at or after p_start_at; an interval starts exactly then.
+CREATE OR REPLACE FUNCTION pgrelay._first_run(p_spec text, p_timezone text, p_start_at timestamptz)
+RETURNS timestamptz
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_tick constant interval := '1 microsecond';
+BEGIN
+    IF p_start_at IS NULL OR p_start_at < now() THEN
+        RETURN pgrelay._next_run_in(p_spec, clock_timestamp(), p_timezone);
+    END IF;
+    -- Only an interval's next run moves in step with the instant that it is counted from.
+    IF pgrelay._next_run_in(p_spec, p_start_at + v_tick, p_timezone)
+       = pgrelay._next_run_in(p_spec, p_start_at, p_timezone) + v_tick THEN
+        RETURN p_start_at;
+    END IF;
+    RETURN pgrelay._next_run_in(p_spec, p_start_at - v_tick, p_timezone);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay._remark_on_spec(p_spec text, p_timezone text) RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_remark record;
+    v_zone text;
+BEGIN
+    FOR v_remark IN SELECT level, message, coalesce(hint, '') AS hint FROM pgrelay._spec_remarks(p_spec) LOOP
+        IF v_remark.level = 'warning' THEN
+            RAISE WARNING USING MESSAGE = v_remark.message, HINT = v_remark.hint;
+        ELSE
+            RAISE NOTICE USING MESSAGE = v_remark.message, HINT = v_remark.hint;
+        END IF;
+    END LOOP;
+
+    IF p_spec ~* '^\s*every\s' THEN
+        IF p_timezone IS NOT NULL THEN
+            RAISE WARNING 'p_timezone does not apply to a pgrelay.schedule value, which is in UTC or its own zone'
+                USING HINT = format('Wrap the value in pgrelay.in_zone(..., %L).', p_timezone);
+        END IF;
+    ELSIF p_timezone IS NULL THEN
+        SELECT timezone INTO v_zone FROM pgrelay.processor
+        WHERE CASE WHEN regexp_replace(timezone, '^Etc/', '') <> regexp_replace(current_setting('TimeZone'), '^Etc/', '')
+                   THEN pgrelay._alive(backend_pid, backend_started_at) END
+        LIMIT 1;
+        IF FOUND THEN
+            RAISE WARNING 'this session''s time zone is "%", but a Processor evaluates jobs in "%"',
+                current_setting('TimeZone'), v_zone
+                USING HINT = format('Add p_timezone := %L, or the zone you mean.', current_setting('TimeZone'));
+        END IF;
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay._same_schedule(p_old pgrelay.queue, p_new pgrelay.queue) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN lower(regexp_replace(p_old.spec, '\s+', ' ', 'g'))
+           IS NOT DISTINCT FROM lower(regexp_replace(p_new.spec, '\s+', ' ', 'g'))
+    AND p_old.timezone IS NOT DISTINCT FROM p_new.timezone
+    AND (p_old.start_at IS NOT DISTINCT FROM p_new.start_at
+         OR (p_new.spec IS NOT NULL AND greatest(p_old.start_at, p_new.start_at) <= now()));
+
+-- Inserts the job or updates its namesake. The caller fills in the options, owner and by_admin.
+CREATE OR REPLACE FUNCTION pgrelay._register_job(p_job pgrelay.queue, p_node text) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_old pgrelay.queue;
+    v_keeps_schedule boolean;
+BEGIN
+    PERFORM pgrelay._check_instant(CASE WHEN p_job.spec IS NULL THEN 'p_at' ELSE 'p_start_at' END, p_job.start_at);
+    p_job.run_at := p_job.start_at;
+    IF p_job.spec IS NOT NULL THEN
+        IF p_job.timezone IS NOT NULL THEN
+            p_job.timezone := pgrelay._checked_zone(p_job.timezone);
+        END IF;
+        p_job.run_at := pgrelay._first_run(p_job.spec, p_job.timezone, p_job.start_at);
+        IF p_job.run_at IS NULL THEN
+            PERFORM pgrelay._reject(format('the spec "%s" has no occurrence left', left(p_job.spec, 200)),
+                                    'Check it with pgrelay.preview().');
+        END IF;
+        p_job.spec := btrim(p_job.spec, E' \t\r\n');
+    END IF;
+    p_job := pgrelay._checked_options(p_job);
+    p_job.node_id := pgrelay._home_for(p_job.pinned, p_node);
+    IF p_job.spec IS NOT NULL THEN
+        PERFORM pgrelay._remark_on_spec(p_job.spec, p_job.timezone);
+    END IF;
+
+    -- The second pass is for a name that another transaction registered meanwhile.
+    LOOP
+        v_old := pgrelay._locked_job(p_job.job_name);
+        EXIT WHEN v_old.id IS NOT NULL;
+        p_job.id := nextval('pgrelay.queue_id_seq');
+        SELECT now(), 1, 0, false, false, 1, 0
+        INTO p_job.created_at, p_job.attempt, p_job.interruptions, p_job.paused, p_job.refire,
+             p_job.spec_version, p_job.run_count;
+        INSERT INTO pgrelay.queue SELECT p_job.* ON CONFLICT DO NOTHING;
+        IF FOUND THEN
+            PERFORM pgrelay._wake(p_job.run_at);
+            RETURN p_job.id;
+        END IF;
+    END LOOP;
+
+    v_keeps_schedule := v_old.resolution IS NULL AND pgrelay._same_schedule(v_old, p_job);
+    IF NOT v_keeps_schedule THEN
+        -- A run that was cut short is still owed, whatever the new schedule says.
+        IF v_old.refire AND v_old.run_id IS NULL AND v_old.resolution IS NULL THEN
+            PERFORM pgrelay._add_run(v_old.id, v_old.run_at, 1, v_old.run_at, v_old.paused);
+        END IF;
+        SELECT p_job.run_at, v_old.spec_version + 1, 1, NULL, 0, false
+        INTO v_old.run_at, v_old.spec_version, v_old.attempt, v_old.scheduled_for, v_old.interruptions, v_old.refire;
+    END IF;
+    UPDATE pgrelay.queue SET
+        run_at = v_old.run_at, spec_version = v_old.spec_version, attempt = v_old.attempt,
+        scheduled_for = v_old.scheduled_for, interruptions = v_old.interruptions, refire = v_old.refire,
+        resolved_at = NULL, resolution = NULL,
+        spec = p_job.spec, timezone = p_job.timezone, start_at = p_job.start_at, expire_at = p_job.expire_at,
+        channel = p_job.channel, payload = p_job.payload, track = p_job.track, detached = p_job.detached,
+        owner = p_job.owner, by_admin = p_job.by_admin, run_as = p_job.run_as, login = p_job.login,
+        database = p_job.database, settings = p_job.settings, timeout = p_job.timeout,
+        max_lateness = p_job.max_lateness, max_retries = p_job.max_retries, on_failure = p_job.on_failure,
+        concurrency_key = p_job.concurrency_key, key_hash = p_job.key_hash, log_mode = p_job.log_mode,
+        pinned = p_job.pinned, node_id = p_job.node_id
+    WHERE id = v_old.id;
+    UPDATE pgrelay.queue SET
+        channel = p_job.channel, track = p_job.track, key_hash = p_job.key_hash, owner = p_job.owner,
+        by_admin = p_job.by_admin, pinned = p_job.pinned, node_id = p_job.node_id
+    WHERE job_id = v_old.id;
+    PERFORM pgrelay._wake(v_old.run_at);
+    RETURN v_old.id;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay.schedule_job(
+    p_name text, p_spec text, p_payload text DEFAULT NULL, p_channel text DEFAULT NULL,
+    p_expire_at timestamptz DEFAULT NULL, p_detached boolean DEFAULT false, p_run_as text DEFAULT NULL,
+    p_timeout interval DEFAULT NULL, p_timezone text DEFAULT NULL, p_start_at timestamptz DEFAULT NULL,
+    p_max_lateness interval DEFAULT NULL, p_max_retries integer DEFAULT NULL, p_concurrency_key text DEFAULT NULL,
+    p_settings jsonb DEFAULT NULL, p_database text DEFAULT NULL, p_login boolean DEFAULT false,
+    p_on_failure text DEFAULT NULL, p_log text DEFAULT 'all', p_node text DEFAULT NULL
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_job pgrelay.queue;
+BEGIN
+    IF p_spec IS NULL THEN
+        PERFORM pgrelay._reject('the spec is NULL', 'Give a cron spec, an interval or a pgrelay.schedule value.');
+    END IF;
+    SELECT p_name, p_spec, p_payload, p_channel, p_expire_at, p_detached, p_run_as, p_timeout, p_timezone,
+           p_start_at, p_max_lateness, p_max_retries, p_concurrency_key, p_settings, p_database, p_login,
+           p_on_failure, p_log, pgrelay._caller(), pgrelay._caller_is_admin()
+    INTO v_job.job_name, v_job.spec, v_job.payload, v_job.channel, v_job.expire_at, v_job.detached, v_job.run_as,
+         v_job.timeout, v_job.timezone, v_job.start_at, v_job.max_lateness, v_job.max_retries,
+         v_job.concurrency_key, v_job.settings, v_job.database, v_job.login, v_job.on_failure, v_job.log_mode,
+         v_job.owner, v_job.by_admin;
+    RETURN pgrelay._register_job(v_job, p_node);
+END
+$$;
+COMMENT ON FUNCTION pgrelay.schedule_job IS
+    'Registers a recurring job, or updates the one with that name, and returns its id.';
+
+CREATE OR REPLACE FUNCTION pgrelay.schedule_once(
+    p_name text, p_at timestamptz, p_payload text DEFAULT NULL, p_channel text DEFAULT NULL,
+    p_expire_at timestamptz DEFAULT NULL, p_detached boolean DEFAULT false, p_run_as text DEFAULT NULL,
+    p_timeout interval DEFAULT NULL, p_max_lateness interval DEFAULT NULL, p_max_retries integer DEFAULT NULL,
+    p_concurrency_key text DEFAULT NULL, p_settings jsonb DEFAULT NULL, p_database text DEFAULT NULL,
+    p_login boolean DEFAULT false, p_on_failure text DEFAULT NULL, p_log text DEFAULT 'all',
+    p_node text DEFAULT NULL
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_job pgrelay.queue;
+BEGIN
+    IF p_at IS NULL THEN
+        PERFORM pgrelay._reject('p_at is NULL', 'Give the time to run at; now() runs it at once.');
+    END IF;
+    SELECT p_name, p_at, p_payload, p_channel, p_expire_at, p_detached, p_run_as, p_timeout, p_max_lateness,
+           p_max_retries, p_concurrency_key, p_settings, p_database, p_login, p_on_failure, p_log,
+           pgrelay._caller(), pgrelay._caller_is_admin()
+    INTO v_job.job_name, v_job.start_at, v_job.payload, v_job.channel, v_job.expire_at, v_job.detached,
+         v_job.run_as, v_job.timeout, v_job.max_lateness, v_job.max_retries, v_job.concurrency_key,
+         v_job.settings, v_job.database, v_job.login, v_job.on_failure, v_job.log_mode, v_job.owner, v_job.by_admin;
+    RETURN pgrelay._register_job(v_job, p_node);
+END
+$$;
+COMMENT ON FUNCTION pgrelay.schedule_once IS 'Registers a job that runs one time, and returns its id.';

@@ -1,0 +1,116 @@
+-- Jobs as people should see them: one whose lease has died shows as the next claim will restore it.
+-- Clear the snapshot of pg_stat_activity before reading it.
+CREATE OR REPLACE VIEW pgrelay._job AS
+SELECT j.id AS job_id, j.job_name AS name, j.spec, j.timezone,
+       CASE WHEN j.resolution = 'broken' THEN 'broken'
+            WHEN l.is_live THEN 'running'
+            WHEN j.paused THEN 'paused'
+            ELSE 'scheduled' END AS state,
+       CASE WHEN j.resolution IS NOT NULL THEN NULL
+            WHEN s.restored AND l.spec_version = j.spec_version THEN l.due_at
+            WHEN j.spec IS NULL AND l.run_id = j.run_id AND l.spec_version = j.spec_version THEN NULL
+            ELSE j.run_at END AS next_run_at,
+       j.last_run_at, j.last_status,
+       j.run_count - (s.restored AND l.attempt = 1)::integer AS run_count,
+       CASE WHEN NOT (s.restored AND l.attempt = 1 AND j.run_count = 1) THEN j.first_run_at END AS first_run_at,
+       j.payload, nullif(j.channel, 'pg_relay.adhoc') AS channel, j.expire_at, j.detached, j.run_as, j.timeout,
+       j.start_at, j.max_lateness, j.max_retries, j.concurrency_key, j.settings, j.database, j.login,
+       j.on_failure, j.log_mode, j.paused, j.owner, j.by_admin, j.node_id
+FROM pgrelay.queue AS j
+LEFT JOIN LATERAL (
+    SELECT l.run_id, l.due_at, l.attempt, l.spec_version, l.ending, pgrelay._lease_is_live(l) AS is_live
+    FROM pgrelay.lease AS l WHERE l.job_name = j.job_name AND l.node_id = j.node_id
+) AS l ON true
+CROSS JOIN LATERAL (
+    SELECT coalesce(l.run_id = j.run_id AND NOT l.is_live AND coalesce(l.ending, '') NOT IN ('stop', 'timeout'), false)
+) AS s (restored)
+WHERE j.job_name IS NOT NULL AND (j.resolution IS NULL OR j.resolution = 'broken');
+
+CREATE OR REPLACE FUNCTION pgrelay.list_scheduled_jobs() RETURNS TABLE (
+    job_id bigint, name text, spec text, description text, timezone text, state text, next_run_at timestamptz,
+    last_run_at timestamptz, last_status text, run_count bigint, first_run_at timestamptz, payload text,
+    channel text, expire_at timestamptz, detached boolean, run_as text, timeout interval, start_at timestamptz,
+    max_lateness interval, max_retries integer, concurrency_key text, settings jsonb, database text,
+    login boolean, on_failure text, log text, node text, owner text, paused boolean)
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    v_sees_all boolean := pgrelay._inherits(pgrelay._caller(), 'pgrelay_monitor');
+    v_can_describe_all boolean := pgrelay._companion_installed();
+BEGIN
+    PERFORM pg_stat_clear_snapshot();
+    RETURN QUERY
+    SELECT j.job_id, j.name, j.spec,
+           CASE WHEN j.spec IS NULL THEN 'once'
+                WHEN v_can_describe_all AND j.state <> 'broken' THEN pgrelay.describe(j.spec)
+                ELSE pgrelay._describe_if_valid(j.spec) END,
+           j.timezone, j.state, j.next_run_at, j.last_run_at, j.last_status, j.run_count, j.first_run_at,
+           CASE WHEN m.manages THEN j.payload END, j.channel, j.expire_at, j.detached, j.run_as, j.timeout,
+           j.start_at, j.max_lateness, j.max_retries, CASE WHEN m.manages THEN j.concurrency_key END,
+           CASE WHEN m.manages THEN j.settings END, j.database, j.login, j.on_failure, j.log_mode,
+           pgrelay._node_name(j.node_id), j.owner, j.paused
+    FROM pgrelay._job AS j CROSS JOIN LATERAL pgrelay._caller_manages(j.owner, j.by_admin) AS m (manages)
+    WHERE m.manages OR v_sees_all
+    ORDER BY j.name;
+END
+$$;
+COMMENT ON FUNCTION pgrelay.list_scheduled_jobs IS 'The jobs that the caller may see, with state and options.';
+
+CREATE OR REPLACE FUNCTION pgrelay._describe_if_valid(p_spec text) RETURNS text
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN pgrelay.describe(p_spec);
+EXCEPTION WHEN invalid_parameter_value THEN
+    RETURN NULL;
+END
+$$;
+
+-- Planned afresh on each call, so that the filter on the name can pick its index.
+CREATE OR REPLACE FUNCTION pgrelay.scheduled_job_runs(p_name text DEFAULT NULL, p_limit integer DEFAULT 100)
+RETURNS TABLE (
+    run_id bigint, job_id bigint, name text, scheduled_for timestamptz, started_at timestamptz,
+    finished_at timestamptz, status text, message text, sqlstate text, detail text, hint text, command_tag text,
+    notices text[], cause text, attempt integer, skipped_slots bigint, backend_pid integer, node text)
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off AS $$
+DECLARE
+    v_caller text := pgrelay._caller();
+    v_is_admin boolean := pgrelay._caller_is_admin();
+    v_sees_all boolean := v_is_admin OR pgrelay._inherits(v_caller, 'pgrelay_monitor');
+BEGIN
+    PERFORM pgrelay._check_count('p_limit', p_limit, 0), pg_stat_clear_snapshot();
+    RETURN QUERY
+    SELECT r.id, r.queue_id, r.job_name, r.scheduled_for, r.started_at, r.finished_at, r.status,
+           CASE WHEN m.reads THEN r.message END, r.sqlstate, CASE WHEN m.reads THEN r.detail END,
+           CASE WHEN m.reads THEN r.hint END, r.command_tag, CASE WHEN m.reads THEN r.notices END,
+           r.cause, r.attempt, r.skipped_slots, r.backend_pid, pgrelay._node_name(r.node_id)
+    FROM (
+        (SELECT g.id, g.queue_id, g.job_name, g.scheduled_for, g.started_at, g.finished_at, g.status, g.message,
+                g.sqlstate, g.detail, g.hint, g.command_tag, g.notices, g.cause, g.attempt, g.skipped_slots,
+                g.backend_pid, g.node_id, g.owner
+         FROM pgrelay.log AS g
+         WHERE g.job_name IS NOT NULL AND (p_name IS NULL OR g.job_name = p_name)
+           AND (v_sees_all OR g.owner = v_caller)
+         ORDER BY g.started_at DESC, g.id DESC LIMIT p_limit)
+        UNION ALL
+        SELECT l.run_id, coalesce(q.job_id, q.id), l.job_name, l.scheduled_for, l.launched_at, NULL,
+               CASE WHEN pgrelay._lease_is_live(l) THEN 'running'
+                    WHEN l.ending = 'stop' THEN 'cancelled'
+                    WHEN l.ending = 'timeout' THEN 'error'
+                    ELSE 'interrupted' END,
+               NULL, NULL, NULL, NULL, NULL, NULL, l.cause, l.attempt, l.skipped_slots, l.worker_pid, l.node_id,
+               q.owner
+        FROM pgrelay.lease AS l JOIN pgrelay.queue AS q ON q.id = l.queue_id
+        WHERE l.job_name IS NOT NULL AND (p_name IS NULL OR l.job_name = p_name)
+          AND (v_sees_all OR q.owner = v_caller)
+    ) AS r
+    CROSS JOIN LATERAL (SELECT v_is_admin OR r.owner = v_caller) AS m (reads)
+    ORDER BY r.started_at DESC, r.id DESC LIMIT p_limit;
+
+    IF NOT FOUND AND p_name IS NOT NULL AND p_limit IS DISTINCT FROM 0 AND NOT EXISTS (
+        SELECT FROM pgrelay._job AS j WHERE j.name = p_name AND (v_sees_all OR j.owner = v_caller)
+    ) THEN
+        PERFORM pgrelay._no_such_job(p_name);
+    END IF;
+END
+$$;
+COMMENT ON FUNCTION pgrelay.scheduled_job_runs IS 'Runs of one job or of all, newest first, running ones included.';

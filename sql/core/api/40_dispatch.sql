@@ -1,0 +1,125 @@
+-- The way in to claim-and-advance, which is Python: see plpy/pg_relay_server/dispatch.
+
+-- Instants cross into Python as epoch microseconds, which no DateStyle can change.
+CREATE OR REPLACE FUNCTION pgrelay._to_micros(p_at timestamptz) RETURNS bigint
+LANGUAGE sql STABLE
+RETURN (extract(epoch FROM p_at) * 1000000)::bigint;
+
+-- In two steps, because a float8 cannot hold the microseconds of a distant year.
+CREATE OR REPLACE FUNCTION pgrelay._from_micros(p_micros bigint) RETURNS timestamptz
+LANGUAGE sql STABLE
+RETURN to_timestamp((p_micros / 1000000)::float8) + (p_micros % 1000000)::float8 * interval '1 microsecond';
+
+-- The queue swings between empty and huge while plans stay cached, so the planner is left no choice but
+-- the indexes that these statements were written for.
+CREATE OR REPLACE FUNCTION pgrelay._dispatch(p_operation text, p_request text) RETURNS text
+LANGUAGE plpython3u VOLATILE
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+AS $python$ pg_relay_server.dispatch.operations:dispatch $python$;
+
+CREATE OR REPLACE FUNCTION pgrelay._require_read_committed() RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF current_setting('transaction_isolation') <> 'read committed' THEN
+        RAISE invalid_transaction_state USING
+            MESSAGE = format('work cannot be claimed or finished at isolation level %s',
+                             current_setting('transaction_isolation')),
+            HINT = 'Use BEGIN ISOLATION LEVEL READ COMMITTED: a claim must see leases committed while it runs.';
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay.claim(p_limit integer DEFAULT 1, p_detached_limit integer DEFAULT 1)
+RETURNS TABLE (
+    run_id bigint, queue_id bigint, job_name text, channel text, action_type text, action text, payload text,
+    scheduled_for timestamptz, attempt integer, detached boolean, timeout interval, run_as text, login boolean,
+    database text, settings jsonb)
+LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT pgrelay._require_read_committed(), pgrelay._check_count('p_limit', p_limit, 0),
+           pgrelay._check_count('p_detached_limit', p_detached_limit, 0);
+    SELECT r.run_id, r.queue_id, r.job_name, r.channel, r.action_type, r.action, r.payload, r.scheduled_for,
+           r.attempt, r.detached, r.timeout_seconds * interval '1 second', r.run_as, r.login, r.database, r.settings
+    FROM json_to_recordset(pgrelay._dispatch('claim', json_build_object(
+        'inline', coalesce(p_limit, 1), 'detached', coalesce(p_detached_limit, 1))::text)::json) AS r (
+        run_id bigint, queue_id bigint, job_name text, channel text, action_type text, action text, payload text,
+        scheduled_for timestamptz, attempt integer, detached boolean, timeout_seconds float8, run_as text,
+        login boolean, database text, settings jsonb)
+$$;
+COMMENT ON FUNCTION pgrelay.claim IS
+    'Leases due rows to this connection and advances the jobs among them, in the caller''s transaction.';
+
+CREATE OR REPLACE FUNCTION pgrelay.attach(p_run_id bigint, p_backend_pid integer) RETURNS boolean
+LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT pg_stat_clear_snapshot();
+    WITH attached AS (
+        UPDATE pgrelay.lease
+        SET worker_pid = p_backend_pid, worker_started_at = pgrelay._backend_started_at(p_backend_pid)
+        WHERE run_id = (SELECT run_id FROM pgrelay.lease WHERE run_id = p_run_id FOR UPDATE SKIP LOCKED)
+          AND claimer_pid = pg_backend_pid() AND worker_pid IS NULL AND ending IS NULL
+          AND pgrelay._backend_started_at(p_backend_pid) IS NOT NULL
+        RETURNING 1)
+    SELECT EXISTS (SELECT FROM attached)
+$$;
+COMMENT ON FUNCTION pgrelay.attach IS
+    'Puts the backend that will execute a run on its lease. Commit it, and run the SQL only if it gave true.';
+
+CREATE OR REPLACE FUNCTION pgrelay.finish(
+    p_run_id bigint, p_status text DEFAULT 'ok', p_message text DEFAULT NULL, p_sqlstate text DEFAULT NULL,
+    p_detail text DEFAULT NULL, p_command_tag text DEFAULT NULL
+) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    v_status text := lower(btrim(p_status));
+    v_queue_id bigint := (SELECT queue_id FROM pgrelay.lease WHERE run_id = p_run_id);
+BEGIN
+    PERFORM pgrelay._require_read_committed();
+    IF v_status IS NULL OR v_status NOT IN ('ok', 'error') THEN
+        PERFORM pgrelay._reject(format('unknown status "%s"', left(p_status, 200)), 'Use "ok" or "error".');
+    END IF;
+    PERFORM FROM pgrelay.queue WHERE id = (SELECT job_id FROM pgrelay.queue WHERE id = v_queue_id) FOR UPDATE;
+    PERFORM FROM pgrelay.queue WHERE id = v_queue_id FOR UPDATE;
+    PERFORM FROM pgrelay.lease
+    WHERE run_id = p_run_id
+      AND (pg_backend_pid(), pgrelay._backend_started_at(pg_backend_pid()))
+          IN ((worker_pid, worker_started_at), (claimer_pid, claimer_started_at))
+    FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    RETURN pgrelay._dispatch('finish', json_build_object(
+        'run_id', p_run_id, 'status', v_status, 'message', p_message, 'sqlstate', p_sqlstate, 'detail', p_detail,
+        'command_tag', p_command_tag)::text)::boolean;
+END
+$$;
+COMMENT ON FUNCTION pgrelay.finish IS
+    'Audits a claimed run and ends its lease. False if the lease is not this connection''s: then roll back.';
+
+-- p_protocol is the version of the JSON that the Processor speaks. An upgrade that it cannot work with
+-- raises the number here, and running Processors stop with this message.
+CREATE OR REPLACE FUNCTION pgrelay._poll(p_protocol integer, p_request text) RETURNS text
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_protocol constant integer := 1;
+BEGIN
+    IF p_protocol <> v_protocol THEN
+        RAISE SQLSTATE 'RL002' USING
+            MESSAGE = format('this Processor is too %s for the pg_relay in database "%s"',
+                             CASE WHEN p_protocol < v_protocol THEN 'old' ELSE 'new' END, current_database()),
+            HINT = CASE WHEN p_protocol < v_protocol THEN 'Upgrade the Processor.'
+                        ELSE 'Upgrade the database with pg_relay install.' END;
+    END IF;
+    RETURN pgrelay._dispatch('poll', p_request);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay._register_processor(p_id uuid, p_host text, p_pid integer, p_version text)
+RETURNS void
+LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    INSERT INTO pgrelay.processor (id, host, pid, version, timezone, backend_pid, backend_started_at)
+    VALUES (p_id, p_host, p_pid, p_version, current_setting('TimeZone'), pg_backend_pid(),
+            pgrelay._backend_started_at(pg_backend_pid()))
+    ON CONFLICT (id) DO UPDATE
+        SET timezone = excluded.timezone, backend_pid = excluded.backend_pid,
+            backend_started_at = excluded.backend_started_at
+$$;

@@ -1,0 +1,80 @@
+-- Removing old rows. A NULL p_limit means all of them.
+
+-- A row stays while it is running, or while a retry or manual run still needs its options.
+CREATE OR REPLACE FUNCTION pgrelay._purge_queue(p_before timestamptz, p_limit integer) RETURNS bigint
+LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+    WITH purged AS (
+        DELETE FROM pgrelay.queue WHERE id = ANY (ARRAY(
+            SELECT q.id FROM pgrelay.queue AS q
+            WHERE q.resolved_at <= p_before AND q.run_id IS NULL
+              AND NOT EXISTS (SELECT FROM pgrelay.queue AS r
+                              WHERE r.job_id = q.id AND (r.resolved_at IS NULL OR r.run_id IS NOT NULL))
+            ORDER BY q.resolved_at LIMIT p_limit FOR UPDATE SKIP LOCKED))
+        RETURNING 1)
+    SELECT count(*) FROM purged
+$$;
+
+-- A live job's latest result stays, however seldom the job runs.
+CREATE OR REPLACE FUNCTION pgrelay._purge_log(p_before timestamptz, p_limit integer) RETURNS bigint
+LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+    WITH purged AS (
+        DELETE FROM pgrelay.log WHERE id = ANY (ARRAY(
+            SELECT g.id FROM pgrelay.log AS g
+            WHERE g.finished_at <= p_before
+              AND (g.job_name IS NULL OR g.id IS DISTINCT FROM (
+                  SELECT j.last_run_id FROM pgrelay.queue AS j WHERE j.id = g.queue_id AND j.resolution IS NULL))
+            ORDER BY g.finished_at LIMIT p_limit FOR UPDATE SKIP LOCKED))
+        RETURNING 1)
+    SELECT count(*) FROM purged
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay.purge_queue(p_older_than interval DEFAULT '7 days') RETURNS bigint
+LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT pgrelay._check_duration('p_older_than', nullif(p_older_than, '0'));
+    SELECT pgrelay._purge_queue(clock_timestamp() - p_older_than, NULL)
+$$;
+COMMENT ON FUNCTION pgrelay.purge_queue IS 'Removes rows resolved that long ago, and returns how many.';
+
+CREATE OR REPLACE FUNCTION pgrelay.purge_log(p_older_than interval DEFAULT '30 days') RETURNS bigint
+LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT pgrelay._check_duration('p_older_than', nullif(p_older_than, '0'));
+    SELECT pgrelay._purge_log(clock_timestamp() - p_older_than, NULL)
+$$;
+COMMENT ON FUNCTION pgrelay.purge_log IS
+    'Removes audit rows that old, except each live job''s latest, and returns how many.';
+
+CREATE OR REPLACE FUNCTION pgrelay.set_retention(
+    p_queue interval DEFAULT NULL, p_log interval DEFAULT NULL, p_snapshots interval DEFAULT NULL,
+    OUT queue interval, OUT log interval, OUT snapshots interval)
+LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT pgrelay._check_duration('p_queue', p_queue), pgrelay._check_duration('p_log', p_log),
+           pgrelay._check_duration('p_snapshots', p_snapshots);
+    UPDATE pgrelay.retention AS r
+    SET queue = coalesce(p_queue, r.queue), log = coalesce(p_log, r.log), snapshots = coalesce(p_snapshots, r.snapshots)
+    RETURNING r.queue, r.log, r.snapshots
+$$;
+COMMENT ON FUNCTION pgrelay.set_retention IS
+    'Sets how long Processors keep resolved rows, audit rows and health snapshots. NULL leaves one as it is.';
+
+-- One small round of housekeeping. True if there is more to do.
+CREATE OR REPLACE FUNCTION pgrelay._tidy() RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off
+SET enable_hashjoin = off SET enable_mergejoin = off AS $$
+DECLARE
+    v_batch constant integer := 1000;
+    v_keep pgrelay.retention;
+    v_snapshots bigint;
+BEGIN
+    SELECT * INTO v_keep FROM pgrelay.retention;
+    DELETE FROM pgrelay.processor WHERE id = ANY (ARRAY(
+        SELECT id FROM pgrelay.processor WHERE NOT pgrelay._alive(backend_pid, backend_started_at)
+        FOR UPDATE SKIP LOCKED));
+    DELETE FROM pgrelay.health_snapshot WHERE id = ANY (ARRAY(
+        SELECT id FROM pgrelay.health_snapshot WHERE taken_at <= now() - v_keep.snapshots
+        ORDER BY taken_at LIMIT v_batch FOR UPDATE SKIP LOCKED));
+    GET DIAGNOSTICS v_snapshots = ROW_COUNT;
+    RETURN greatest(v_snapshots, pgrelay._purge_queue(now() - v_keep.queue, v_batch),
+                    pgrelay._purge_log(now() - v_keep.log, v_batch)) = v_batch;
+END
+$$;

@@ -1,0 +1,44 @@
+CREATE OR REPLACE FUNCTION pgrelay.health() RETURNS TABLE (
+    healthy boolean, processors integer, due_depth bigint, oldest_due_age interval, overdue_jobs bigint,
+    failing_jobs bigint, running bigint)
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    v_now timestamptz := clock_timestamp();
+    v_node smallint := pgrelay._this_node();
+BEGIN
+    PERFORM pg_stat_clear_snapshot();
+    SELECT count(*) INTO processors FROM pgrelay.processor AS p
+    WHERE pgrelay._alive(p.backend_pid, p.backend_started_at);
+
+    -- Rows of a paused channel wait on purpose, and are not due.
+    SELECT coalesce(sum(d.depth), 0), v_now - min(d.oldest) INTO due_depth, oldest_due_age
+    FROM pgrelay.channel AS c CROSS JOIN unnest(enum_range(NULL::pgrelay.track)) AS t (track)
+    CROSS JOIN LATERAL (
+        SELECT count(*), min(q.run_at) FROM pgrelay.queue AS q
+        WHERE q.node_id = v_node AND q.channel = c.name AND q.track = t.track AND q.run_at <= v_now
+          AND q.resolved_at IS NULL AND q.run_id IS NULL AND NOT q.paused
+    ) AS d (depth, oldest)
+    WHERE NOT c.paused;
+
+    SELECT count(*) FILTER (WHERE j.state = 'scheduled' AND j.next_run_at < v_now - interval '1 minute'
+                              AND NOT c.paused),
+           count(*) FILTER (WHERE j.last_status = 'error' AND NOT j.paused)
+    INTO overdue_jobs, failing_jobs
+    FROM pgrelay._job AS j JOIN pgrelay.channel AS c ON c.name = coalesce(j.channel, 'pg_relay.adhoc')
+    WHERE j.node_id = v_node;
+
+    SELECT count(*) INTO running FROM pgrelay.lease AS l WHERE l.node_id = v_node AND pgrelay._lease_is_live(l);
+    healthy := processors > 0 AND overdue_jobs = 0 AND failing_jobs = 0;
+    RETURN NEXT;
+END
+$$;
+COMMENT ON FUNCTION pgrelay.health IS
+    'One row on this node. Healthy means a live Processor, no job a minute overdue, and none whose last run failed.';
+
+CREATE OR REPLACE FUNCTION pgrelay._snapshot_health() RETURNS void
+LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    INSERT INTO pgrelay.health_snapshot (node_id, healthy, processors, due_depth, oldest_due_age, overdue_jobs,
+                                         failing_jobs, running)
+    SELECT pgrelay._this_node(), healthy, processors, due_depth, oldest_due_age, overdue_jobs, failing_jobs, running
+    FROM pgrelay.health()
+$$;

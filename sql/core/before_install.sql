@@ -1,0 +1,32 @@
+-- Roles belong to the cluster, so another database's install may have made them, or be making them now.
+DO $$
+DECLARE
+    v_role text;
+    v_member text;
+BEGIN
+    FOREACH v_role IN ARRAY '{pgrelay_owner,pgrelay_admin,pgrelay_user,pgrelay_monitor,pgrelay}'::text[] LOOP
+        CONTINUE WHEN EXISTS (SELECT FROM pg_catalog.pg_roles WHERE rolname = v_role);
+        BEGIN
+            EXECUTE format('CREATE ROLE %I %s', v_role, CASE v_role WHEN 'pgrelay' THEN 'LOGIN' ELSE '' END);
+        EXCEPTION WHEN unique_violation OR duplicate_object THEN
+            NULL;
+        END;
+    END LOOP;
+
+    -- pg_read_all_stats shows the owner when other roles' backends started, which a lease check needs.
+    FOR v_role, v_member IN VALUES ('pgrelay_admin', 'pgrelay'), ('pg_read_all_stats', 'pgrelay_owner') LOOP
+        CONTINUE WHEN pg_catalog.pg_has_role(v_member, v_role, 'USAGE');
+        BEGIN
+            EXECUTE format('GRANT %I TO %I', v_role, v_member);
+        EXCEPTION WHEN unique_violation THEN
+            NULL;
+        END;
+    END LOOP;
+
+    IF EXISTS (SELECT FROM pg_catalog.pg_roles WHERE rolname = 'pgrelay_owner' AND (rolcanlogin OR rolsuper)) THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = 'role "pgrelay_owner" owns pg_relay''s tables, so it must not log in or be a superuser',
+            HINT = 'Run ALTER ROLE pgrelay_owner NOLOGIN NOSUPERUSER, then install again.';
+    END IF;
+END
+$$;

@@ -1,0 +1,43 @@
+-- Definer functions run as pgrelay_owner, which may call every helper and read the internal view.
+DO $$
+DECLARE
+    v_function regprocedure;
+BEGIN
+    FOR v_function IN
+        SELECT oid FROM pg_catalog.pg_proc
+        WHERE pronamespace = 'pgrelay'::regnamespace AND prosecdef AND proname <> '_end_worker'
+          AND proowner <> 'pgrelay_owner'::regrole
+    LOOP
+        EXECUTE format('ALTER FUNCTION %s OWNER TO pgrelay_owner', v_function);
+    END LOOP;
+END
+$$;
+GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA pgrelay TO pgrelay_owner;
+GRANT SELECT ON pgrelay._job TO pgrelay_owner;
+GRANT USAGE ON TYPE pgrelay.track TO pgrelay_owner;
+
+GRANT EXECUTE ON FUNCTION
+    pgrelay.list_channels, pgrelay.list_scheduled_jobs, pgrelay.scheduled_job_runs
+TO pgrelay_admin, pgrelay_user, pgrelay_monitor;
+
+GRANT EXECUTE ON FUNCTION
+    pgrelay.notify, pgrelay.cancel, pgrelay.retry, pgrelay.schedule_job, pgrelay.schedule_once,
+    pgrelay.unschedule_job, pgrelay.pause_job, pgrelay.resume_job, pgrelay.run_job_now, pgrelay.stop_job
+TO pgrelay_admin, pgrelay_user;
+-- Row-level security shows a user its own rows.
+GRANT SELECT ON pgrelay.queue, pgrelay.log TO pgrelay_admin, pgrelay_user;
+
+GRANT EXECUTE ON FUNCTION pgrelay.health TO pgrelay_admin, pgrelay_monitor;
+GRANT SELECT ON pgrelay.health_snapshot, pgrelay.processor, pgrelay.retention, pgrelay._installed_part
+TO pgrelay_admin, pgrelay_monitor;
+
+GRANT EXECUTE ON FUNCTION
+    pgrelay.register_channel, pgrelay.drop_channel, pgrelay.pause_channel, pgrelay.resume_channel,
+    pgrelay.purge_queue, pgrelay.purge_log, pgrelay.set_retention, pgrelay.claim, pgrelay.attach, pgrelay.finish
+TO pgrelay_admin;
+GRANT SELECT ON pgrelay.channel, pgrelay.lease TO pgrelay_admin;
+
+GRANT EXECUTE ON FUNCTION
+    pgrelay._register_processor, pgrelay._poll, pgrelay._tidy, pgrelay._run_action, pgrelay._run_batch,
+    pgrelay._take_events, pgrelay._record_events, pgrelay._tag_prefix, pgrelay._to_micros, pgrelay._snapshot_health
+TO pgrelay;
