@@ -1,0 +1,91 @@
+"""Executing a leased run's SQL on a worker that is already on its lease."""
+
+import json
+import re
+
+from psycopg.pq import DiagnosticField
+from psycopg.pq.abc import PGresult
+
+from pg_relay.processor.connecting import without_our_schema
+from pg_relay.processor.messages import Notices, Report, Run
+from pg_relay.processor.session import ConnectionLost, Session, SqlError, diagnostic
+
+_RUN_COMMENT = re.compile(rb"/\*pg_relay (\d+)\*/")
+
+_UNCLOSED = {
+    "status": "error",
+    "sqlstate": "25001",
+    "message": "the SQL ended inside a transaction, which was rolled back",
+    "hint": "Add the missing COMMIT.",
+}
+
+
+def collect(notices: Notices, result: PGresult) -> None:
+    severity = diagnostic(result, DiagnosticField.SEVERITY_NONLOCALIZED)
+    notices.add(severity or "NOTICE", diagnostic(result, DiagnosticField.MESSAGE_PRIMARY) or "")
+
+
+def run_id_of(notice: PGresult) -> int | None:
+    """The run whose action raised a notice: pgrelay._run_batch() starts each action with its id."""
+    for field in (DiagnosticField.CONTEXT, DiagnosticField.INTERNAL_QUERY):
+        if ids := _RUN_COMMENT.findall(notice.error_field(field) or b""):
+            return int(ids[-1])
+    return None
+
+
+async def execute(run: Run, session: Session, search_path: str) -> Report:
+    """Raises ConnectionLost unless it knows how the run ended. Leaves the session clean, or closed."""
+    notices = Notices()
+    session.on_notice = lambda result: collect(notices, result)
+    try:
+        if run.action_type == "adhoc":
+            report = await _run_adhoc(run, session, search_path)
+        else:
+            report = await _run_channel_action(run, session)
+    except SqlError as error:
+        report = error.report()
+    finally:
+        session.on_notice = None
+    await reset(session, everything=run.action_type == "adhoc")
+    return {"message": notices.warning, "notices": notices.lines()} | report
+
+
+async def _run_adhoc(run: Run, session: Session, search_path: str) -> Report:
+    settings = {"role": run.run_as} if run.run_as and not run.login else {}
+    if run.run_as or run.database:
+        settings["search_path"] = without_our_schema(search_path, run.run_as or "pgrelay")
+    for name, value in (run.settings or {}).items():
+        settings[name] = value if isinstance(value, str) else json.dumps(value)
+    settings["pgrelay.job_name"] = run.job_name or ""
+    settings["pgrelay.run_id"] = str(run.run_id)
+    settings["pgrelay.scheduled_for"] = run.scheduled_for
+    # The role goes first, so that it is that role's right to each setting that counts.
+    await session.call(
+        "SELECT pg_catalog.set_config(key, value, false) FROM pg_catalog.json_each_text($1)",
+        json.dumps(settings, ensure_ascii=False),
+    )
+    reply = await session.script(run.payload or "", discard_rows=True)
+    return _UNCLOSED if session.in_transaction else {"status": "ok", "command_tag": reply.command_tag}
+
+
+async def _run_channel_action(run: Run, session: Session) -> Report:
+    await session.call(
+        "SELECT pgrelay._run_action($1, $2, $3, $4, $5)",
+        *(str(run.run_id), run.job_name, run.scheduled_for, run.action, run.payload),
+    )
+    return {"status": "recorded"}
+
+
+async def reset(session: Session, *, everything: bool) -> None:
+    """Lets nothing of a run reach the next. After our own functions, their plans are worth keeping."""
+    try:
+        if session.in_transaction:
+            await session.script("ROLLBACK")
+        await session.script(
+            "DISCARD ALL"
+            if everything
+            else "RESET ROLE; RESET ALL; CLOSE ALL; DEALLOCATE ALL; UNLISTEN *; DISCARD TEMP; DISCARD SEQUENCES;"
+            "SELECT pg_catalog.pg_advisory_unlock_all()"
+        )
+    except (ConnectionLost, SqlError):
+        session.close()

@@ -1,0 +1,200 @@
+"""Opening the control connection and workers, and refusing servers that the guarantees do not hold on."""
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from pg_relay.processor.session import ConnectionLost, Session, SqlError, within
+
+ANSWER_SECONDS = 15
+# A frozen or cut-off Processor stops talking, and these make its backends go away.
+CONTROL_IDLE_SECONDS = 10
+WORKER_IDLE_SECONDS = 20
+
+_LIBPQ_DEFAULTS = {
+    "connect_timeout": "10",
+    "keepalives_idle": "10",
+    "keepalives_interval": "3",
+    "keepalives_count": "3",
+}
+
+# Sent at start-up, where they outrank the DBA's defaults and survive RESET ALL.
+_SETTINGS = {
+    "default_transaction_isolation": "read committed",
+    "statement_timeout": "0",
+    "lock_timeout": "0",
+    "exit_on_error": "off",
+    "tcp_keepalives_idle": "10",
+    "tcp_keepalives_interval": "3",
+    "tcp_keepalives_count": "3",
+}
+
+_IDENTITY = """
+    SELECT pg_catalog.json_build_object(
+        'pid', pg_catalog.pg_backend_pid(), 'user', session_user, 'database', pg_catalog.current_database(),
+        'started_us', (SELECT pg_catalog.int8(pg_catalog.numeric_mul(extract(epoch FROM backend_start), 1000000))
+                       FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())),
+        'server', extract(epoch FROM pg_catalog.pg_postmaster_start_time()),
+        'standby', pg_catalog.pg_is_in_recovery(), 'search_path', pg_catalog.current_setting('search_path'),
+        'installed', (SELECT pg_catalog.count(*) FROM pg_catalog.pg_proc
+                      WHERE proname OPERATOR(pg_catalog.=) '_register_processor'))
+"""
+
+
+class Refused(Exception):
+    """Trying again will not help."""
+
+
+class Unreachable(Exception):
+    """Trying again may help."""
+
+
+def without_our_schema(search_path: str, role: str) -> str:
+    """Role and schema are both named pgrelay, so for that role "$user" would find our tables too."""
+    ours = {"pgrelay", "$user"} if role == "pgrelay" else {"pgrelay"}
+    names = re.findall(r'"(?:[^"]|"")*"|[^\s,]+', search_path)
+    return ", ".join(name for name in names if (name[1:-1] if name[0] == '"' else name.lower()) not in ours)
+
+
+async def _open(
+    parameters: dict[str, Any], settings: dict[str, str], name: str
+) -> tuple[Session, dict[str, Any]]:
+    options = [parameters.get("options") or os.environ.get("PGOPTIONS", "")]
+    options += ["-c " + re.sub(r"([\\\s])", r"\\\1", f"{key}={value}") for key, value in settings.items()]
+    overrides = {"options": " ".join(options).strip(), "client_encoding": "UTF8", "application_name": name}
+    try:
+        connection = await psycopg.AsyncConnection.connect(
+            **_LIBPQ_DEFAULTS | parameters | overrides, autocommit=True
+        )
+    except psycopg.OperationalError as error:
+        reason = " ".join(str(error).split()).removeprefix("connection failed: ")
+        if "unsupported startup parameter" in reason:
+            raise _pooler() from None
+        raise Unreachable(reason) from None
+    session = Session(connection)
+    try:
+        identity: dict[str, Any] = json.loads((await within(ANSWER_SECONDS, session, _IDENTITY)).value or b"")
+    except (ConnectionLost, SqlError) as error:
+        session.close()
+        raise Unreachable(str(error)) from None
+    if identity["pid"] != session.pid:
+        session.close()
+        raise _pooler()
+    session.started_us = identity["started_us"]
+    return session, identity
+
+
+def _pooler() -> Refused:
+    return Refused(
+        "this connection goes through a pooler such as PgBouncer, where a backend outlives its client and a "
+        "dead Processor would look alive. Point the Processor at PostgreSQL itself; applications may keep "
+        "using the pooler."
+    )
+
+
+@dataclass(frozen=True)
+class Server:
+    """The server that the control connection reached. A lease means nothing on any other."""
+
+    parameters: dict[str, Any]
+    worker_settings: dict[str, str]
+    started: float
+    search_path: str
+    encoding: str
+    """Python's name for the database's encoding."""
+
+    async def open_worker(
+        self, login_role: str | None = None, database: str | None = None
+    ) -> tuple[Session, str]:
+        """A new worker, and the search_path that its role and database start with."""
+        parameters, settings = dict(self.parameters), dict(self.worker_settings)
+        if login_role is not None and login_role != "pgrelay":
+            # An empty password makes libpq pass over ours, and PGPASSWORD, and read the password file.
+            parameters.update(user=login_role, password="")
+        if database is not None:
+            parameters.update(dbname=database)
+        if login_role is None and database is None:
+            settings["search_path"] = without_our_schema(self.search_path, "pgrelay")
+        session, identity = await _open(parameters, settings, "pg_relay worker")
+        if identity["server"] != self.started:
+            session.close()
+            raise Unreachable("the server has restarted or changed")
+        return session, identity["search_path"]
+
+
+async def open_control(dsn: str) -> tuple[Session, Server]:
+    try:
+        parameters: dict[str, Any] = conninfo_to_dict(dsn)
+    except psycopg.ProgrammingError:
+        # libpq's own message may quote a password.
+        raise Refused(
+            'the DSN is malformed. Write it as "host=... dbname=... user=pgrelay" or as a postgresql:// URI.'
+        ) from None
+    if not parameters.keys() & {"user", "service"} and not os.environ.keys() & {"PGUSER", "PGSERVICE"}:
+        parameters["user"] = "pgrelay"
+    if "target_session_attrs" not in parameters and "," in str(
+        parameters.get("host", os.environ.get("PGHOST"))
+    ):
+        parameters["target_session_attrs"] = os.environ.get("PGTARGETSESSIONATTRS", "primary")
+
+    idle = {
+        name: f"{CONTROL_IDLE_SECONDS}s"
+        for name in ("idle_session_timeout", "idle_in_transaction_session_timeout")
+    }
+    session, identity = await _open(parameters, _SETTINGS | idle, "pg_relay")
+    try:
+        _check(identity)
+        settings = _SETTINGS | dict.fromkeys(idle, f"{WORKER_IDLE_SECONDS}s")
+        settings |= await _optional_settings(session)
+        await within(ANSWER_SECONDS, session, "SET search_path = pg_catalog, pg_temp")
+        # Polls are ASCII both ways. Speaking the database's encoding tells us what it can store.
+        await within(
+            ANSWER_SECONDS,
+            session,
+            "SELECT set_config('client_encoding', current_setting('server_encoding'), false)",
+        )
+    except BaseException:
+        session.close()
+        raise
+    info = session.connection.info
+    parameters |= {
+        "host": info.host,
+        "hostaddr": info.hostaddr,
+        "port": info.port,
+        "dbname": identity["database"],
+    }
+    return session, Server(parameters, settings, identity["server"], identity["search_path"], info.encoding)
+
+
+def _check(identity: dict[str, Any]) -> None:
+    if identity["standby"]:
+        raise Unreachable("the server is a standby; waiting for its promotion")
+    if not identity["installed"]:
+        raise Refused(
+            f'pg_relay is not installed in database "{identity["database"]}". '
+            "Run pg_relay install as a superuser, or name the right database with --dsn."
+        )
+    if identity["user"] != "pgrelay":
+        raise Refused(
+            f'the Processor is logged in as "{identity["user"]}", and every job would have that role\'s rights. '
+            "Connect with user=pgrelay."
+        )
+
+
+async def _optional_settings(session: Session) -> dict[str, str]:
+    """Applies and returns the settings that only some versions or platforms have."""
+    settings = {"transaction_timeout": "0"} if session.connection.info.server_version >= 170000 else {}
+    settings["client_connection_check_interval"] = "500ms"
+    for name, value in list(settings.items()):
+        try:
+            await within(ANSWER_SECONDS, session, "SELECT pg_catalog.set_config($1, $2, false)", name, value)
+        except SqlError as error:
+            if error.sqlstate != "22023":
+                raise
+            del settings[name]
+    return settings

@@ -1,0 +1,66 @@
+"""What the loop shares with the tasks that it launches."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Coroutine
+
+from pg_relay.processor.config import Config
+from pg_relay.processor.lanes import Lanes
+from pg_relay.processor.outbox import Outbox
+from pg_relay.processor.pool import Pool
+
+log = logging.getLogger("pg_relay")
+
+REPEAT_COMPLAINT_SECONDS = 60
+
+
+class Context:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.lanes = Lanes(config.workers, config.detached_workers)
+        self.pool = Pool()
+        self.outbox = Outbox()
+        self.results: Counter[str] = Counter()
+        """How many runs have ended here, by status."""
+        self.wake = asyncio.Event()
+        self.poll_wanted = False
+        self.recovery_wanted = False
+        self.crash: BaseException | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._complaints: dict[str, tuple[str, float]] = {}
+
+    def want_poll(self) -> None:
+        self.poll_wanted = True
+        self.wake.set()
+
+    def want_recovery(self) -> None:
+        self.recovery_wanted = True
+        self.want_poll()
+
+    async def attach(self, run_id: int, pid: int) -> bool:
+        """True once the worker is on the run's lease, committed."""
+        answer: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self.outbox.attachments.append((run_id, pid, answer))
+        self.want_poll()
+        return await answer
+
+    def spawn(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._reap)
+
+    def _reap(self, task: "asyncio.Task[None]") -> None:
+        # A task that dies would hold its lease for ever. Exiting lets the database recover it.
+        self._tasks.remove(task)
+        if not task.cancelled() and task.exception():
+            self.crash = task.exception()
+            self.wake.set()
+
+    def complain(self, problem: str, reason: str, hint: str | None = None) -> None:
+        """Logs a lasting problem when it changes, and otherwise once a minute."""
+        said, said_at = self._complaints.get(problem, ("", 0.0))
+        if said != reason or time.monotonic() - said_at > REPEAT_COMPLAINT_SECONDS:
+            self._complaints[problem] = reason, time.monotonic()
+            log.warning(problem, extra={"fields": {"reason": reason, "hint": hint}})

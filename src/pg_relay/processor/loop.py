@@ -1,0 +1,247 @@
+"""The control loop: poll, launch, sleep; reconnect; shut down."""
+
+import asyncio
+import json
+import logging
+import os
+import random
+import socket
+import time
+import uuid
+from contextlib import suppress
+from typing import Any
+
+from pg_relay import __version__
+from pg_relay.processor.batches import Batches
+from pg_relay.processor.config import Config
+from pg_relay.processor.connecting import ANSWER_SECONDS, Refused, Server, Unreachable, open_control
+from pg_relay.processor.context import Context
+from pg_relay.processor.messages import DETACHED, INLINE, PROTOCOL, Report, Run
+from pg_relay.processor.outbox import storable
+from pg_relay.processor.runs import Runs
+from pg_relay.processor.session import ConnectionLost, Session, SqlError, within
+
+log = logging.getLogger("pg_relay")
+
+POLL_SECONDS = 1.0
+TIDY_SECONDS = 5.0
+# How soon to repeat a report whose rows another transaction had locked.
+DEFERRED_SECONDS = 0.1
+FIRST_RECONNECT_SECONDS = 0.1
+MAX_RECONNECT_SECONDS = 2.0
+# After runs are stopped, how long to keep trying to tell the database so.
+FAREWELL_SECONDS = 5.0
+
+_CONNECTION_HINT = "Check --dsn (or PGHOST, PGPORT, PGDATABASE), that the server is up, and that pg_hba.conf lets pgrelay in."
+
+
+class Processor:
+    def __init__(self, config: Config) -> None:
+        self.context = Context(config)
+        self.polled_at: float | None = None
+        """time.monotonic() of the last answered poll; None while there is no connection."""
+        self._id = str(uuid.uuid4())
+        self._runs = Runs(self.context)
+        self._batches = Batches(self.context)
+        self._deferred: list[Report] = []
+        self._poll_at = self._recover_at = self._tidy_at = 0.0
+        self._batches_first = False
+        self._dying = 0
+        self._stopping = False
+        self._aborted_at: float | None = None
+
+    def stop(self) -> None:
+        """The first call lets runs finish for the grace period; the second ends them and leaves them due."""
+        if self._stopping:
+            self._abort()
+            return
+        self._stopping = True
+        log.info("stopping", extra={"fields": {"running": self.context.lanes.in_use}})
+        asyncio.get_running_loop().call_later(self.context.config.grace_seconds, self._abort)
+        self.context.wake.set()
+
+    def _abort(self) -> None:
+        if self._aborted_at is not None:
+            return
+        self._aborted_at = time.monotonic()
+        for run in list(self._runs.active.values()):
+            run.abort("shutdown", "its Processor was shut down")
+        for batch in list(self._batches.active):
+            batch.abort("its Processor was shut down")
+        self.context.wake.set()
+
+    async def run(self) -> None:
+        """Returns after a stop, or with `once` when nothing is left. Raises Refused."""
+        context = self.context
+        delay = FIRST_RECONNECT_SECONDS
+        try:
+            while not (self._stopping and self._may_exit()):
+                try:
+                    control, server = await self._connect()
+                    try:
+                        await self._serve(control, server)
+                        return
+                    finally:
+                        control.close()
+                except (Unreachable, ConnectionLost, SqlError) as error:
+                    self._connection_failed(error)
+                if self.polled_at is not None:
+                    self.polled_at, delay = None, FIRST_RECONNECT_SECONDS
+                await asyncio.sleep(delay * random.uniform(0.5, 1))
+                delay = min(delay * 2, MAX_RECONNECT_SECONDS)
+        finally:
+            self._abort()
+            context.pool.close()
+
+    def _connection_failed(self, error: Exception) -> None:
+        if isinstance(error, SqlError) and error.sqlstate == "RL002":
+            raise Refused(f"{error.message}. {error.hint}") from None
+        if isinstance(error, Unreachable):
+            if self.context.config.once:
+                raise Refused(f"cannot connect: {error}. {_CONNECTION_HINT}") from None
+            self.context.complain("cannot connect; will keep trying", str(error), _CONNECTION_HINT)
+        else:
+            self.context.complain("lost the control connection; reconnecting", str(error))
+
+    async def _connect(self) -> tuple[Session, Server]:
+        control, server = await open_control(self.context.config.dsn)
+        control.on_notify = lambda payload: self._notified(payload.decode(server.encoding, "replace"))
+        control.on_close = self.context.want_poll
+        try:
+            await within(ANSWER_SECONDS, control, "LISTEN pg_relay")
+            await within(
+                ANSWER_SECONDS,
+                control,
+                "SELECT pgrelay._register_processor($1, $2, $3, $4)",
+                *(self._id, socket.gethostname(), str(os.getpid()), __version__),
+            )
+        except BaseException:
+            control.close()
+            raise
+        where = {name: server.parameters[name] for name in ("host", "port", "dbname")}
+        log.info("connected", extra={"fields": where})
+        return control, server
+
+    def _notified(self, channel: str) -> None:
+        if self._batches.notify(channel):
+            self.context.wake.set()
+        elif self._runs.active:
+            self.context.want_recovery()  # It may have been stop_job().
+        else:
+            self.context.want_poll()
+
+    async def _serve(self, control: Session, server: Server) -> None:
+        context, loop = self.context, asyncio.get_running_loop()
+        context.want_recovery()
+        while True:
+            context.wake.clear()
+            if context.crash:
+                raise context.crash
+            # With few workers, leased runs and batches take turns at going first.
+            if self._batches_first and not self._stopping and not context.outbox.lost_batches:
+                self._batches.launch(server)
+            if context.poll_wanted or time.monotonic() >= min(self._poll_at, self._recover_at):
+                await self._poll(control, server)
+            if not self._stopping and not context.outbox.lost_batches:
+                self._batches.launch(server)
+            if time.monotonic() >= self._tidy_at and not self._stopping:
+                await self._tidy(control, server)
+            if self._may_exit():
+                return
+            alarm = min(self._poll_at, self._recover_at, float("inf") if self._stopping else self._tidy_at)
+            timer = loop.call_later(alarm - time.monotonic(), context.wake.set)
+            await context.wake.wait()
+            timer.cancel()
+
+    def _may_exit(self) -> bool:
+        context = self.context
+        if self._aborted_at is not None and time.monotonic() > self._aborted_at + FAREWELL_SECONDS:
+            return True
+        if context.lanes.in_use or context.outbox or self._deferred or self._dying:
+            return False
+        return self._stopping or (
+            context.config.once and not context.poll_wanted and not self._batches.pending
+        )
+
+    async def _tidy(self, control: Session, server: Server) -> None:
+        more = (await within(ANSWER_SECONDS, control, "SELECT pgrelay._tidy()")).value == b"t"
+        self._tidy_at = time.monotonic() + (0 if more else TIDY_SECONDS)
+        if not more:
+            self.context.spawn(self._maintain_pool(server))
+
+    async def _maintain_pool(self, server: Server) -> None:
+        with suppress(Refused):
+            await self.context.pool.maintain(server, self.context.lanes.in_use)
+
+    async def _poll(self, control: Session, server: Server) -> None:
+        context, asked_at = self.context, time.monotonic()
+        recover = context.recovery_wanted or asked_at >= self._recover_at
+        context.poll_wanted = context.recovery_wanted = False
+        told = context.outbox.take()
+        told.reports, self._deferred = told.reports + self._deferred, []
+        free = {INLINE: 0, DETACHED: 0} if self._stopping else dict(context.lanes.free)
+        offered = context.pool.take(sum(free.values())) + [
+            each for each in told.workers.values() if not each.closed
+        ]
+        request = {
+            "processor": self._id,
+            "recover": recover,
+            "running": list(self._runs.active),
+            "reports": storable(told.reports, server.encoding),
+            "notes": storable(told.notes, server.encoding),
+            "lost_batches": storable(told.lost_batches, server.encoding),
+            "attach": [(run_id, pid) for run_id, pid, _ in told.attachments],
+            "free": free,
+            "reserve": context.lanes.reserve,
+            "busy": context.lanes.busy,
+            "workers": [(worker.pid, worker.started_us) for worker in offered],
+        }
+        try:
+            reply = await within(
+                ANSWER_SECONDS, control, f"SELECT pgrelay._poll({PROTOCOL}, $1)", json.dumps(request)
+            )
+        except (ConnectionLost, SqlError):
+            # The poll may have committed. With these workers gone, leases we never heard of are recovered.
+            for worker in offered:
+                worker.close()
+            context.outbox.put_back(told)
+            raise
+        answer: dict[str, Any] = json.loads(reply.value or b"")
+
+        told.answer_attachments(answer["attached"])
+        self._deferred = [report for report in told.reports if report["run_id"] in answer["deferred"]]
+        for run_id in told.workers.keys() & answer["deferred"]:
+            told.workers[run_id].close()
+        self._launch(answer, server, {worker.pid: worker for worker in offered})
+        self._plan(answer, asked_at, recover)
+
+    def _launch(self, answer: dict[str, Any], server: Server, offered: dict[int, Session]) -> None:
+        for fields in answer["runs"]:
+            run = Run.from_answer(fields)
+            self._runs.launch(run, server, offered.pop(run.worker_pid) if run.worker_pid else None)
+            if self._aborted_at is not None:
+                self._runs.active[run.run_id].abort("shutdown", "its Processor was shut down")
+        for worker in offered.values():
+            self.context.pool.put(worker)
+        for run_id in self._runs.active.keys() & answer["hopeless"]:
+            self._runs.active[run_id].give_up()
+        for channel in answer["batch_channels"]:
+            self._batches.announce(channel)
+        self._batches.others_waiting = answer["waiting"]
+        self._batches_first = bool(answer["runs"])
+
+    def _plan(self, answer: dict[str, Any], asked_at: float, recovered: bool) -> None:
+        """Decides when to poll next. Only durations come from the database, so the clocks need not agree."""
+        now = self.polled_at = time.monotonic()
+        if recovered:
+            self._recover_at, self._dying = now + POLL_SECONDS, answer["dying"]
+        if answer["recover_seconds"] is not None:
+            self._recover_at, self._dying = now + answer["recover_seconds"], answer["dying"]
+        self._poll_at = now + (DEFERRED_SECONDS if self._deferred else POLL_SECONDS)
+        if answer["next_due_seconds"] is not None and not self._stopping:
+            # Counting from the question errs early, and an early poll costs less than a late job.
+            self._poll_at = min(self._poll_at, asked_at + answer["next_due_seconds"])
+        if answer["again"] and (
+            self.context.lanes.free[INLINE] or not answer["runs"] or answer["runs"][-1]["detached"]
+        ):
+            self.context.want_poll()

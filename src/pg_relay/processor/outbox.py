@@ -1,0 +1,52 @@
+"""What the Processor still has to tell the database. It is kept until a poll has answered it."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Any
+
+from pg_relay.processor.messages import Notices, Report
+from pg_relay.processor.session import Session
+
+
+@dataclass
+class Outbox:
+    reports: list[Report] = field(default_factory=list)
+    workers: dict[int, Session] = field(default_factory=dict)
+    """By run: clean workers that are still on that run's lease."""
+    notes: list[dict[str, Any]] = field(default_factory=list)
+    lost_batches: list[Report] = field(default_factory=list)
+    attachments: list[tuple[int, int, "asyncio.Future[bool]"]] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.reports or self.notes or self.lost_batches or self.attachments)
+
+    def note(self, run_id: int, notices: Notices) -> None:
+        self.notes.append({"run_id": run_id, "notices": notices.lines(), "message": notices.warning})
+
+    def take(self) -> "Outbox":
+        taken = Outbox(self.reports, self.workers, self.notes, self.lost_batches, self.attachments)
+        self.reports, self.workers, self.notes, self.lost_batches, self.attachments = [], {}, [], [], []
+        return taken
+
+    def put_back(self, unanswered: "Outbox") -> None:
+        """Saying these twice is harmless. An attachment may or may not have committed, so it is refused."""
+        self.reports += unanswered.reports
+        self.notes += unanswered.notes
+        self.lost_batches += unanswered.lost_batches
+        unanswered.answer_attachments([])
+
+    def answer_attachments(self, attached: list[int]) -> None:
+        for run_id, _, answer in self.attachments:
+            if not answer.done():
+                answer.set_result(run_id in attached)
+
+
+def storable(value: Any, encoding: str) -> Any:
+    """Text from elsewhere, such as a mail server, may have characters that this database cannot hold."""
+    if isinstance(value, str):
+        return value.replace("\0", "?").encode(encoding, "replace").decode(encoding)
+    if isinstance(value, list):
+        return [storable(item, encoding) for item in value]
+    if isinstance(value, dict):
+        return {key: storable(item, encoding) for key, item in value.items()}
+    return value

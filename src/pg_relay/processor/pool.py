@@ -1,0 +1,68 @@
+"""Idle workers: connections as pgrelay to the Processor's own database.
+
+Workers for p_login and p_database are never kept, since an idle one would block DROP DATABASE and outlast
+a revoked login.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from pg_relay.processor.connecting import ANSWER_SECONDS, WORKER_IDLE_SECONDS, Server, Unreachable
+from pg_relay.processor.session import ConnectionLost, Session, SqlError, within
+
+WARM_WORKERS = 2
+SPARE_SECONDS = 60
+# After this a worker is replaced, so ALTER ROLE ... SET and ALTER DATABASE ... SET take effect.
+LIFETIME_SECONDS = 600
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._idle: list[Session] = []
+
+    def take(self, count: int) -> list[Session]:
+        """Up to `count` workers, the most recently used last."""
+        taken: list[Session] = []
+        while self._idle and len(taken) < count:
+            if not (session := self._idle.pop()).closed:
+                taken.append(session)
+        return taken[::-1]
+
+    async def take_or_open(self, server: Server) -> Session:
+        for session in self.take(1):
+            return session
+        return (await server.open_worker())[0]
+
+    def put(self, session: Session) -> None:
+        if time.monotonic() - session.opened_at > LIFETIME_SECONDS:
+            session.close()
+        if not session.closed:
+            self._idle.append(session)
+
+    def close(self) -> None:
+        for session in self.take(len(self._idle)):
+            session.close()
+
+    async def maintain(self, server: Server, busy: int) -> None:
+        """Keeps a few workers ready, lets the rest go, and pings so the server's idle timeout spares them."""
+        now = time.monotonic()
+        for session in self._idle[:-WARM_WORKERS]:
+            if now - session.used_at > SPARE_SECONDS:
+                session.close()
+        self._idle = [session for session in self._idle if not session.closed]
+        missing = WARM_WORKERS - len(self._idle) - busy
+        quiet = [session for session in self._idle if now - session.heard_at > WORKER_IDLE_SECONDS / 2]
+        self._idle = [session for session in self._idle if session not in quiet]
+        if quiet:
+            await asyncio.gather(*map(self._ping, quiet))
+        if missing > 0:
+            with suppress(Unreachable):
+                self.put((await server.open_worker())[0])
+
+    async def _ping(self, session: Session) -> None:
+        try:
+            await within(ANSWER_SECONDS, session, "")
+        except (ConnectionLost, SqlError):
+            session.close()
+        self.put(session)

@@ -1,0 +1,171 @@
+"""Runs under a lease, from launch to report."""
+
+import asyncio
+import logging
+import threading
+import time
+from contextlib import suppress
+
+from pg_relay.processor import actions
+from pg_relay.processor.connecting import Refused, Server, Unreachable
+from pg_relay.processor.context import Context
+from pg_relay.processor.mail import Delivery
+from pg_relay.processor.messages import Report, Run
+from pg_relay.processor.session import ConnectionLost, Session
+
+log = logging.getLogger("pg_relay")
+
+# Holding the run this long before giving it back keeps a full server from being asked in a tight loop.
+NO_CONNECTION_SECONDS = 1.0
+# The database has signalled the worker; a result that was already on its way should still be believed.
+LAST_WORDS_SECONDS = 1.0
+
+_UNSTARTED: Report = {"status": "unstarted"}
+_SERVER_IS_FULL = ("too many clients", "connection slots are reserved", "too many connections")
+
+
+class Runs:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.active: dict[int, LeasedRun] = {}
+
+    def launch(self, run: Run, server: Server, worker: Session | None) -> None:
+        self._context.lanes.enter(run.lane, run.holder)
+        self.active[run.run_id] = leased = LeasedRun(run, self._context, server, worker)
+        self._context.spawn(self._see_through(leased))
+
+    async def _see_through(self, leased: "LeasedRun") -> None:
+        context, run = self._context, leased.run
+        started = time.monotonic()
+        # The database decides that a run has timed out; this only makes it look at the right moment.
+        timer = None
+        if run.timeout_seconds is not None:
+            timer = asyncio.get_running_loop().call_later(run.timeout_seconds, context.want_recovery)
+        report = await leased.perform()
+        if timer:
+            timer.cancel()
+        del self.active[run.run_id]
+        context.lanes.leave(run.lane, run.holder)
+
+        worker = leased.worker
+        if worker and (run.login or run.database or report["status"] == "unstarted"):
+            worker.close()
+        if worker:
+            worker.used_at = time.monotonic()
+        if report["status"] == "recorded":
+            if report["notices"]:
+                context.outbox.notes.append(report | {"run_id": run.run_id})
+            if worker:
+                context.pool.put(worker)
+        else:
+            context.outbox.reports.append(report | {"run_id": run.run_id, "pid": worker and worker.pid})
+            if worker and not worker.closed:
+                context.outbox.workers[run.run_id] = worker
+        _log(run, report, time.monotonic() - started, context)
+        context.want_poll()
+
+
+def _log(run: Run, report: Report, seconds: float, context: Context) -> None:
+    """A run's message is left out: it can quote the payload. The audit log has it."""
+    status = {"recorded": "ok", "lost": "interrupted", "shutdown": "interrupted"}.get(
+        report["status"], report["status"]
+    )
+    if status == "unstarted":
+        return
+    context.results[status] += 1
+    level = logging.DEBUG if status == "ok" else logging.WARNING
+    if log.isEnabledFor(level):
+        fields = {"run_id": run.run_id, "job": run.job_name, "channel": run.channel, "status": status}
+        fields |= {"sqlstate": report.get("sqlstate"), "milliseconds": round(seconds * 1000)}
+        log.log(level, "run ended", extra={"fields": fields})
+
+
+class LeasedRun:
+    def __init__(self, run: Run, context: Context, server: Server, worker: Session | None) -> None:
+        self.run = run
+        self.worker = worker
+        self._context = context
+        self._server = server
+        self._finished = False
+        self._aborted: Report | None = None
+        self._delivery: Delivery | None = None
+        self._delivered: asyncio.Future[Report] | None = None
+
+    def abort(self, status: str, message: str) -> None:
+        self._aborted = self._aborted or {"status": status, "message": message}
+        if self.worker:
+            self.worker.close(message)
+        if self._delivery and self._delivered and not self._delivered.done():
+            self._delivery.abort()
+            self._delivered.set_result(self._aborted)
+
+    def give_up(self) -> None:
+        """The database has ended the run, or found its worker gone."""
+        delay = LAST_WORDS_SECONDS if self.worker else 0
+        asyncio.get_running_loop().call_later(delay, self._abort_if_active)
+
+    def _abort_if_active(self) -> None:
+        if not self._finished:
+            self.abort("lost", "its worker went silent")
+
+    async def perform(self) -> Report:
+        try:
+            return await (self._send_email() if self.run.action_type == "notify" else self._execute_sql())
+        except ConnectionLost as error:
+            return self._aborted or {"status": "lost", "message": f"its worker was lost: {error}"}
+        finally:
+            self._finished = True
+
+    async def _execute_sql(self) -> Report:
+        search_path = self._server.search_path
+        if self.worker is None:
+            try:
+                self.worker, own_path = await self._server.open_worker(
+                    self.run.run_as if self.run.login else None, self.run.database
+                )
+            except (Unreachable, Refused) as error:
+                return await self._without_worker(str(error))
+            if self.run.login or self.run.database:
+                search_path = own_path
+            if self._aborted or not await self._context.attach(self.run.run_id, self.worker.pid):
+                return _UNSTARTED
+        elif self.worker.closed:
+            return _UNSTARTED
+        return await actions.execute(self.run, self.worker, search_path)
+
+    async def _without_worker(self, reason: str) -> Report:
+        """A login that fails is the job's error, unless nobody could have connected."""
+        if (self.run.login or self.run.database) and not any(words in reason for words in _SERVER_IS_FULL):
+            with suppress(Unreachable, Refused):
+                self._context.pool.put((await self._server.open_worker())[0])
+                hint = "Check the role, the database, pg_hba.conf and the Processor's password file."
+                return {"status": "error", "sqlstate": "08001", "message": reason, "hint": hint}
+        self._context.complain("cannot open a worker connection", reason)
+        await asyncio.sleep(NO_CONNECTION_SECONDS)
+        return _UNSTARTED
+
+    async def _send_email(self) -> Report:
+        if self._aborted:
+            return _UNSTARTED
+        config, loop = self._context.config, asyncio.get_running_loop()
+        delivery = self._delivery = Delivery(self.run, config.smtp, config.smtp_from)
+        delivered = self._delivered = loop.create_future()
+
+        def settle(report: Report) -> None:
+            if not delivered.done():
+                delivered.set_result(report)
+
+        def send() -> None:
+            report: Report = {
+                "status": "error",
+                "message": "the email could not be sent; see the Processor's log",
+            }
+            try:
+                report = delivery.send()
+            finally:
+                with suppress(RuntimeError):  # The loop has closed.
+                    loop.call_soon_threadsafe(settle, report)
+
+        # A daemon thread, so that a mail server that never answers cannot hold up a shutdown.
+        threading.Thread(target=send, daemon=True).start()
+        return await delivered

@@ -1,0 +1,201 @@
+"""One connection, driven through libpq so that any SQL can be run in bounded memory."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psycopg
+from psycopg import pq
+from psycopg.pq import DiagnosticField, ExecStatus
+from psycopg.pq.abc import PGresult
+
+from pg_relay.processor.messages import MAX_MESSAGE_CHARACTERS, Report
+
+
+class ConnectionLost(Exception):
+    """The connection is closed. What was sent on it may have run, or may still be running."""
+
+
+def diagnostic(result: PGresult, field: DiagnosticField) -> str | None:
+    value = result.error_field(field)
+    return None if value is None else value[:MAX_MESSAGE_CHARACTERS].decode(errors="replace")
+
+
+class SqlError(Exception):
+    def __init__(self, result: PGresult) -> None:
+        self.sqlstate = diagnostic(result, DiagnosticField.SQLSTATE)
+        self.message = diagnostic(result, DiagnosticField.MESSAGE_PRIMARY) or "unknown error"
+        self.detail = diagnostic(result, DiagnosticField.MESSAGE_DETAIL)
+        self.hint = diagnostic(result, DiagnosticField.MESSAGE_HINT)
+        super().__init__(self.message)
+
+    def report(self) -> Report:
+        fields = ("sqlstate", "message", "detail", "hint")
+        return {"status": "error"} | {field: getattr(self, field) for field in fields}
+
+
+@dataclass
+class Reply:
+    """The end of the last statement."""
+
+    command_tag: str | None = None
+    value: bytes | None = None
+    """The first column of the first row, unless rows were discarded."""
+
+
+class Session:
+    """Reads its socket all the time, so it notices at once when an idle connection dies."""
+
+    def __init__(self, connection: psycopg.AsyncConnection[tuple[object, ...]]) -> None:
+        self.connection = connection
+        self.pid = connection.pgconn.backend_pid
+        self.started_us = 0
+        self.opened_at = self.used_at = self.heard_at = time.monotonic()
+        self.closed = False
+        self.on_notice: Callable[[PGresult], None] | None = None
+        self.on_notify: Callable[[bytes], None] | None = None
+        self.on_close: Callable[[], None] | None = None
+
+        self._pgconn = connection.pgconn
+        self._pgconn.notice_handler = self._notice
+        self._socket = self._pgconn.socket
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(self._socket, self._read)
+        self._waiter: asyncio.Future[None] | None = None
+        self._reply = Reply()
+        self._error: SqlError | None = None
+        self._reason = ""
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._pgconn.transaction_status != pq.TransactionStatus.IDLE
+
+    def literal(self, text: str) -> str:
+        return pq.Escaping(self._pgconn).escape_literal(text.encode()).decode()
+
+    async def call(self, sql: str, *arguments: str | None) -> Reply:
+        """One statement, with its arguments bound as text."""
+        values = [None if argument is None else argument.encode() for argument in arguments]
+        return await self._exchange(lambda: self._pgconn.send_query_params(sql.encode(), values))
+
+    async def script(self, sql: str, *, discard_rows: bool = False) -> Reply:
+        """Any number of statements, sent as `psql -c` sends them."""
+
+        def send() -> None:
+            self._pgconn.send_query(sql.encode())
+            if discard_rows:
+                self._pgconn.set_single_row_mode()
+
+        return await self._exchange(send)
+
+    def close(self, reason: str = "the connection was closed") -> None:
+        if self.closed:
+            return
+        self.closed, self._reason = True, reason
+        self._loop.remove_reader(self._socket)
+        self._loop.remove_writer(self._socket)
+        self._pgconn.finish()
+        self._wake()
+        if self.on_close:
+            self.on_close()
+
+    async def _exchange(self, send: Callable[[], None]) -> Reply:
+        if self.closed:
+            raise ConnectionLost(self._reason)
+        self._reply, self._error = Reply(), None
+        waiter = self._waiter = self._loop.create_future()
+        try:
+            send()
+            self._flush()
+        except psycopg.OperationalError as error:
+            self._fail(error)
+        try:
+            await waiter
+        except asyncio.CancelledError:
+            self.close()
+            raise
+        if self._waiter is waiter:
+            raise ConnectionLost(self._reason)
+        if self._error:
+            raise self._error
+        return self._reply
+
+    def _wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def _fail(self, error: Exception) -> None:
+        said = self._error.message if self._error and self._waiter else self._reason
+        self.close(said or " ".join(str(error).split()))
+
+    def _flush(self) -> None:
+        if self._pgconn.flush():
+            self._loop.add_writer(self._socket, self._write)
+
+    def _write(self) -> None:
+        self._loop.remove_writer(self._socket)
+        try:
+            self._flush()
+        except psycopg.OperationalError as error:
+            self._fail(error)
+
+    def _read(self) -> None:
+        """Takes in one buffer's worth, so that a flood on one connection starves no other."""
+        self.heard_at = time.monotonic()
+        try:
+            self._pgconn.consume_input()
+            self._take_results()
+            while notification := self._pgconn.notifies():
+                if self.on_notify:
+                    self.on_notify(notification.extra)
+        except psycopg.OperationalError as error:
+            self._fail(error)
+
+    def _take_results(self) -> None:
+        pgconn = self._pgconn
+        while self._waiter and not pgconn.is_busy():
+            result = pgconn.get_result()
+            if result is None:
+                if pgconn.status != pq.ConnStatus.OK:
+                    raise psycopg.OperationalError("the server closed the connection")
+                self._wake()
+                self._waiter = None
+            elif (status := result.status) == ExecStatus.SINGLE_TUPLE:
+                continue
+            elif status == ExecStatus.FATAL_ERROR:
+                self._error = self._error or SqlError(result)
+            elif status == ExecStatus.COPY_OUT:
+                while (size := pgconn.get_copy_data(1)[0]) > 0:
+                    pass
+                if size == 0:
+                    return
+            elif status == ExecStatus.COPY_IN:
+                pgconn.put_copy_end(b"a job has no standard input")
+                self._flush()
+            else:
+                tag = result.command_status
+                self._reply = Reply(
+                    tag.decode() if tag else None, result.get_value(0, 0) if result.ntuples else None
+                )
+
+    def _notice(self, result: PGresult) -> None:
+        if result.error_field(DiagnosticField.SEVERITY_NONLOCALIZED) == b"FATAL":
+            self._reason = diagnostic(result, DiagnosticField.MESSAGE_PRIMARY) or ""
+        elif self.on_notice:
+            self.on_notice(result)
+
+
+async def within(seconds: float, session: Session, sql: str, *arguments: str | None) -> Reply:
+    """A call that gives up on a connection that has gone silent."""
+    timer = asyncio.get_running_loop().call_later(seconds, session.close, f"no answer within {seconds:g} s")
+    try:
+        return await session.call(sql, *arguments)
+    finally:
+        timer.cancel()
+
+
+async def cancel(session: Session) -> None:
+    with suppress(psycopg.Error):
+        await session.connection.cancel_safe(timeout=1)
