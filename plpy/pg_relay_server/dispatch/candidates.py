@@ -78,7 +78,8 @@ _SURVEY = Statement(f"""
         UNION ALL
         SELECT n.* FROM line CROSS JOIN LATERAL (
             (SELECT q.channel, q.track, q.run_at FROM pgrelay.queue AS q
-             WHERE q.node_id = (SELECT node_id FROM here) AND q.channel = line.channel AND q.track > line.track
+             WHERE q.node_id = (SELECT node_id FROM here) AND q.channel = line.channel
+               AND q.track > line.track
                AND {_WAITING}
              ORDER BY q.track, q.run_at LIMIT 1)
             UNION ALL
@@ -107,11 +108,12 @@ def _locking(which: str) -> str:
             SELECT q, j FROM pgrelay.queue AS q JOIN pgrelay.queue AS j ON j.id = coalesce(q.job_id, q.id)
             WHERE {which} AND q.node_id = $1 AND q.channel = $2 AND q.run_at <= pgrelay._from_micros($3)
               AND (q.by_admin OR j.job_name IS NULL OR q.owner <> ALL ($5))
-              AND (SELECT true FROM pgrelay.lease AS l WHERE l.job_name = j.job_name AND l.node_id = $1) IS NULL
+              AND (SELECT true FROM pgrelay.lease AS l
+                   WHERE l.job_name = j.job_name AND l.node_id = $1) IS NULL
             ORDER BY q.run_at, q.id LIMIT $4
             FOR UPDATE OF q, j SKIP LOCKED)
-        SELECT (q).id, (j).id AS history_id, (j).job_name, pgrelay._cause(q) AS cause, (q).attempt, (q).refire,
-               pgrelay._to_micros((q).run_at) AS run_at_us,
+        SELECT (q).id, (j).id AS history_id, (j).job_name, pgrelay._cause(q) AS cause, (q).attempt,
+               (q).refire, pgrelay._to_micros((q).run_at) AS run_at_us,
                pgrelay._to_micros(coalesce((q).scheduled_for, (q).run_at)) AS scheduled_us,
                to_json(coalesce((q).scheduled_for, (q).run_at)) #>> '{{}}' AS scheduled_for,
                coalesce((j).expire_at <= pgrelay._from_micros($3), false) AS expired,
@@ -120,13 +122,16 @@ def _locking(which: str) -> str:
                (j).owner, (j).by_admin,
                CASE WHEN (j).run_as IS NOT NULL OR ((j).job_name IS NOT NULL AND NOT (j).by_admin)
                     THEN pgrelay._launch_refusal((j).owner, (j).by_admin, (j).run_as, c.name) END AS refusal,
-               c.name AS channel, c.action_type, c.action, (j).payload, coalesce((j).detached, false) AS detached,
+               c.name AS channel, c.action_type, c.action, (j).payload,
+               coalesce((j).detached, false) AS detached,
                date_part('epoch', coalesce(
                    (j).timeout, c.timeout, CASE WHEN (j).detached IS NOT TRUE THEN interval '300 seconds' END
                )) AS timeout_seconds,
                (j).run_as, coalesce((j).login, false) AS login, (j).database, (j).settings::text,
-               CASE WHEN c.action_type = 'notify' THEN concat_ws('.', (j).id, pgrelay._to_micros((j).created_at),
-                   pgrelay._to_micros(coalesce((q).scheduled_for, (q).run_at))) ELSE '' END AS message_key
+               CASE WHEN c.action_type = 'notify' THEN concat_ws(
+                   '.', (j).id, pgrelay._to_micros((j).created_at),
+                   pgrelay._to_micros(coalesce((q).scheduled_for, (q).run_at))
+               ) ELSE '' END AS message_key
         FROM due JOIN pgrelay.channel AS c ON c.name = $2
         ORDER BY (q).run_at, (q).id
     """

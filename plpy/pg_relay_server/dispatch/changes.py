@@ -20,16 +20,17 @@ class Result(NamedTuple):
 
 _AUDIT = Statement(
     """
-    INSERT INTO pgrelay.log (id, queue_id, scheduled_for, started_at, finished_at, skipped_slots, attempt, node_id,
-                             status, cause, channel, owner, job_name, command_tag, sqlstate, message, detail, hint,
-                             notices, backend_pid)
+    INSERT INTO pgrelay.log (id, queue_id, scheduled_for, started_at, finished_at, skipped_slots, attempt,
+                             node_id, status, cause, channel, owner, job_name, command_tag, sqlstate,
+                             message, detail, hint, notices, backend_pid)
     SELECT run_id, history_id, pgrelay._from_micros(scheduled_us), pgrelay._from_micros(started_us),
-           pgrelay._from_micros(finished_us), skipped_slots, attempt, pgrelay._this_node(), status, cause, channel,
-           owner, job_name, command_tag, sqlstate, message, detail, hint, notices, pid
+           pgrelay._from_micros(finished_us), skipped_slots, attempt, pgrelay._this_node(), status, cause,
+           channel, owner, job_name, command_tag, sqlstate, message, detail, hint, notices, pid
     FROM json_to_recordset($1) AS a (
         run_id bigint, history_id bigint, scheduled_us bigint, started_us bigint, finished_us bigint,
-        skipped_slots bigint, attempt integer, status text, cause text, channel text, owner text, job_name text,
-        command_tag text, sqlstate text, message text, detail text, hint text, notices text[], pid integer)
+        skipped_slots bigint, attempt integer, status text, cause text, channel text, owner text,
+        job_name text, command_tag text, sqlstate text, message text, detail text, hint text, notices text[],
+        pid integer)
     """,
     "json",
 )
@@ -54,9 +55,9 @@ _UPDATE = Statement(
         last_run_at = coalesce(pgrelay._from_micros(c.last_run_us), q.last_run_at),
         last_run_id = coalesce(c.last_run_id, q.last_run_id)
     FROM json_to_recordset($2) AS c (
-        id bigint, run_at_us bigint, scheduled_us bigint, attempt integer, interruptions smallint, refire boolean,
-        paused boolean, track pgrelay.track, resolution text, uncount boolean, last_status text,
-        last_run_us bigint, last_run_id bigint)
+        id bigint, run_at_us bigint, scheduled_us bigint, attempt integer, interruptions smallint,
+        refire boolean, paused boolean, track pgrelay.track, resolution text, uncount boolean,
+        last_status text, last_run_us bigint, last_run_id bigint)
     WHERE q.id = c.id AND q.id = ANY ($1)
     """,
     "bigint[]",
@@ -69,8 +70,8 @@ _END_LEASES = Statement("DELETE FROM pgrelay.lease WHERE run_id = ANY ($1)", "bi
 
 _ADD_RUNS = Statement(
     """
-    SELECT pgrelay._add_run(job_id, pgrelay._from_micros(run_at_us), attempt, pgrelay._from_micros(scheduled_us),
-                            paused)
+    SELECT pgrelay._add_run(job_id, pgrelay._from_micros(run_at_us), attempt,
+                            pgrelay._from_micros(scheduled_us), paused)
     FROM json_to_recordset($1) AS r (job_id bigint, run_at_us bigint, attempt integer, scheduled_us bigint,
                                      paused boolean)
     """,

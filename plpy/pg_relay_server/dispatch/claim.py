@@ -21,18 +21,18 @@ _LEASE = Statement(
     WITH launch AS MATERIALIZED (
         SELECT * FROM json_to_recordset($2) AS r (
             id bigint, channel text, job_name text, key_hash bigint, run_at_us bigint, scheduled_us bigint,
-            cause text, attempt integer, skipped_slots bigint, deadline_us bigint, next_us bigint, counts boolean,
-            worker_pid integer, worker_started_us bigint, login_role text)),
+            cause text, attempt integer, skipped_slots bigint, deadline_us bigint, next_us bigint,
+            counts boolean, worker_pid integer, worker_started_us bigint, login_role text)),
     leased AS (
         INSERT INTO pgrelay.lease (
-            queue_id, node_id, channel, job_name, key_hash, due_at, scheduled_for, cause, attempt, spec_version,
-            skipped_slots, launched_at, deadline_at, processor_id, claimer_pid, claimer_started_at, worker_pid,
-            worker_started_at, login_role)
+            queue_id, node_id, channel, job_name, key_hash, due_at, scheduled_for, cause, attempt,
+            spec_version, skipped_slots, launched_at, deadline_at, processor_id, claimer_pid,
+            claimer_started_at, worker_pid, worker_started_at, login_role)
         SELECT r.id, $3, r.channel, r.job_name, r.key_hash, pgrelay._from_micros(r.run_at_us),
                pgrelay._from_micros(r.scheduled_us), r.cause, r.attempt,
-               (SELECT spec_version FROM pgrelay.queue WHERE id = r.id), r.skipped_slots, pgrelay._from_micros($4),
-               pgrelay._from_micros(r.deadline_us), $5, pg_backend_pid(), pgrelay._from_micros($6), r.worker_pid,
-               pgrelay._from_micros(r.worker_started_us), r.login_role
+               (SELECT spec_version FROM pgrelay.queue WHERE id = r.id), r.skipped_slots,
+               pgrelay._from_micros($4), pgrelay._from_micros(r.deadline_us), $5, pg_backend_pid(),
+               pgrelay._from_micros($6), r.worker_pid, pgrelay._from_micros(r.worker_started_us), r.login_role
         FROM launch AS r ORDER BY r.key_hash
         ON CONFLICT DO NOTHING
         RETURNING run_id, queue_id)
@@ -158,13 +158,15 @@ class Claim:
         next_us, missed = None, 0
         if row.spec is not None:
             if calculator.is_companion_value(row.spec) and not _COMPANION_INSTALLED()[0]["installed"]:
-                return self._break(row, changes, _COMPANION_MISSING)
+                self._break(row, changes, _COMPANION_MISSING)
+                return None
             try:
                 next_us = calculator.next_run(row.spec, now_us, row.zone)
                 if now_us - row.run_at_us >= SECOND_US:
                     _, missed = calculator.skip_past(row.spec, row.run_at_us, now_us, row.zone)
             except calculator.SpecError as error:
-                return self._break(row, changes, Result("error", error.message, "22023", hint=error.hint))
+                self._break(row, changes, Result("error", error.message, "22023", hint=error.hint))
+                return None
         if next_us is not None:
             self._wake_times.append(next_us)
 

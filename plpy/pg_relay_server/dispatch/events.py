@@ -13,8 +13,9 @@ _LOCK_EVENTS = Statement(
           AND q.run_at <= coalesce(pgrelay._from_micros($2), 'infinity')
           AND ($2 IS NULL OR q.resolution IS NULL)
         FOR UPDATE SKIP LOCKED)
-    SELECT (q).id, (q).id AS history_id, NULL::text AS job_name, (q).channel, (q).owner, pgrelay._cause(q) AS cause,
-           (q).attempt, (q).interruptions, pgrelay._to_micros((q).run_at) AS due_us,
+    SELECT (q).id, (q).id AS history_id, NULL::text AS job_name, (q).channel, (q).owner,
+           pgrelay._cause(q) AS cause, (q).attempt, (q).interruptions,
+           pgrelay._to_micros((q).run_at) AS due_us,
            pgrelay._to_micros(coalesce((q).scheduled_for, (q).run_at)) AS scheduled_us,
            pgrelay._to_micros(clock_timestamp()) AS finished_us, 0 AS skipped_slots, c.max_retries,
            (extract(epoch FROM c.retry_delay) * 1000000)::bigint AS retry_delay_us

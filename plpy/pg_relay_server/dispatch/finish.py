@@ -12,9 +12,10 @@ _LOCK_RUNS = Statement(
         JOIN pgrelay.queue AS j ON j.id = coalesce(q.job_id, q.id)
         WHERE l.run_id = ANY ($1) AND ($2 IS NULL OR l.processor_id = $2)
         FOR UPDATE OF j, q, l SKIP LOCKED)
-    SELECT (l).run_id, (q).id, (j).id AS history_id, (l).job_name, (l).channel, (j).owner, (l).cause, (l).attempt,
-           (q).interruptions, pgrelay._to_micros((l).due_at) AS due_us,
-           pgrelay._to_micros((l).scheduled_for) AS scheduled_us, pgrelay._to_micros((l).launched_at) AS started_us,
+    SELECT (l).run_id, (q).id, (j).id AS history_id, (l).job_name, (l).channel, (j).owner, (l).cause,
+           (l).attempt, (q).interruptions, pgrelay._to_micros((l).due_at) AS due_us,
+           pgrelay._to_micros((l).scheduled_for) AS scheduled_us,
+           pgrelay._to_micros((l).launched_at) AS started_us,
            pgrelay._to_micros(clock_timestamp()) AS finished_us, (l).skipped_slots, (l).worker_pid AS pid,
            coalesce((j).max_retries, c.max_retries) AS max_retries,
            (extract(epoch FROM c.retry_delay) * 1000000)::bigint AS retry_delay_us,

@@ -45,7 +45,7 @@ def _finish(report: Row) -> bool:
 def _outcome(report: Row) -> Outcome:
     if report["status"] == "unstarted":
         return Outcome(Result("interrupted"), blameless=True, started=False)
-    return Outcome(Result(*map(report.get, Result._fields)), final=report.get("final", False))
+    return Outcome(Result._make(map(report.get, Result._fields)), final=report.get("final", False))
 
 
 def _poll(request: Row) -> Row:

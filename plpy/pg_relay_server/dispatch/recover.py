@@ -72,7 +72,9 @@ _TAKE_BACK = Statement(
     *("bigint[]", "uuid", "bigint"),
 )
 _WORTH_WAITING_FOR = Statement(
-    f"{_OWN_LEASES} AND ending IS NULL AND (worker_pid IS NULL OR pgrelay._alive(worker_pid, worker_started_at))",
+    f"""
+    {_OWN_LEASES} AND ending IS NULL AND (worker_pid IS NULL OR pgrelay._alive(worker_pid, worker_started_at))
+    """,
     "bigint[]",
     "uuid",
 )

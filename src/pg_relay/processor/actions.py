@@ -84,8 +84,8 @@ async def reset(session: Session, *, everything: bool) -> None:
         await session.script(
             "DISCARD ALL"
             if everything
-            else "RESET ROLE; RESET ALL; CLOSE ALL; DEALLOCATE ALL; UNLISTEN *; DISCARD TEMP; DISCARD SEQUENCES;"
-            "SELECT pg_catalog.pg_advisory_unlock_all()"
+            else "RESET ROLE; RESET ALL; CLOSE ALL; DEALLOCATE ALL; UNLISTEN *; DISCARD TEMP;"
+            "DISCARD SEQUENCES; SELECT pg_catalog.pg_advisory_unlock_all()"
         )
     except (ConnectionLost, SqlError):
         session.close()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from pg_relay.processor.session import ConnectionLost, Session, SqlError, within
 
@@ -15,6 +15,8 @@ ANSWER_SECONDS = 15
 # A frozen or cut-off Processor stops talking, and these make its backends go away.
 CONTROL_IDLE_SECONDS = 10
 WORKER_IDLE_SECONDS = 20
+
+_IDLE_TIMEOUTS = ("idle_session_timeout", "idle_in_transaction_session_timeout")
 
 _LIBPQ_DEFAULTS = {
     "connect_timeout": "10",
@@ -37,7 +39,7 @@ _SETTINGS = {
 _IDENTITY = """
     SELECT pg_catalog.json_build_object(
         'pid', pg_catalog.pg_backend_pid(), 'user', session_user, 'database', pg_catalog.current_database(),
-        'started_us', (SELECT pg_catalog.int8(pg_catalog.numeric_mul(extract(epoch FROM backend_start), 1000000))
+        'started_us', (SELECT (extract(epoch FROM backend_start) * 1000000)::bigint
                        FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())),
         'server', extract(epoch FROM pg_catalog.pg_postmaster_start_time()),
         'standby', pg_catalog.pg_is_in_recovery(), 'search_path', pg_catalog.current_setting('search_path'),
@@ -67,10 +69,9 @@ async def _open(
     options = [parameters.get("options") or os.environ.get("PGOPTIONS", "")]
     options += ["-c " + re.sub(r"([\\\s])", r"\\\1", f"{key}={value}") for key, value in settings.items()]
     overrides = {"options": " ".join(options).strip(), "client_encoding": "UTF8", "application_name": name}
+    conninfo = make_conninfo(**_LIBPQ_DEFAULTS | parameters | overrides)
     try:
-        connection = await psycopg.AsyncConnection.connect(
-            **_LIBPQ_DEFAULTS | parameters | overrides, autocommit=True
-        )
+        connection = await psycopg.AsyncConnection.connect(conninfo, autocommit=True)
     except psycopg.OperationalError as error:
         reason = " ".join(str(error).split()).removeprefix("connection failed: ")
         if "unsupported startup parameter" in reason:
@@ -142,14 +143,11 @@ async def open_control(dsn: str) -> tuple[Session, Server]:
     ):
         parameters["target_session_attrs"] = os.environ.get("PGTARGETSESSIONATTRS", "primary")
 
-    idle = {
-        name: f"{CONTROL_IDLE_SECONDS}s"
-        for name in ("idle_session_timeout", "idle_in_transaction_session_timeout")
-    }
+    idle = dict.fromkeys(_IDLE_TIMEOUTS, f"{CONTROL_IDLE_SECONDS}s")
     session, identity = await _open(parameters, _SETTINGS | idle, "pg_relay")
     try:
         _check(identity)
-        settings = _SETTINGS | dict.fromkeys(idle, f"{WORKER_IDLE_SECONDS}s")
+        settings = _SETTINGS | dict.fromkeys(_IDLE_TIMEOUTS, f"{WORKER_IDLE_SECONDS}s")
         settings |= await _optional_settings(session)
         await within(ANSWER_SECONDS, session, "SET search_path = pg_catalog, pg_temp")
         # Polls are ASCII both ways. Speaking the database's encoding tells us what it can store.
@@ -181,8 +179,8 @@ def _check(identity: dict[str, Any]) -> None:
         )
     if identity["user"] != "pgrelay":
         raise Refused(
-            f'the Processor is logged in as "{identity["user"]}", and every job would have that role\'s rights. '
-            "Connect with user=pgrelay."
+            f'the Processor is logged in as "{identity["user"]}", and every job would have that '
+            "role's rights. Connect with user=pgrelay."
         )
 
 

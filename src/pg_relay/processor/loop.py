@@ -32,7 +32,7 @@ MAX_RECONNECT_SECONDS = 2.0
 # After runs are stopped, how long to keep trying to tell the database so.
 FAREWELL_SECONDS = 5.0
 
-_CONNECTION_HINT = "Check --dsn (or PGHOST, PGPORT, PGDATABASE), that the server is up, and that pg_hba.conf lets pgrelay in."
+_CONNECTION_HINT = "Check --dsn or PGHOST, that the server is up, and that pg_hba.conf admits pgrelay."
 
 
 class Processor:

@@ -21,6 +21,7 @@ NO_CONNECTION_SECONDS = 1.0
 LAST_WORDS_SECONDS = 1.0
 
 _UNSTARTED: Report = {"status": "unstarted"}
+_AUDITED_AS = {"recorded": "ok", "lost": "interrupted", "shutdown": "interrupted"}
 _SERVER_IS_FULL = ("too many clients", "connection slots are reserved", "too many connections")
 
 
@@ -67,9 +68,7 @@ class Runs:
 
 def _log(run: Run, report: Report, seconds: float, context: Context) -> None:
     """A run's message is left out: it can quote the payload. The audit log has it."""
-    status = {"recorded": "ok", "lost": "interrupted", "shutdown": "interrupted"}.get(
-        report["status"], report["status"]
-    )
+    status: str = _AUDITED_AS.get(report["status"]) or report["status"]
     if status == "unstarted":
         return
     context.results[status] += 1
@@ -149,7 +148,8 @@ class LeasedRun:
             return _UNSTARTED
         config, loop = self._context.config, asyncio.get_running_loop()
         delivery = self._delivery = Delivery(self.run, config.smtp, config.smtp_from)
-        delivered = self._delivered = loop.create_future()
+        delivered: asyncio.Future[Report] = loop.create_future()
+        self._delivered = delivered
 
         def settle(report: Report) -> None:
             if not delivered.done():
