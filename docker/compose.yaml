@@ -15,6 +15,7 @@ services:
       dockerfile: postgres.Dockerfile
     environment:
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?choose a password for the superuser}
+      PGDATA: /var/lib/postgresql/cluster  # In the volume whatever the image's default is.
     volumes:
       - data:/var/lib/postgresql
     healthcheck:

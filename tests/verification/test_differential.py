@@ -77,3 +77,9 @@ def test_accepting_an_invalid_spec_is_a_mismatch(db, dsn, surveys):
     assert "22023" in mismatch.expected
     with pytest.raises(psycopg.errors.InvalidParameterValue):
         db.execute(mismatch.statement.replace("._next_run", ".real_next_run"))
+
+
+def test_an_engine_that_never_answers_fails_the_comparison(db, dsn, surveys):
+    replace_next_run(db, "PERFORM pg_sleep(3600);")
+    with pytest.raises(TimeoutError):
+        compare(dsn, make_cases(SEED, "UTC", 200, surveys), surveys, patience_s=1)

@@ -130,7 +130,7 @@ class Fleet:
             name=f"{self._id}-{name}",
             labels={_LABEL: self._id},
             network=network_name,
-            # The name of a server that is cut off is not asked of any outside resolver, and fails in a second.
+            # Looking up a server that is cut off asks no outside resolver, and fails in a second.
             dns=["127.0.0.1"],
             dns_opt=["timeout:1", "attempts:1"],
             networking_config={network_name: self.client.api.create_endpoint_config(aliases=[name])},

@@ -1,0 +1,136 @@
+"""`make verify-mutants`: plant faults in a copy of the engine, and see the differential test catch each."""
+
+import shutil
+import signal
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+import psycopg
+
+from pg_relay.install import SOURCE_ROOT, install_script
+from pg_relay.sandbox import Server
+from verification.differential.cases import Cases, make_cases
+from verification.differential.compare import Comparison, compare
+from verification.differential.sessions import SESSIONS
+from verification.differential.survey import Surveys, survey_zones
+from verification.matrix.server_checks import create_database
+
+_ENGINE = "plpy/pg_relay_server/schedules"
+
+
+@dataclass(frozen=True)
+class Mutant:
+    fault: str
+    module: str
+    original: str
+    faulty: str
+
+    def plant(self, root: Path) -> None:
+        path = root / _ENGINE / f"{self.module}.py"
+        source = path.read_text()
+        if source.count(self.original) != 1:
+            raise click.ClickException(f'"{self.fault}" needs `{self.original}` once in {path.name}')
+        path.write_text(source.replace(self.original, self.faulty))
+
+
+# fmt: off
+MUTANTS = (
+    Mutant("at or after, for strictly after", "rule",
+           "began = after_us // SECOND_US + 1", "began = -(-after_us // SECOND_US)"),
+    Mutant("at or before, for strictly before", "calendar",
+           "(before_us - 1) // SECOND_US", "before_us // SECOND_US"),
+    Mutant("day AND weekday, for OR", "cron",
+           "return days | days_on(", "return days & days_on("),
+    Mutant("*/2 as a day counts as a star", "cron",
+           'self.either = day != "*"', 'self.either = day[0] != "*"'),
+    Mutant("+ before the weekday is ignored", "cron",
+           ' and weekday[0] != "+"', ""),
+    Mutant("weekday 7 is not Sunday", "cron",
+           "(bits | bits >> 7) & ALL_WEEKDAYS", "bits & ALL_WEEKDAYS or 1"),
+    Mutant("a stepped range stops short of its end", "cron",
+           "range(first, last + 1, step)", "range(first, max(last, first + 1), step)"),
+    Mutant("a step past the field is accepted", "cron",
+           "0 < step <= self.high:", "0 < step <= self.high + 1:"),
+    Mutant("a second run in the repeated hour", "rule",
+           "(at == start or local_from < unseen)", "at == start and unseen < local_from"),
+    Mutant("a second run only when asked during the repeat", "rule",
+           "(at == start or local_from < unseen)", "at == start"),
+    Mutant("a run in the skipped hour is lost", "rule",
+           "(at == start or local_from < unseen)", "local_from < unseen"),
+    Mutant("a star in the minute still counts as a fixed time", "cron",
+           'minute[0] != "*" and hour[0] != "*"', 'hour[0] != "*"'),
+    Mutant("offsets are cut to whole minutes", "zones",
+           "offset = offset_from.get(start, offset)", "offset = offset_from.get(start, offset) // 60 * 60"),
+    Mutant("no clock change after 2037", "zones",
+           "offset_from = dict(changes)", "offset_from = dict(changes) if first < 2**31 else {}"),
+    Mutant("2100 is a leap year", "civil",
+           "(year % 400 and not year % 100)", "year == 1900"),
+    Mutant("12am is noon", "phrases",
+           'hour % 12 + (12 if half == "pm" else 0)',
+           'hour % 12 + (12 if half == "pm" or hour == 12 else 0)'),
+    Mutant("a fortnight off by a week", "calendar",
+           "(self.anchor_day - first_day) % 14", "(self.anchor_day + 7 - first_day) % 14"),
+    Mutant("a missing fifth weekday becomes the last", "calendar",
+           "days.bit_count():\n            return 0",
+           "days.bit_count():\n            return 1 << days.bit_length() - 1"),
+    Mutant("holidays count as working days", "patterns",
+           "NthDay(n, MONDAY_TO_FRIDAY, dates)", "NthDay(n, MONDAY_TO_FRIDAY)"),
+    Mutant("a day is always 24 hours", "interval",
+           "zone.as_postgres_reads(at + zone.span_at(at)[2] + self.days * times * DAY_S)",
+           "at + self.days * times * DAY_S"),
+    Mutant("an interval lands on the first pass of a repeated hour", "zones",
+           "return second if (second", "return first if (second"),
+)
+# fmt: on
+
+
+def _trial(
+    server: Server, name: str, mutant: Mutant | None, sets: list[Cases], surveys: Surveys
+) -> Comparison:
+    """Compare zone after zone, until one has a mismatch."""
+    dsn = create_database(server.dsn(), name)
+    with tempfile.TemporaryDirectory() as folder, psycopg.connect(dsn, autocommit=True) as connection:
+        for tree in ("sql", "plpy"):
+            shutil.copytree(SOURCE_ROOT / tree, Path(folder, tree))
+        if mutant:
+            mutant.plant(Path(folder))
+        connection.execute(install_script(["schedule"], root=folder))
+    compared = 0
+    for cases in sets:
+        comparison = compare(dsn, cases, surveys, examples=1)
+        compared += comparison.compared
+        if comparison.wrong:
+            break
+    return Comparison(compared, comparison.wrong, comparison.examples)
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--cases", type=click.IntRange(1), default=20_000, help="Cases in each zone.")
+@click.option("--seed", default=1)
+def main(cases: int, seed: int) -> None:
+    """Fail unless the real engine has no mismatch and every faulty copy has one."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with Server() as server:
+        surveys = survey_zones(server.dsn())
+        sets = [make_cases(seed, zone, cases, surveys) for zone in SESSIONS]
+        control = _trial(server, "control", None, sets, surveys)
+        if control.wrong:
+            raise click.ClickException(f"the engine disagrees with no fault planted:\n{control.examples[0]}")
+        click.echo(f"With no fault planted, all {control.compared:,} cases agree.")
+        caught = 0
+        for number, mutant in enumerate(MUTANTS):
+            result = _trial(server, f"mutant_{number}", mutant, sets, surveys)
+            caught += result.wrong > 0
+            outcome = "Caught" if result.wrong else "SURVIVED"
+            click.echo(f"\n{outcome}: {mutant.fault} ({result.wrong:,} wrong of {result.compared:,})")
+            for example in result.examples:
+                click.echo(example)
+    click.echo(f"\n{caught} of {len(MUTANTS)} faults caught.")
+    sys.exit(0 if caught == len(MUTANTS) else 1)
+
+
+if __name__ == "__main__":
+    main()
