@@ -39,12 +39,13 @@ def call(spec: str, after: bytes, zone: str, companion: bool, question: list[str
     if isinstance(rule, Rule):
         # Bytes order as instants do on either side of 2000; across it, the window is just empty.
         until = (found_us - POSTGRES_EPOCH_US).to_bytes(8, "big", signed=True)
+        seconds = str(found_us // 1_000_000)
     elif 0 <= found_us < _FLOAT_EXACT_US:
         until = after + b"\0"
+        seconds = f"{found_us}e-6"
     else:
         return None
     if not known:
         _answers_budget.spend(len(spec) + 60)
-    seconds = f"{found_us}e-6"
     _answers[spec] = after, until, zone, companion, seconds
     return seconds

@@ -1,7 +1,6 @@
 -- The Python engine, and the two ways of calling it: _next_at() for every row, _ask() for all the rest.
-CREATE OR REPLACE FUNCTION pgrelay._engine(
-    p_spec text, p_after bytea, p_zone text, p_companion boolean, p_question text[])
-RETURNS text
+-- The arguments have no names, because PL/Python sets and deletes a global for each name on every call.
+CREATE OR REPLACE FUNCTION pgrelay._engine(text, bytea, text, boolean, text[]) RETURNS text
 LANGUAGE plpython3u IMMUTABLE STRICT
 AS $python$ pg_relay_server.entry:call $python$;
 

@@ -5,7 +5,9 @@ CREATE OR REPLACE FUNCTION pgrelay._next_run(spec text, after timestamptz DEFAUL
 RETURNS timestamptz
 LANGUAGE sql STABLE
 RETURN coalesce(
-    pgrelay._next_at(spec, after, current_setting('TimeZone'), pgrelay._companion_installed()),
+    pgrelay._next_at(spec, after, current_setting('TimeZone'),
+                     -- A spec that starts like cron or an interval is spared the catalog lookup.
+                     ascii(spec) NOT BETWEEN ascii('*') AND ascii('@') AND pgrelay._companion_installed()),
     pgrelay._next_or_refusal(spec, after, current_setting('TimeZone')));
 COMMENT ON FUNCTION pgrelay._next_run IS
     'The first occurrence of a spec strictly after an instant, in the session''s TimeZone.';
