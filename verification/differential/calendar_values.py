@@ -57,6 +57,8 @@ class CalendarValue:
         rule = self.rule
         rules = [replace(rule, zone=None), *_shorter(rule)]
         rules += [replace(rule, pattern=pattern) for pattern in _shorter(rule.pattern)]
+        if isinstance(rule.pattern, DayTimes):
+            rules += [replace(rule, pattern=entry) for entry in rule.pattern.entries]
         yield from (replace(self, rule=other) for other in rules if other != rule and _can_fire(other))
 
 
