@@ -70,6 +70,18 @@ def readable_by_pgspot(statement: ast.Node) -> str:
     return RawStream()(statement)
 
 
+def visit(state: State, sql: str) -> None:
+    try:
+        visit_sql(state, sql)
+    except pglast.Error as error:
+        # With no catalog, the parser takes a row variable for a scalar and refuses to assign to its fields.
+        field = re.match(r'"(\w+)\.\w+" is not a known variable', str(error))
+        if field and (flattened := re.sub(rf"\b{field[1]}\.\w+", field[1], sql)) != sql:
+            visit(state, flattened)
+        else:
+            state.unknown(f"pgspot cannot read it: {error}")
+
+
 def problems(script: str) -> Iterator[str]:
     findings = Findings()
     state = State(findings)
@@ -77,10 +89,7 @@ def problems(script: str) -> Iterator[str]:
     for text, statement in statements(script):
         file = next(iter(_FILE_MARK.findall(text)), file)
         findings.found.clear()
-        try:
-            visit_sql(state, readable_by_pgspot(statement))
-        except pglast.Error as error:
-            findings.unknown(f"pgspot cannot read it: {error}")
+        visit(state, readable_by_pgspot(statement))
         accepted = set(re.findall(r"PS\d{3}", " ".join(_EXCEPTION.findall(text))))
         where = f"{file}: {RawStream()(statement).partition('(')[0][:70]}"
         for code, message in dict.fromkeys(findings.found):

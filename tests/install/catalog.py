@@ -9,13 +9,14 @@ _OBJECTS = """
     SELECT 'schema ' || nspname || concat(nspacl)
     FROM pg_namespace WHERE nspname !~ '^pg_|^public$|^information'
     UNION ALL
-    SELECT concat_ws(' ', oid::regprocedure, md5(pg_get_functiondef(oid)), proowner::regrole,
+    SELECT concat_ws(' ', oid::regprocedure, proowner::regrole, prosecdef, proconfig,
+                     CASE WHEN %(bodies)s THEN md5(pg_get_functiondef(oid)) END,
                      ARRAY(SELECT unnest(coalesce(proacl, acldefault('f', proowner)))::text ORDER BY 1))
     FROM pg_proc WHERE oid >= 16384 AND prokind IN ('f', 'p')
     UNION ALL
     SELECT concat_ws(' ', oid::regclass, relowner::regrole, reloptions,
                      ARRAY(SELECT item::text FROM unnest(relacl) AS item
-                           WHERE item::text NOT LIKE relowner::regrole || '=%' ORDER BY 1),
+                           WHERE item::text NOT LIKE relowner::regrole || '=%%' ORDER BY 1),
                      ARRAY(SELECT concat_ws(' ', attname, atttypid::regtype, attnotnull, attacl)
                            FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
                            ORDER BY attnum))
@@ -23,6 +24,7 @@ _OBJECTS = """
 """
 
 
-def catalog(dsn):
+def catalog(dsn, bodies=True):
+    """Leave out `bodies` after a restore: the server prints a reparsed SQL body with other aliases."""
     with open_connection(dsn, options="-c search_path=pg_catalog -c quote_all_identifiers=off") as db:
-        return sorted(row[0] for row in db.execute(_OBJECTS))
+        return sorted(row[0] for row in db.execute(_OBJECTS, {"bodies": bodies}))

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import uuid
@@ -12,10 +13,10 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from pg_relay import __version__
 from pg_relay.cli.install import psycopg_client
-from pg_relay.install import PARTS, SOURCE_ROOT, install, install_script
+from pg_relay.install import PARTS, SOURCE_ROOT, install, install_script, uninstall
 from pg_relay.sandbox import Server
 from tests.install.catalog import catalog
-from tests.support import open_connection, temporary_database
+from tests.support import open_connection, temporary_database, wait_for
 
 ALL_PARTS = [part for part in PARTS if (SOURCE_ROOT / "sql" / part).is_dir()]
 HOSTILE_DEFAULTS = {
@@ -123,6 +124,28 @@ def test_installing_again_does_not_wait_for_an_open_notify(db, dsn):
         assert "Installed" in install(psycopg_client(dsn), wait_seconds=0)
 
 
+def test_an_upgrade_happens_under_a_running_processor(db, dsn, processor, tmp_path):
+    for folder in ("sql", "plpy"):
+        shutil.copytree(SOURCE_ROOT / folder, tmp_path / folder)
+    (tmp_path / "sql/core/migrations/9999_next.sql").write_text(
+        "ALTER TABLE pgrelay.queue ADD COLUMN added text;"
+    )
+    with (tmp_path / "plpy/pg_relay_server/__init__.py").open("a") as package:
+        package.write("RELEASE = 'next'\n")
+    db.execute("SELECT pgrelay.schedule_job('busy', '0.05 seconds', 'SELECT 1')")
+
+    def runs():
+        return [run.status for run in db.execute("SELECT status FROM pgrelay.log")]
+
+    running = processor()
+    wait_for(runs)
+    install(psycopg_client(dsn), root=tmp_path)
+    before = len(runs())
+    wait_for(lambda: len(runs()) > before + 3)
+    assert running.poll() is None
+    assert set(runs()) == {"ok"}
+
+
 def test_the_dbas_defaults_make_no_difference(server, dsn):
     with temporary_database(server.dsn(), "ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0") as hostile:
         options = " ".join(f"-c {name}={value}" for name, value in HOSTILE_DEFAULTS.items())
@@ -133,13 +156,19 @@ def test_the_dbas_defaults_make_no_difference(server, dsn):
 
 
 @pytest.mark.sandbox
-def test_first_installs_in_several_databases_can_race_for_the_roles():
+def test_several_databases_share_the_roles():
     with Server() as server, ThreadPoolExecutor(3) as pool:
         with open_connection(server.dsn()) as db:
             db.execute("CREATE DATABASE other")
         dsns = [server.dsn(), server.dsn(), server.dsn("other")]
         list(pool.map(install, map(psycopg_client, dsns)))
         assert catalog(server.dsn()) == catalog(server.dsn("other")) != []
+
+        # Once core has left every database, the advice about its roles works.
+        advice = [uninstall(psycopg_client(dsn), "core") for dsn in dsns[1:]][-1].splitlines()[-1]
+        with open_connection(server.dsn()) as db:
+            db.execute(advice)
+            assert db.execute("SELECT rolname FROM pg_roles WHERE rolname LIKE 'pgrelay%'").fetchall() == []
 
 
 def test_the_processor_starts_without_the_heavy_imports():

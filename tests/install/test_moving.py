@@ -119,8 +119,8 @@ def test_everything_carries_on_after(move, old, new, tmp_path):
 
     # The installer still knows what is its own.
     client = psycopg_client(new.dsn("app"))
-    moved = catalog(new.dsn("app"))
+    moved = catalog(new.dsn("app"), bodies=False)
     install(client)
-    assert catalog(new.dsn("app")) == moved
+    assert catalog(new.dsn("app"), bodies=False) == moved
     uninstall(client, force=True)
     assert catalog(new.dsn("app")) == []

@@ -65,8 +65,9 @@ def server_without_python(server):
     mirrored[libdir].parent.mkdir(parents=True, exist_ok=True)
     mirrored[libdir].symlink_to(libdir)
     with Server(Binaries(mirrored[bindir], server.binaries.version)) as bare:
+        if "plpython3u" in server.run("psql", "--command=TABLE pg_available_extensions", bare.dsn()):
+            pytest.skip("this build of PostgreSQL cannot be moved away from its plpython3u; Debian's can")
         yield bare
-    shutil.rmtree(mirror)
 
 
 @pytest.fixture(scope="module")

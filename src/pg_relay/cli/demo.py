@@ -68,6 +68,7 @@ def demo() -> None:
     with _playground() as ground, psycopg.connect(ground.server.dsn(), autocommit=True) as db:
         console.print("\nScheduling a small shop's work:\n", style="bold")
         console.print(script.partition("-- Jobs and events\n")[2], soft_wrap=True)
+        db.execute("SET TimeZone = 'UTC'")
         db.execute(script.encode())
         console.print("Watching:\n", style="bold")
         for claim in _as_they_come_true(db, ground):

@@ -70,48 +70,6 @@ CREATE PROCEDURE pg_temp.adopt_new_objects(p_part text, p_from_api boolean) LANG
     ON CONFLICT DO NOTHING
 $$;
 
--- Leaves the part's objects with no privileges for grants.sql to inherit. A new object loses all that
--- ALTER DEFAULT PRIVILEGES gave it. An older one keeps what a DBA granted to roles of their own, and,
--- if some installed part's grants.sql is not about to run again, what our roles hold.
-CREATE PROCEDURE pg_temp.revoke_privileges(p_part text) LANGUAGE plpgsql AS $$
-DECLARE
-    v_our_roles oid[] := ARRAY(
-        SELECT oid FROM pg_roles
-        WHERE rolname IN ('pgrelay', 'pgrelay_admin', 'pgrelay_monitor', 'pgrelay_owner', 'pgrelay_user')
-          AND pg_temp.parts_left_out() = '{}');
-    v_object record;
-BEGIN
-    FOR v_object IN
-        SELECT o.keyword, (pg_identify_object(t.classid, t.objid, 0)).identity,
-               ARRAY['PUBLIC'] || ARRAY(
-                   SELECT DISTINCT grantee::regrole::text FROM aclexplode(o.acl)
-                   WHERE grantee NOT IN (0, o.owner) AND (t.is_new OR grantee = ANY (v_our_roles))
-               ) AS grantees
-        FROM pg_temp.tracked AS t
-        CROSS JOIN LATERAL (
-            SELECT 'ROUTINE', proowner, proacl FROM pg_proc WHERE (tableoid, oid) = (t.classid, t.objid)
-            UNION ALL
-            SELECT 'TYPE', typowner, typacl FROM pg_type WHERE (tableoid, oid) = (t.classid, t.objid)
-                                                           AND typcategory <> 'A'
-            UNION ALL
-            SELECT 'SCHEMA', nspowner, nspacl FROM pg_namespace WHERE (tableoid, oid) = (t.classid, t.objid)
-            UNION ALL
-            SELECT CASE relkind WHEN 'S' THEN 'SEQUENCE' ELSE 'TABLE' END, relowner,
-                   relacl || (SELECT array_agg(item) FROM pg_attribute, unnest(attacl) AS item
-                              WHERE attrelid = t.objid)
-            FROM pg_class WHERE (tableoid, oid) = (t.classid, t.objid)
-        ) AS o (keyword, owner, acl)
-        WHERE t.part = p_part
-    LOOP
-        EXECUTE format('REVOKE ALL ON %s %s FROM %s',
-                       v_object.keyword, v_object.identity, array_to_string(v_object.grantees, ', '));
-    END LOOP;
-    IF p_part = 'base' THEN
-        GRANT USAGE ON SCHEMA pgrelay TO PUBLIC;
-    END IF;
-END
-$$;
-
 CREATE PROCEDURE pg_temp.before_api(p_part text) LANGUAGE plpgsql AS $$
 BEGIN
     CALL pg_temp.adopt_new_objects(p_part, false);
@@ -134,7 +92,12 @@ BEGIN
             format('other objects depend on functions or views that part "%s" no longer has', p_part),
             'Drop those objects, install again, and then recreate them.');
     END IF;
-    CALL pg_temp.revoke_privileges(p_part);
+
+    -- Our roles keep what they hold if some installed part's grants.sql is not about to run again.
+    CALL pg_temp.revoke_privileges(p_part, p_public := true, p_our_roles := pg_temp.parts_left_out() = '{}');
+    IF p_part = 'base' THEN
+        GRANT USAGE ON SCHEMA pgrelay TO PUBLIC;
+    END IF;
 END
 $$;
 

@@ -96,3 +96,44 @@ BEGIN
     DELETE FROM pg_temp.tracked WHERE is_doomed;
 END
 $$;
+
+-- A new object loses all that ALTER DEFAULT PRIVILEGES gave it. An older one keeps what a DBA granted
+-- to roles of their own.
+CREATE PROCEDURE pg_temp.revoke_privileges(p_part text, p_public boolean, p_our_roles boolean)
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_our_roles oid[] := ARRAY(
+        SELECT oid FROM pg_roles
+        WHERE rolname IN ('pgrelay', 'pgrelay_admin', 'pgrelay_monitor', 'pgrelay_owner', 'pgrelay_user'));
+    v_statement text;
+BEGIN
+    FOR v_statement IN
+        SELECT format('REVOKE ALL ON %s %s FROM %s',
+                      o.keyword, (pg_identify_object(t.classid, t.objid, 0)).identity,
+                      string_agg(g.grantee, ', '))
+        FROM pg_temp.tracked AS t
+        CROSS JOIN LATERAL (
+            SELECT 'ROUTINE', proowner, proacl FROM pg_proc WHERE (tableoid, oid) = (t.classid, t.objid)
+            UNION ALL
+            SELECT 'TYPE', typowner, typacl FROM pg_type WHERE (tableoid, oid) = (t.classid, t.objid)
+            UNION ALL
+            SELECT 'SCHEMA', nspowner, nspacl FROM pg_namespace WHERE (tableoid, oid) = (t.classid, t.objid)
+            UNION ALL
+            SELECT CASE relkind WHEN 'S' THEN 'SEQUENCE' ELSE 'TABLE' END, relowner,
+                   relacl || (SELECT array_agg(item) FROM pg_attribute, unnest(attacl) AS item
+                              WHERE attrelid = t.objid)
+            FROM pg_class WHERE (tableoid, oid) = (t.classid, t.objid)
+        ) AS o (keyword, owner, acl)
+        CROSS JOIN LATERAL (
+            SELECT 'PUBLIC' WHERE p_public
+            UNION
+            SELECT grantee::regrole::text FROM aclexplode(o.acl)
+            WHERE grantee NOT IN (0, o.owner) AND (t.is_new OR p_our_roles AND grantee = ANY (v_our_roles))
+        ) AS g (grantee)
+        WHERE t.part = p_part
+        GROUP BY t.classid, t.objid, o.keyword
+    LOOP
+        EXECUTE v_statement;
+    END LOOP;
+END
+$$;

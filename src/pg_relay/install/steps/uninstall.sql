@@ -34,6 +34,7 @@ CREATE PROCEDURE pg_temp.finish_uninstall() LANGUAGE plpgsql AS $$
 DECLARE
     v_what text := (SELECT format('pg_relay (%s)', string_agg(part, ', ' ORDER BY part))
                     FROM pg_temp.plan WHERE part <> 'base');
+    v_part text;
 BEGIN
     IF NOT EXISTS (SELECT FROM pg_temp.plan) THEN
         RETURN;
@@ -48,6 +49,13 @@ BEGIN
     CALL pg_temp.drop_doomed(
         format('cannot remove %s while other objects depend on it', v_what),
         'Drop or change those objects first. Changing a schedule column to type text keeps its values.');
+
+    -- With core gone, nothing here may keep its roles from being dropped.
+    IF 'core' IN (SELECT part FROM pg_temp.plan) THEN
+        FOR v_part IN SELECT DISTINCT part FROM pg_temp.tracked LOOP
+            CALL pg_temp.revoke_privileges(v_part, p_public := false, p_our_roles := true);
+        END LOOP;
+    END IF;
 
     -- The language goes too if we brought it and nobody else has used it since.
     IF EXISTS (SELECT FROM pg_temp.tracked JOIN pg_temp.plan USING (part)) THEN
