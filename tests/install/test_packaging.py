@@ -29,7 +29,7 @@ def pg_relay(request, tmp_path_factory):
         run(sys.executable, "-m", "build", "--outdir", home, SOURCE_ROOT, cwd=home)
         source = next(home.glob("*.whl")).as_uri()
     else:
-        source = f"git+{SOURCE_ROOT.as_uri()}"
+        source = f"git+{SOURCE_ROOT.as_uri()}".replace("://", "://localhost")  # Older pips insist on a host.
     run(sys.executable, "-m", "venv", "venv", cwd=home)
     run(home / "venv/bin/pip", "install", f"pg-relay[sandbox] @ {source}", cwd=home)
     return lambda *args: run(home / "venv/bin/pg_relay", *args, cwd=home)

@@ -1,6 +1,7 @@
 """A program that installs conda-forge's PostgreSQL with plpython3u: VERSION PREFIX."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -24,3 +25,5 @@ if __name__ == "__main__":
         sys.exit('that takes py-rattler, which comes with the "sandbox" extra.')
     except Exception as error:  # rattler's errors share no narrower base class.
         sys.exit(str(error))
+    # rattler's threads can outlive its work, and abort the process if Python shuts down under them.
+    os._exit(0)
