@@ -20,7 +20,8 @@ _LOCK_RUNS = Statement(
            coalesce((j).max_retries, c.max_retries) AS max_retries,
            (extract(epoch FROM c.retry_delay) * 1000000)::bigint AS retry_delay_us,
            pgrelay._to_micros((q).run_at) AS run_at_us, (q).spec,
-           coalesce((q).timezone, current_setting('TimeZone')) AS zone, (q).resolution IS NOT NULL AS withdrawn,
+           coalesce((q).timezone, current_setting('TimeZone')) AS zone,
+           (q).resolution IS NOT NULL AS withdrawn,
            (q).spec_version IS DISTINCT FROM (l).spec_version AS rescheduled, (j).paused AS job_paused,
            (j).on_failure IS NOT NULL AS alerts, (j).log_mode IS DISTINCT FROM 'errors' AS logs_ok,
            CASE WHEN (l).ending = 'stop' THEN (l).ending_detail END AS stopped

@@ -89,9 +89,8 @@ BEGIN
         v_old := pgrelay._locked_job(p_job.job_name);
         EXIT WHEN v_old.id IS NOT NULL;
         p_job.id := nextval('pgrelay.queue_id_seq');
-        SELECT now(), 1, 0, false, false, 1, 0
-        INTO p_job.created_at, p_job.attempt, p_job.interruptions, p_job.paused, p_job.refire,
-             p_job.spec_version, p_job.run_count;
+        p_job := jsonb_populate_record(p_job, '{"created_at": "now", "attempt": 1, "interruptions": 0,
+            "paused": false, "refire": false, "spec_version": 1, "run_count": 0}');
         INSERT INTO pgrelay.queue SELECT p_job.* ON CONFLICT DO NOTHING;
         IF FOUND THEN
             PERFORM pgrelay._wake(p_job.run_at);
@@ -105,8 +104,10 @@ BEGIN
         IF v_old.refire AND v_old.run_id IS NULL AND v_old.resolution IS NULL THEN
             PERFORM pgrelay._add_run(v_old.id, v_old.run_at, 1, v_old.run_at, v_old.paused);
         END IF;
-        SELECT p_job.run_at, v_old.spec_version + 1, 1, NULL, 0, false
-        INTO v_old.run_at, v_old.spec_version, v_old.attempt, v_old.scheduled_for, v_old.interruptions, v_old.refire;
+        v_old.run_at := p_job.run_at;
+        v_old.spec_version := v_old.spec_version + 1;
+        v_old := jsonb_populate_record(
+            v_old, '{"attempt": 1, "scheduled_for": null, "interruptions": 0, "refire": false}');
     END IF;
     UPDATE pgrelay.queue SET
         run_at = v_old.run_at, spec_version = v_old.spec_version, attempt = v_old.attempt,
@@ -129,6 +130,41 @@ BEGIN
 END
 $$;
 
+-- The arguments of schedule_job() as a row that the caller owns.
+CREATE OR REPLACE FUNCTION pgrelay._job_from(
+    p_name text, p_spec text, p_payload text, p_channel text, p_expire_at timestamptz, p_detached boolean,
+    p_run_as text, p_timeout interval, p_timezone text, p_start_at timestamptz, p_max_lateness interval,
+    p_max_retries integer, p_concurrency_key text, p_settings jsonb, p_database text, p_login boolean,
+    p_on_failure text, p_log text
+) RETURNS pgrelay.queue
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_job pgrelay.queue;
+BEGIN
+    v_job.job_name := p_name;
+    v_job.spec := p_spec;
+    v_job.payload := p_payload;
+    v_job.channel := p_channel;
+    v_job.expire_at := p_expire_at;
+    v_job.detached := p_detached;
+    v_job.run_as := p_run_as;
+    v_job.timeout := p_timeout;
+    v_job.timezone := p_timezone;
+    v_job.start_at := p_start_at;
+    v_job.max_lateness := p_max_lateness;
+    v_job.max_retries := p_max_retries;
+    v_job.concurrency_key := p_concurrency_key;
+    v_job.settings := p_settings;
+    v_job.database := p_database;
+    v_job.login := p_login;
+    v_job.on_failure := p_on_failure;
+    v_job.log_mode := p_log;
+    v_job.owner := pgrelay._caller();
+    v_job.by_admin := pgrelay._caller_is_admin();
+    RETURN v_job;
+END
+$$;
+
 CREATE OR REPLACE FUNCTION pgrelay.schedule_job(
     p_name text, p_spec text, p_payload text DEFAULT NULL, p_channel text DEFAULT NULL,
     p_expire_at timestamptz DEFAULT NULL, p_detached boolean DEFAULT false, p_run_as text DEFAULT NULL,
@@ -138,20 +174,14 @@ CREATE OR REPLACE FUNCTION pgrelay.schedule_job(
     p_on_failure text DEFAULT NULL, p_log text DEFAULT 'all', p_node text DEFAULT NULL
 ) RETURNS bigint
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    v_job pgrelay.queue;
 BEGIN
     IF p_spec IS NULL THEN
         PERFORM pgrelay._reject('the spec is NULL', 'Give a cron spec, an interval or a pgrelay.schedule value.');
     END IF;
-    SELECT p_name, p_spec, p_payload, p_channel, p_expire_at, p_detached, p_run_as, p_timeout, p_timezone,
-           p_start_at, p_max_lateness, p_max_retries, p_concurrency_key, p_settings, p_database, p_login,
-           p_on_failure, p_log, pgrelay._caller(), pgrelay._caller_is_admin()
-    INTO v_job.job_name, v_job.spec, v_job.payload, v_job.channel, v_job.expire_at, v_job.detached, v_job.run_as,
-         v_job.timeout, v_job.timezone, v_job.start_at, v_job.max_lateness, v_job.max_retries,
-         v_job.concurrency_key, v_job.settings, v_job.database, v_job.login, v_job.on_failure, v_job.log_mode,
-         v_job.owner, v_job.by_admin;
-    RETURN pgrelay._register_job(v_job, p_node);
+    RETURN pgrelay._register_job(pgrelay._job_from(
+        p_name, p_spec, p_payload, p_channel, p_expire_at, p_detached, p_run_as, p_timeout, p_timezone, p_start_at,
+        p_max_lateness, p_max_retries, p_concurrency_key, p_settings, p_database, p_login, p_on_failure, p_log
+    ), p_node);
 END
 $$;
 COMMENT ON FUNCTION pgrelay.schedule_job IS
@@ -166,19 +196,14 @@ CREATE OR REPLACE FUNCTION pgrelay.schedule_once(
     p_node text DEFAULT NULL
 ) RETURNS bigint
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    v_job pgrelay.queue;
 BEGIN
     IF p_at IS NULL THEN
         PERFORM pgrelay._reject('p_at is NULL', 'Give the time to run at; now() runs it at once.');
     END IF;
-    SELECT p_name, p_at, p_payload, p_channel, p_expire_at, p_detached, p_run_as, p_timeout, p_max_lateness,
-           p_max_retries, p_concurrency_key, p_settings, p_database, p_login, p_on_failure, p_log,
-           pgrelay._caller(), pgrelay._caller_is_admin()
-    INTO v_job.job_name, v_job.start_at, v_job.payload, v_job.channel, v_job.expire_at, v_job.detached,
-         v_job.run_as, v_job.timeout, v_job.max_lateness, v_job.max_retries, v_job.concurrency_key,
-         v_job.settings, v_job.database, v_job.login, v_job.on_failure, v_job.log_mode, v_job.owner, v_job.by_admin;
-    RETURN pgrelay._register_job(v_job, p_node);
+    RETURN pgrelay._register_job(pgrelay._job_from(
+        p_name, NULL, p_payload, p_channel, p_expire_at, p_detached, p_run_as, p_timeout, NULL, p_at,
+        p_max_lateness, p_max_retries, p_concurrency_key, p_settings, p_database, p_login, p_on_failure, p_log
+    ), p_node);
 END
 $$;
 COMMENT ON FUNCTION pgrelay.schedule_once IS 'Registers a job that runs one time, and returns its id.';

@@ -14,6 +14,7 @@ RETURN CASE WHEN strpos(rtrim(p_action, E'; \t\r\n'), ';') = 0 THEN
     END
 END;
 
+-- pgspot: PS001, PS005, PS017 the action needs the session's search_path, and has the same rights as this code.
 CREATE OR REPLACE FUNCTION pgrelay._run_action(
     p_run_id bigint, p_job_name text, p_scheduled_for text, p_action text, p_payload text) RETURNS void
 LANGUAGE plpgsql VOLATILE AS $$
@@ -106,6 +107,7 @@ END
 $$;
 
 -- Runs up to p_limit events, each in a subtransaction, and stops early after 100 ms.
+-- pgspot: PS001, PS005, PS017 the action needs the session's search_path, and has the same rights as this code.
 CREATE OR REPLACE FUNCTION pgrelay._run_batch(p_channel text, p_limit integer) RETURNS json
 LANGUAGE plpgsql VOLATILE AS $$
 DECLARE
