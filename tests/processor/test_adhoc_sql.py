@@ -1,0 +1,195 @@
+"""What ad-hoc SQL can do, as whom, and how it is ended."""
+
+import pytest
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from tests.jobs import (
+    STUBBORN,
+    Gate,
+    backend_is_gone,
+    call,
+    column,
+    due_job,
+    history,
+    listed,
+    notices_of,
+    results,
+    schedule,
+    statuses,
+    value,
+)
+from tests.support import open_connection, temporary_database, wait_for
+
+
+def run_each(db, processor, *payloads, **options):
+    """Runs them in order on one worker, and returns their audit rows."""
+    jobs = [due_job(db, f"job {n}", payload=payload, **options) for n, payload in enumerate(payloads)]
+    assert processor("--once", "--workers", 1).wait() == 0
+    return [row for job in jobs for row in history(db, job)]
+
+
+def test_nothing_of_one_job_reaches_the_next(db, processor, role):
+    db.execute(f"GRANT {role} TO pgrelay")
+    state = """SELECT work(concat_ws(' ', current_user, current_setting('work_mem'), to_regclass('scratch'),
+        (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid())), 0)"""
+    mess = f"CREATE TEMP TABLE scratch (); SELECT pg_advisory_lock(1); SET work_mem = '77MB'; SET ROLE {role}"
+    rows = run_each(db, processor, state, mess, state)
+    assert [row.status for row in rows] == ["ok"] * 3
+    assert column(db, "SELECT DISTINCT what FROM seen") == [f"pgrelay {value(db, 'SHOW work_mem')} 0"]
+
+
+def test_an_unclosed_transaction_is_an_error_and_rolled_back(db, processor):
+    rows = run_each(
+        db, processor, "BEGIN; SELECT work('open', 0)", "BEGIN; SELECT 1/0", "SELECT work('next', 0)"
+    )
+    assert [(row.status, row.sqlstate) for row in rows] == [
+        ("error", "25001"),
+        ("error", "22012"),
+        ("ok", None),
+    ]
+    assert column(db, "SELECT what FROM seen") == ["next"]
+
+
+def test_copy_and_large_results_end(db, processor):
+    rows = run_each(
+        db,
+        processor,
+        "COPY (SELECT generate_series(1, 50000)) TO STDOUT",
+        "COPY seen FROM STDIN",
+        "SELECT generate_series(1, 50000)",
+        "-- nothing but a comment",
+    )
+    assert [row.command_tag for row in rows] == ["COPY 50000", None, "SELECT 50000", None]
+    assert [row.status for row in rows] == ["ok", "error", "ok", "ok"]
+
+
+def test_the_audit_row_has_the_error_and_capped_notices(db, processor):
+    failed, warned = run_each(
+        db,
+        processor,
+        """DO $$ BEGIN FOR i IN 1..500 LOOP RAISE NOTICE 'n%', i; END LOOP;
+           RAISE 'déjà' USING ERRCODE = 'P0099', DETAIL = 'd', HINT = 'h'; END $$""",
+        "VACUUM pg_catalog.pg_am",
+    )
+    assert (failed.sqlstate, failed.message, failed.detail, failed.hint) == ("P0099", "déjà", "d", "h")
+    assert (failed.notices[0], failed.notices[-1], len(failed.notices)) == ("NOTICE: n1", "(450 more)", 51)
+    assert (warned.status, "pg_am" in warned.message) == ("ok", True)
+
+
+def test_neither_payload_nor_message_reaches_the_processors_log(db, processor):
+    due_job(db, "line\nbreak", payload="SELECT 'hunter2'::integer")
+    process = processor("--once", "--log-level", "debug")
+    process.wait()
+    assert "hunter2" not in process.log_text()
+    assert r'job="line\nbreak"' in process.log_text()
+
+
+def test_unqualified_names_never_find_our_tables(db, processor):
+    db.execute("CREATE TABLE public.log (n integer); GRANT ALL ON public.log TO pgrelay")
+    run_each(db, processor, "INSERT INTO log VALUES (1)", "RESET ALL; INSERT INTO log VALUES (2)")
+    assert column(db, "SELECT n FROM public.log ORDER BY n") == [1, 2]
+
+
+def test_settings_and_the_runs_identity_are_readable(db, processor):
+    names = ("work_mem", "enable_seqscan", "app.tenant", "pgrelay.job_name", "pgrelay.run_id")
+    sql = "SELECT work(concat_ws('|', " + ", ".join(f"current_setting('{name}')" for name in names) + "), 0)"
+    (row,) = run_each(
+        db, processor, sql, settings='{"work_mem": "9MB", "enable_seqscan": false, "app.tenant": 7}'
+    )
+    assert column(db, "SELECT what FROM seen") == [f"9MB|off|7|job 0|{row.id}"]
+
+
+@pytest.mark.parametrize("login", [False, True])
+def test_run_as_switches_role_or_logs_in(db, processor, role, login):
+    db.execute(f"CREATE SCHEMA {role} AUTHORIZATION {role}")
+    if not login:
+        db.execute(f"GRANT {role} TO pgrelay")
+    sql = "SELECT work(concat_ws(' ', current_user, session_user, current_schema), 0)"
+    run_each(db, processor, sql, run_as=role, login=login)
+    assert column(db, "SELECT what FROM seen") == [f"{role} {role if login else 'pgrelay'} {role}"]
+
+
+def test_a_job_runs_in_another_database_and_fails_alone_once_that_is_dropped(db, dsn, processor):
+    processor()
+    with temporary_database(dsn) as other_dsn, open_connection(other_dsn) as other:
+        other.execute("CREATE TABLE there (n integer); GRANT ALL ON there TO pgrelay")
+        name = conninfo_to_dict(other_dsn)["dbname"]
+        job = due_job(db, payload="INSERT INTO there VALUES (1)", database=name)
+        results(db, job)
+        assert column(other, "TABLE there") == [1]
+    call(db, "run_job_now", "job")
+    assert name in results(db, job, 2)[1].message
+    assert results(db, due_job(db, "other"))[0].status == "ok"
+
+
+def test_a_dropped_role_fails_that_job_alone(db, processor, role):
+    job, other = due_job(db, run_as=role, login=True), due_job(db, "other")
+    db.execute(f"DROP ROLE {role}")
+    assert processor("--once").wait() == 0
+    assert [(row.status, row.message) for row in history(db, job)] == [
+        ("error", f'role "{role}" no longer exists')
+    ]
+    assert (statuses(db, other), listed(db).state) == (["ok"], "scheduled")
+
+
+@pytest.mark.parametrize("how", ["adhoc", "channel", "superuser login"])
+def test_a_timeout_and_stop_job_end_sql_that_resists(db, processor, gate, how):
+    call(db, "register_channel", "chan", "sql", STUBBORN)
+    options = {"adhoc": {}, "channel": {"channel": "chan"}, "superuser login": {"login": True}}[how]
+    processor()
+    stopped = due_job(db, "stopped", payload=STUBBORN, max_retries=3, **options)
+    (backend,) = gate.reached()
+    call(db, "stop_job", "stopped")
+    (row,) = results(db, stopped)
+    assert (row.status, row.message, backend_is_gone(db, backend)) == (
+        "cancelled",
+        "stopped by postgres",
+        True,
+    )
+    assert value(db, "SELECT count(*) FROM pgrelay.queue") == 1
+
+    (row,) = results(db, due_job(db, "timed", payload=STUBBORN, timeout="0.5 s", **options))
+    assert (row.status, row.sqlstate, gate.waiting()) == ("error", "57014", [])
+
+
+def test_a_job_can_stop_itself(db, processor, gate):
+    job = due_job(db, payload=f"BEGIN; SELECT pgrelay.stop_job('job'); COMMIT; {Gate.WAIT}")
+    processor()
+    assert [row.status for row in results(db, job)] == ["cancelled"]
+
+
+def test_a_run_that_kills_its_worker_cannot_loop(db, processor):
+    rows = run_each(db, processor, "SELECT pg_terminate_backend(pg_backend_pid())")
+    assert [row.status for row in rows] == ["interrupted", "interrupted", "error"]
+
+
+def test_schedule_job_warns_when_a_processor_is_in_another_zone(db, processor):
+    processor(env={"PGTZ": "Asia/Tokyo"})
+    wait_for(lambda: call(db, "health")[0].processors)
+    seen = notices_of(db)
+    db.execute("SET TimeZone = 'Europe/Paris'")
+    schedule(db, timezone="Europe/Paris")
+    assert seen == []
+    schedule(db)
+    assert [("Asia/Tokyo" in message, "p_timezone" in hint) for _, message, hint in seen] == [(True, True)]
+
+
+def test_a_processor_refuses_with_the_next_step(db, dsn, empty_dsn, processor, role, tmp_path):
+    refusals = {
+        "pg_relay install": processor(dsn=empty_dsn),
+        "user=pgrelay": processor(dsn=make_conninfo(dsn, user=role)),
+        "server is up": processor("--once", dsn=make_conninfo(dsn, host=str(tmp_path), password="hunter2")),
+        "smtps://": processor(env={"PG_RELAY_SMTP_URL": "mail://me:hunter2@localhost"}),
+    }
+    for words, process in refusals.items():
+        assert process.wait() != 0
+        said = process.log_text()
+        assert words in said and "Traceback" not in said and "hunter2" not in said
+
+
+def test_a_running_processor_stops_when_the_schema_outgrows_it(db, processor):
+    process = processor()
+    wait_for(lambda: call(db, "health")[0].processors)
+    db.execute(value(db, "SELECT pg_get_functiondef('pgrelay._poll'::regproc)").replace(":= 1;", ":= 2;"))
+    assert process.wait() == 1
+    assert "too old" in process.log_text()
