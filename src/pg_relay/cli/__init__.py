@@ -10,10 +10,16 @@ from pg_relay import __version__
 # asked for, so a Processor never loads what the other commands draw with.
 _COMMANDS = {
     "demo": "demo:demo",
+    "doctor": "doctor:doctor",
     "install": "install:install",
+    "jobs": "jobs:jobs",
+    "preview": "preview:preview",
     "run": "run:run",
+    "runs": "runs:runs",
     "sandbox": "demo:sandbox",
     "sql": "install:sql",
+    "status": "status:status",
+    "timeline": "timeline:timeline",
     "uninstall": "install:uninstall",
 }
 

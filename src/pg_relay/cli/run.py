@@ -1,48 +1,73 @@
 """`pg_relay run`."""
 
 import asyncio
+import logging
+import re
 import signal
-from typing import Any
 
 import click
 
+from pg_relay.cli.options import option
 from pg_relay.processor import config, logs
 from pg_relay.processor.connecting import Refused
 from pg_relay.processor.loop import Processor
 from pg_relay.processor.mail import SmtpServer
 
+log = logging.getLogger("pg_relay")
 
-def _option(flag: str, **options: Any) -> Any:
-    variable = "PG_RELAY_" + flag.removeprefix("--").replace("-", "_").upper()
-    return click.option(flag, envvar=variable, show_envvar=True, show_default="default" in options, **options)
+
+def _address(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[str, int] | None:
+    if not text:
+        return None
+    match = re.fullmatch(r"(?:(\[[^\s\]]+\]|[^\s:/\[]*):)?([0-9]{1,5})", text.strip())
+    if not match or int(match[2]) > 65535:
+        raise click.BadParameter(f"{text!r} is not HOST:PORT, as in 127.0.0.1:9850, [::1]:9850 or :9850.")
+    return "127.0.0.1" if match[1] is None else match[1].strip("[]"), int(match[2])
+
+
+def _smtp_server(context: click.Context, parameter: click.Parameter, url: str | None) -> SmtpServer | None:
+    try:
+        return SmtpServer.from_url(url) if url else None
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 @click.command()
-@_option("--dsn", help="Connection string or URI. Without it, libpq's variables decide. The role is pgrelay.")
-@_option("--workers", type=click.IntRange(1), default=config.DEFAULT_WORKERS, help="Inline runs at one time.")
-@_option(
+@option("--dsn", help="Connection string or URI. Without it, libpq's variables decide. The role is pgrelay.")
+@option("--workers", type=click.IntRange(1), default=config.DEFAULT_WORKERS, help="Inline runs at one time.")
+@option(
     "--detached-workers",
     type=click.IntRange(0),
     default=config.DEFAULT_DETACHED_WORKERS,
     help="Detached runs at one time.",
 )
-@_option("--once", is_flag=True, help="Exit when nothing is due or running.")
-@_option(
+@option("--once", is_flag=True, help="Exit when nothing is due or running.")
+@option(
     "--grace",
     type=click.FloatRange(0),
     default=config.DEFAULT_GRACE_SECONDS,
     metavar="SECONDS",
     help="How long runs may go on after SIGTERM.",
 )
-@_option(
-    "--smtp-url", metavar="URL", help="smtp://, smtp+starttls:// or smtps://[user:password@]host[:port]."
+@option("--http", metavar="HOST:PORT", callback=_address, help="Serve /healthz and /metrics there.")
+@option(
+    "--smtp-url",
+    metavar="URL",
+    callback=_smtp_server,
+    help="smtp://, smtp+starttls:// or smtps://[user:password@]host[:port].",
 )
-@_option("--smtp-from", metavar="ADDRESS", help="The sender of emails whose channel names none.")
-@_option(
+@option("--smtp-from", metavar="ADDRESS", help="The sender of emails whose channel names none.")
+@option(
     "--log-level",
     type=click.Choice(["debug", "info", "warning"], case_sensitive=False),
     default="info",
     help="At debug, successful runs are logged too.",
+)
+@option(
+    "--log-format",
+    type=click.Choice(list(logs.FORMATS), case_sensitive=False),
+    default="text",
+    help="The log goes to standard error, a record on each line.",
 )
 def run(
     dsn: str | None,
@@ -50,24 +75,36 @@ def run(
     detached_workers: int,
     once: bool,
     grace: float,
-    smtp_url: str | None,
+    http: tuple[str, int] | None,
+    smtp_url: SmtpServer | None,
     smtp_from: str | None,
     log_level: str,
+    log_format: str,
 ) -> None:
     """Run a Processor, which launches jobs and events as they fall due."""
+    logs.configure(log_level, log_format)
+    settings = config.Config(dsn or "", workers, detached_workers, grace, once, smtp_url, smtp_from)
     try:
-        smtp = SmtpServer.from_url(smtp_url) if smtp_url else None
-    except ValueError as error:
-        raise click.BadParameter(str(error), param_hint="--smtp-url (PG_RELAY_SMTP_URL)") from None
-    logs.configure(log_level)
-    try:
-        asyncio.run(_serve(config.Config(dsn or "", workers, detached_workers, grace, once, smtp, smtp_from)))
+        asyncio.run(_serve(settings, http))
     except Refused as error:
-        raise click.ClickException(str(error)) from None
+        if log_format == "text":
+            raise click.ClickException(str(error)) from None
+        log.error("cannot run", extra={"fields": {"reason": str(error)}})
+        raise SystemExit(1) from None
+    except Exception:
+        log.exception("crashed")
+        raise SystemExit(1) from None
 
 
-async def _serve(settings: config.Config) -> None:
+async def _serve(settings: config.Config, address: tuple[str, int] | None) -> None:
     processor = Processor(settings)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, processor.stop)
+    if address:
+        from pg_relay.processor import http
+
+        try:
+            http.serve(processor, *address)
+        except (OSError, TypeError) as error:  # bind() raises TypeError for a name that IDNA cannot encode.
+            raise Refused(f"cannot listen on {address[0]}:{address[1]} for --http: {error}") from None
     await processor.run()

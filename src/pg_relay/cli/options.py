@@ -1,0 +1,30 @@
+"""Flags with variables: PG_RELAY_GRACE for the Processor's, PG_RELAY_RUNS_LIMIT for another command's."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def option(flag: str, *aliases: str, command: str = "", **settings: Any) -> Callable[[_Function], _Function]:
+    variable = "_".join(filter(None, ["PG_RELAY", command, flag.removeprefix("--")]))
+    return click.option(
+        flag,
+        *aliases,
+        envvar=variable.replace("-", "_").upper(),
+        show_envvar=True,
+        show_default="default" in settings,
+        **settings,
+    )
+
+
+def dsn_and_json(command: str) -> Callable[[_Function], _Function]:
+    dsn = option("--dsn", help="Connection string or URI. Without it, libpq's variables decide.")
+    as_json = option("--json", "as_json", command=command, is_flag=True, help="Print JSON.")
+    return lambda function: dsn(as_json(function))
+
+
+def timezone(command: str, purpose: str = "The zone to show times in") -> Callable[[_Function], _Function]:
+    return option("--timezone", command=command, metavar="ZONE", help=f"{purpose}, instead of the session's.")

@@ -1,0 +1,82 @@
+"""Work that is late, failing or held back."""
+
+import shlex
+from collections.abc import Iterator
+
+from pg_relay.doctor.finding import Finding, ok, problem, warning
+from pg_relay.inspection import state
+from pg_relay.inspection.database import Database, Row
+from pg_relay.inspection.wording import counted, duration, some_of
+
+BACKLOG_SECONDS = 60
+_MOST_SINGLED_OUT = 10
+
+
+def overdue(db: Database) -> Iterator[Finding]:
+    health = state.health(db)
+    late = state.overdue_jobs(db) if health["overdue_jobs"] else []
+    if not health["processors"]:
+        fix = "Start a Processor."
+    else:
+        flag = "--detached-workers" if late and all(job["detached"] for job in late) else "--workers"
+        fix = (
+            f"Raise {flag} or start another Processor, unless the work is waiting for its concurrency key or "
+            "its channel's p_max_concurrency. pg_relay jobs shows what is running."
+        )
+    if late:
+        names = some_of([f"{job['name']} by {duration(job['late_seconds'])}" for job in late])
+        yield problem("overdue", f"{counted(len(late), 'job')} overdue: {names}.", fix)
+    elif (health["oldest_due_seconds"] or 0) > BACKLOG_SECONDS:
+        waited = duration(health["oldest_due_seconds"])
+        yield warning("overdue", f"{counted(health['due_depth'], 'row')} due, the oldest for {waited}.", fix)
+    else:
+        yield ok("overdue", "Nothing is overdue.")
+
+
+def failing(db: Database) -> Iterator[Finding]:
+    failed = state.failing_jobs(db)
+    for job in failed[:_MOST_SINGLED_OUT]:
+        yield _failure(job)
+    if rest := [job["name"] for job in failed[_MOST_SINGLED_OUT:]]:
+        yield problem("failing", f"These failed too: {some_of(rest)}.", "See why with pg_relay runs NAME.")
+    if not failed:
+        yield ok("failing", "No job's last run failed.")
+
+
+def _failure(job: Row) -> Finding:
+    cause = (
+        job["message"] or f"SQLSTATE {job['sqlstate'] or 'unknown'} (its owner and admins see the message)"
+    )
+    hint = f"{job['hint']} " if job["hint"] else ""
+    if job["state"] == "broken":
+        fix = f"{hint}Then register the job again with pgrelay.schedule_job()."
+        return problem("failing", f'Job "{job["name"]}" has stopped, as its spec is broken: {cause}', fix)
+    command = shlex.join(["pg_relay", "runs", job["name"]])
+    fix = f"{hint}See {command}, remove the cause, and try it with pgrelay.run_job_now()."
+    return problem("failing", f'Job "{job["name"]}" failed: {cause}', fix)
+
+
+def warned(db: Database) -> Iterator[Finding]:
+    """A run can be ok and have done nothing: VACUUM only warns about a table that the role does not own."""
+    query = """
+        SELECT j.name, r.message FROM pgrelay.list_scheduled_jobs() AS j
+        CROSS JOIN LATERAL (
+            SELECT * FROM pgrelay.scheduled_job_runs(j.name, 2) WHERE status <> 'running' LIMIT 1) AS r
+        WHERE j.last_status = 'ok' AND NOT j.paused AND r.status = 'ok' AND r.message IS NOT NULL
+        ORDER BY j.name LIMIT %(most)s"""
+    for job in db.rows(query, most=_MOST_SINGLED_OUT):
+        yield warning(
+            "warnings",
+            f'Job "{job["name"]}" ended with a warning: {job["message"]}',
+            "If it skipped a table for want of privileges, register it again with p_run_as naming the owner.",
+        )
+
+
+def paused_channels(db: Database) -> Iterator[Finding]:
+    query = "SELECT name, quote_literal(name) AS literal FROM pgrelay.list_channels() WHERE paused"
+    for channel in db.rows(query):
+        yield warning(
+            "channels",
+            f'Channel "{channel["name"]}" is paused, so its events and jobs wait.',
+            f"SELECT pgrelay.resume_channel({channel['literal']});",
+        )

@@ -1,0 +1,182 @@
+"""pg_relay's own roles and grants, and the roles that jobs run as."""
+
+from collections.abc import Iterator
+
+from pg_relay.doctor.finding import Finding, ok, problem, warning
+from pg_relay.inspection.database import Database, Row
+from pg_relay.inspection.wording import counted, some_of
+
+_REINSTALL = "Run pg_relay install again as a superuser."
+
+_ROLES = """
+    SELECT rolname AS name, rolcanlogin AS can_log_in, rolsuper AS is_superuser,
+           coalesce(rolvaliduntil < now(), false) AS has_expired,
+           has_database_privilege(oid, current_database(), 'CONNECT') AS may_connect,
+           quote_ident(current_database()) AS database,
+           pg_has_role(oid, to_regrole('pgrelay_admin'), 'USAGE') AS is_admin,
+           pg_has_role(oid, 'pg_read_all_stats', 'USAGE') AS reads_stats,
+           ARRAY(SELECT quote_ident(s.rolname) FROM pg_roles AS s
+                 WHERE s.rolsuper AND NOT r.rolsuper AND pg_has_role(r.oid, s.oid, 'MEMBER')) AS superusers
+    FROM pg_roles AS r WHERE rolname = ANY (%(names)s)"""
+
+# One row for each way of running that some job has.
+_JOB_ROLES = """
+    SELECT j.names, j.role, quote_ident(j.role) AS quoted_role, j.owner, quote_ident(j.owner) AS quoted_owner,
+           j.login, j.database, quote_ident(j.database) AS quoted_database,
+           r.oid IS NOT NULL AS role_exists, o.oid IS NOT NULL AS owner_exists,
+           d.oid IS NOT NULL AS database_exists,
+           r.rolcanlogin AS can_log_in, r.rolsuper AS is_superuser, r.rolvaliduntil < now() AS has_expired,
+           j.role = 'pgrelay' OR pg_has_role(o.oid, r.oid, m.mode) AS owner_holds,
+           pg_has_role(to_regrole('pgrelay')::oid, r.oid, m.mode) AS processor_holds,
+           pg_has_role(o.oid, to_regrole('pgrelay_user')::oid, 'USAGE')
+               OR pg_has_role(o.oid, to_regrole('pgrelay_admin')::oid, 'USAGE') AS owner_may_schedule,
+           has_database_privilege(CASE WHEN j.login THEN r.oid ELSE to_regrole('pgrelay')::oid END,
+                                  d.oid, 'CONNECT') AS may_connect
+    FROM (
+        SELECT array_agg(name ORDER BY name) AS names, coalesce(run_as, 'pgrelay') AS role, owner, login,
+               coalesce(database, current_database()) AS database
+        FROM pgrelay.list_scheduled_jobs() GROUP BY 2, 3, 4, 5
+    ) AS j
+    LEFT JOIN pg_roles AS r ON r.rolname = j.role
+    LEFT JOIN pg_roles AS o ON o.rolname = j.owner
+    LEFT JOIN pg_database AS d ON d.datname = j.database
+    CROSS JOIN (SELECT CASE WHEN current_setting('server_version_num')::integer >= 160000 THEN 'SET'
+                            ELSE 'MEMBER' END) AS m (mode)
+    ORDER BY j.names"""
+
+
+def built_in(db: Database) -> Iterator[Finding]:
+    names = ["pgrelay", "pgrelay_admin", "pgrelay_user", "pgrelay_monitor", "pgrelay_owner"]
+    found = {role["name"]: role for role in db.rows(_ROLES, names=names)}
+    if missing := [name for name in names if name not in found]:
+        yield problem("roles", f"These roles are missing: {some_of(missing)}.", _REINSTALL)
+        return
+    faults = [problem("roles", *fault) for fault in _faults(found["pgrelay"], found["pgrelay_owner"])]
+    yield from faults or [ok("roles", "pg_relay's roles are in order.")]
+
+
+def _faults(processor: Row, owner: Row) -> Iterator[tuple[str, str]]:
+    if not processor["can_log_in"]:
+        yield 'Role "pgrelay" cannot log in.', "ALTER ROLE pgrelay LOGIN;"
+    if processor["has_expired"]:
+        yield 'The password of role "pgrelay" has expired.', "ALTER ROLE pgrelay VALID UNTIL 'infinity';"
+    if not processor["may_connect"]:
+        fix = f"GRANT CONNECT ON DATABASE {processor['database']} TO pgrelay;"
+        yield 'Role "pgrelay" may not connect to this database.', fix
+    if not processor["is_admin"]:
+        fix = "ALTER ROLE pgrelay INHERIT; GRANT pgrelay_admin TO pgrelay;"
+        yield 'Role "pgrelay" lacks the privileges of pgrelay_admin.', fix
+    if processor["is_superuser"]:
+        yield 'Role "pgrelay" is a superuser, and so is every job.', "ALTER ROLE pgrelay NOSUPERUSER;"
+    for superuser in processor["superusers"]:
+        yield (
+            f'Role "pgrelay" is a member of superuser {superuser}, so every job can become a superuser.',
+            f"REVOKE {superuser} FROM pgrelay; -- and give its jobs p_login := true",
+        )
+    if owner["can_log_in"] or owner["is_superuser"]:
+        fix = "ALTER ROLE pgrelay_owner NOLOGIN NOSUPERUSER;"
+        yield 'Role "pgrelay_owner" owns the tables, and must neither log in nor be a superuser.', fix
+    if not owner["reads_stats"]:
+        fix = "GRANT pg_read_all_stats TO pgrelay_owner;"
+        yield 'Role "pgrelay_owner" cannot see when backends started, which leases depend on.', fix
+
+
+def grants(db: Database) -> Iterator[Finding]:
+    found = db.row("""
+        WITH function AS (SELECT * FROM pg_proc WHERE pronamespace = 'pgrelay'::regnamespace)
+        SELECT ARRAY(SELECT proname FROM function
+                     WHERE prosecdef AND has_function_privilege('public', oid, 'EXECUTE') ORDER BY 1) AS open,
+               ARRAY(SELECT proname FROM function
+                     WHERE proname IN ('_register_processor', '_poll', '_tidy', '_run_action', '_run_batch',
+                                       '_take_events', '_record_events', 'finish')
+                       AND NOT (has_function_privilege('pgrelay', oid, 'EXECUTE')
+                                AND has_schema_privilege('pgrelay', pronamespace, 'USAGE'))
+                     ORDER BY 1) AS closed,
+               ARRAY(SELECT oid::regclass::text FROM pg_class
+                     WHERE relnamespace = 'pgrelay'::regnamespace AND relkind = 'r'
+                       AND relname IN ('channel', 'queue', 'lease', 'log', 'processor', 'health_snapshot',
+                                       'retention')
+                       AND relowner <> 'pgrelay_owner'::regrole ORDER BY 1) AS strays""")
+    if found["open"]:
+        yield problem(
+            "grants", f"Every role may call privileged functions: {some_of(found['open'])}.", _REINSTALL
+        )
+    if found["closed"]:
+        yield problem("grants", f"The Processor may not call {some_of(found['closed'])}.", _REINSTALL)
+    if found["strays"]:
+        fix = " ".join(f"ALTER TABLE {table} OWNER TO pgrelay_owner;" for table in found["strays"])
+        yield problem("grants", f"Tables do not belong to pgrelay_owner: {some_of(found['strays'])}.", fix)
+    if not any(found.values()):
+        yield ok("grants", "Privileges and owners are in order.")
+
+
+def of_jobs(db: Database) -> Iterator[Finding]:
+    findings, untried = [], 0
+    for way in db.rows(_JOB_ROLES):
+        subject = f"{'Job' if len(way['names']) == 1 else 'Jobs'} {some_of(way['names'])}"
+        fault = _job_fault(way)
+        if not fault and (way["login"] or way["database"] != db.name):
+            if db.role == "pgrelay":
+                fault = _login_fault(db, way)
+            else:
+                untried += len(way["names"])
+        if fault:
+            findings.append(problem("job_roles", f"{subject} cannot start: {fault[0]}.", fault[1]))
+        elif not way["owner_may_schedule"]:
+            message = (
+                f'{subject}: the owner "{way["owner"]}" may no longer schedule jobs, so launches may fail.'
+            )
+            findings.append(warning("job_roles", message, f"GRANT pgrelay_user TO {way['quoted_owner']};"))
+    if findings:
+        yield from findings
+    elif untried:
+        yield ok(
+            "job_roles",
+            f"The jobs' roles and databases are in order. To try the login of {counted(untried, 'job')} "
+            "as well, run this as the Processor runs, with user=pgrelay.",
+        )
+    else:
+        yield ok("job_roles", "The jobs' roles and databases are in order.")
+
+
+def _job_fault(way: Row) -> tuple[str, str] | None:
+    role, owner, database = way["quoted_role"], way["quoted_owner"], way["quoted_database"]
+    again = "Register the job again with pgrelay.schedule_job(), or unschedule it."
+    if not way["role_exists"]:
+        return f"role {role} does not exist", again
+    if not way["owner_exists"]:
+        return f"the owner, role {owner}, does not exist", again
+    if not way["database_exists"]:
+        return f"database {database} does not exist", again
+    if not way["owner_holds"]:
+        return f"the owner {owner} is not a member of role {role}", f"GRANT {role} TO {owner};"
+    if way["login"] and not way["can_log_in"]:
+        return f"role {role} cannot log in", f"ALTER ROLE {role} LOGIN;"
+    if way["login"] and way["has_expired"]:
+        return f"the password of role {role} has expired", f"ALTER ROLE {role} VALID UNTIL 'infinity';"
+    if not way["login"] and not way["processor_holds"]:
+        fix = (
+            "Register the job again with p_login := true."
+            if way["is_superuser"]
+            else f"GRANT {role} TO pgrelay;"
+        )
+        return f"the Processor cannot switch to role {role}", fix
+    if not way["may_connect"]:
+        who = role if way["login"] else "pgrelay"
+        return (
+            f"role {who} may not connect to database {database}",
+            f"GRANT CONNECT ON DATABASE {database} TO {who};",
+        )
+    return None
+
+
+def _login_fault(db: Database, way: Row) -> tuple[str, str] | None:
+    role = way["role"] if way["login"] else "pgrelay"
+    refusal = db.login_refusal(role, way["database"])
+    if refusal is None:
+        return None
+    return (
+        f"the login fails from here: {refusal}",
+        f'Let role "{role}" into database "{way["database"]}" in pg_hba.conf, and put its password in the '
+        "Processor's password file (~/.pgpass, or PGPASSFILE).",
+    )

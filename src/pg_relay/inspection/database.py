@@ -1,0 +1,116 @@
+"""A read-only connection whose rows are JSON objects made by the server.
+
+The server's JSON spells an instant the same under every DateStyle, with the offset that the server's own
+zone rules give it.
+"""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import datetime
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.sql import Identifier
+
+Row = dict[str, Any]
+
+CONNECTION_HINT = (
+    "Check --dsn (or PGHOST, PGPORT, PGDATABASE, PGUSER), that the server is up, and that pg_hba.conf "
+    "lets the role in."
+)
+
+# Local to each transaction, so that nothing is left behind on a pooler's connection.
+_SETTINGS = """
+    SELECT pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true),
+           pg_catalog.set_config('IntervalStyle', 'postgres', true),
+           pg_catalog.set_config('jit', 'off', true)"""
+
+
+class Failure(Exception):
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.message, self.hint = message, hint
+
+
+class Database:
+    def __init__(self, connection: psycopg.Connection[tuple[Any, ...]], parameters: dict[str, Any]) -> None:
+        self._connection, self._parameters = connection, parameters
+        self._zone: str | None = None
+        self.name, self.role = connection.info.dbname, connection.info.user
+        self.address = f"{connection.info.host}:{connection.info.port}"
+
+    def rows(self, query: str, **arguments: object) -> list[Row]:
+        try:
+            with self._connection.transaction():
+                self._connection.execute(_SETTINGS)
+                if self._zone:
+                    self._connection.execute("SELECT set_config('TimeZone', %s, true)", [self._zone])
+                wrapped = f"SELECT to_json(answer.*) FROM ({query}) AS answer"
+                return [row for (row,) in self._connection.execute(wrapped.encode(), arguments)]
+        except psycopg.Error as error:
+            raise self._explained(error) from None
+
+    def row(self, query: str, **arguments: object) -> Row:
+        (only,) = self.rows(query, **arguments)
+        return only
+
+    def use_zone(self, zone: str | None) -> None:
+        """Reads and shows times in this zone from now on. None keeps the session's."""
+        if zone is not None:
+            self._zone = self.row("SELECT pgrelay._checked_zone(%(zone)s) AS z", zone=zone.strip())["z"]
+
+    def login_refusal(self, role: str, database: str | None) -> str | None:
+        """Why this machine and account cannot log in to the same server as that role, or None if they can."""
+        info = self._connection.info
+        parameters = self._parameters.copy()
+        parameters |= {"host": info.host, "hostaddr": info.hostaddr, "port": info.port}
+        parameters |= {"dbname": database or self.name, "user": role}
+        if role != self.role:
+            parameters["password"] = ""  # libpq then passes over ours, and reads the password file.
+        try:
+            psycopg.connect(**parameters).close()
+        except psycopg.OperationalError as error:
+            return _reason(error)
+        return None
+
+    def _explained(self, error: psycopg.Error) -> Failure:
+        message = error.diag.message_primary or _reason(error)
+        if isinstance(error, psycopg.errors.InvalidSchemaName | psycopg.errors.UndefinedFunction):
+            return Failure(
+                f'pg_relay is missing from database "{self.name}", or older than this command: {message}',
+                "Run pg_relay install as a superuser, or name the right database with --dsn.",
+            )
+        if isinstance(error, psycopg.errors.InsufficientPrivilege) and not error.diag.message_hint:
+            role = Identifier(self.role).as_string()
+            return Failure(message, f"An administrator can run GRANT pgrelay_monitor TO {role}.")
+        return Failure(message, error.diag.message_hint)
+
+
+@contextmanager
+def connect(dsn: str | None) -> Iterator[Database]:
+    try:
+        given: dict[str, Any] = conninfo_to_dict(dsn or "")
+    except psycopg.ProgrammingError:
+        # libpq's own message may quote a password.
+        hint = 'Write it as "host=... dbname=... user=..." or as a postgresql:// URI.'
+        raise Failure("the DSN is malformed", hint) from None
+    defaults: dict[str, Any] = {"connect_timeout": 10, "fallback_application_name": "pg_relay command"}
+    parameters: dict[str, Any] = defaults | given | {"client_encoding": "UTF8"}
+    try:
+        connection = psycopg.connect(**parameters, autocommit=True, prepare_threshold=None)
+    except psycopg.Error as error:
+        raise Failure(f"cannot connect: {_reason(error)}", CONNECTION_HINT) from None
+    with closing(connection):
+        connection.read_only = True
+        connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+        yield Database(connection, parameters)
+
+
+def instant(text: str) -> datetime:
+    """Reads a timestamptz from the server's JSON, keeping its offset."""
+    return datetime.strptime(text, "%Y-%m-%dT%H:%M:%S.%f%z" if "." in text else "%Y-%m-%dT%H:%M:%S%z")
+
+
+def _reason(error: psycopg.Error) -> str:
+    return " ".join(str(error).split()).removeprefix("connection failed: ")

@@ -1,0 +1,74 @@
+"""How things stand now."""
+
+from pg_relay.inspection.database import Database, Row
+
+
+def session(db: Database) -> Row:
+    return db.row("""
+        SELECT now(), current_setting('TimeZone') AS timezone, pg_is_in_recovery() AS standby,
+               split_part(current_setting('server_version'), ' ', 1) AS server_version""")
+
+
+def health(db: Database) -> Row:
+    return db.row("""
+        SELECT healthy, processors, due_depth, extract(epoch FROM oldest_due_age) AS oldest_due_seconds,
+               overdue_jobs, failing_jobs, running
+        FROM pgrelay.health()""")
+
+
+def live_processors(db: Database) -> list[Row]:
+    """Another role's backend_start is hidden, and then the pid has to do."""
+    return db.rows("""
+        SELECT p.host, p.pid, p.version, p.timezone, p.backend_started_at AS connected_at
+        FROM pgrelay.processor AS p JOIN pg_stat_activity AS a ON a.pid = p.backend_pid
+        WHERE coalesce(a.backend_start = p.backend_started_at, a.usename = 'pgrelay')
+          AND NOT pg_is_in_recovery()
+        ORDER BY p.backend_started_at""")
+
+
+def processor_zones(db: Database) -> list[str]:
+    """The live Processors' time zones; none if the role may not see Processors."""
+    allowed = "SELECT coalesce(has_table_privilege(to_regclass('pgrelay.processor'), 'SELECT'), false) AS yes"
+    if not db.row(allowed)["yes"]:
+        return []
+    return list(dict.fromkeys(zone_name(processor["timezone"]) for processor in live_processors(db)))
+
+
+def zone_name(zone: str) -> str:
+    """One name for a zone that servers spell in two ways."""
+    return "UTC" if zone in ("Etc/UTC", "Etc/GMT", "GMT") else zone
+
+
+def jobs(db: Database) -> list[Row]:
+    return db.rows("SELECT * FROM pgrelay.list_scheduled_jobs()")
+
+
+def failing_jobs(db: Database) -> list[Row]:
+    """Jobs whose last run failed, with what it said."""
+    return db.rows("""
+        SELECT j.name, j.state, r.finished_at, r.sqlstate, r.message, r.hint
+        FROM pgrelay.list_scheduled_jobs() AS j
+        LEFT JOIN LATERAL (
+            SELECT * FROM pgrelay.scheduled_job_runs(j.name, 10) WHERE status = 'error' LIMIT 1) AS r ON true
+        WHERE j.last_status = 'error' AND NOT j.paused
+        ORDER BY j.name""")
+
+
+def overdue_jobs(db: Database) -> list[Row]:
+    """Jobs that health() would count as overdue."""
+    return db.rows("""
+        SELECT name, node, detached, extract(epoch FROM now() - next_run_at) AS late_seconds
+        FROM pgrelay.list_scheduled_jobs()
+        WHERE state = 'scheduled' AND next_run_at < now() - interval '1 minute'
+          AND coalesce(channel, 'pg_relay.adhoc') NOT IN (
+              SELECT name FROM pgrelay.list_channels() WHERE paused)
+        ORDER BY next_run_at, name""")
+
+
+def depend_on_zone(db: Database, specs: list[str]) -> set[str]:
+    """Those of the specs whose next run moves with the session's time zone."""
+    query = """
+        SELECT spec FROM unnest(%(specs)s::text[]) AS spec
+        WHERE pgrelay._next_run_in(spec, '2001-01-01 00:00:01+00', 'UTC')
+           <> pgrelay._next_run_in(spec, '2001-01-01 00:00:01+00', 'Asia/Kathmandu')"""
+    return {row["spec"] for row in db.rows(query, specs=specs)}

@@ -1,0 +1,112 @@
+"""Prometheus metrics, read when scraped. Every label has a fixed set of values, and none is users' text."""
+
+import asyncio
+import json
+import logging
+import threading
+import time
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from pg_relay import __version__
+from pg_relay.processor.connecting import CONTROL_IDLE_SECONDS, Refused, Unreachable, open_control
+from pg_relay.processor.loop import Processor
+from pg_relay.processor.session import ConnectionLost, SqlError
+
+log = logging.getLogger("pg_relay")
+
+HEALTH_SECONDS = 5
+# However often it is scraped, a Processor asks the database no more often than this.
+FRESH_SECONDS = 1.0
+
+_STATUSES = ("ok", "error", "interrupted")
+_HEALTH = """
+    SELECT json_build_object(
+        'healthy', healthy::integer, 'processors', processors, 'due_rows', due_depth,
+        'oldest_due_age_seconds', coalesce(extract(epoch FROM oldest_due_age), 0),
+        'overdue_jobs', overdue_jobs, 'failing_jobs', failing_jobs, 'running', running)
+    FROM pgrelay.health()"""
+_HEALTH_HELP = {
+    "healthy": "1 if a Processor is live and no job is overdue or failing.",
+    "processors": "Live Processors.",
+    "due_rows": "Events and jobs that are due and have not started.",
+    "oldest_due_age_seconds": "How long the oldest of them has been due.",
+    "overdue_jobs": "Jobs more than a minute late.",
+    "failing_jobs": "Jobs whose last run failed.",
+    "running": "Leased runs in progress, on all Processors.",
+}
+
+
+def is_polling(processor: Processor) -> bool:
+    polled_at = processor.polled_at
+    return polled_at is not None and time.monotonic() - polled_at < CONTROL_IDLE_SECONDS
+
+
+def registry_for(processor: Processor) -> CollectorRegistry:
+    registry = CollectorRegistry()
+    registry.register(_ThisProcessor(processor))
+    registry.register(_Database(processor.context.config.dsn))
+    ProcessCollector(registry=registry)
+    return registry
+
+
+class _ThisProcessor(Collector):
+    """Reads the loop's counters by key, which is safe from another thread; it never iterates over them."""
+
+    def __init__(self, processor: Processor) -> None:
+        self._processor = processor
+
+    def collect(self) -> Iterator[Metric]:
+        context = self._processor.context
+        yield InfoMetricFamily("pg_relay_build", "This Processor's release.", {"version": __version__})
+        yield GaugeMetricFamily("pg_relay_polling", "1 if /healthz says ok.", is_polling(self._processor))
+        runs = CounterMetricFamily("pg_relay_runs", "Runs that this Processor saw end.", labels=["status"])
+        for status in _STATUSES:
+            runs.add_metric([status], context.results[status])
+        yield runs
+        workers = GaugeMetricFamily("pg_relay_workers", "How many runs a lane can hold.", labels=["lane"])
+        busy = GaugeMetricFamily("pg_relay_busy_workers", "How many it holds now.", labels=["lane"])
+        for lane, size in context.lanes.size.items():
+            workers.add_metric([lane], size)
+            busy.add_metric([lane], size - context.lanes.free[lane])
+        yield from (workers, busy)
+
+
+class _Database(Collector):
+    """pgrelay.health(), over a connection that lasts for one scrape."""
+
+    def __init__(self, dsn: str) -> None:
+        self._dsn = dsn
+        self._lock = threading.Lock()
+        self._health: dict[str, float] = {}
+        self._stale_at = 0.0
+
+    def collect(self) -> Iterator[Metric]:
+        with self._lock:
+            if time.monotonic() >= self._stale_at:
+                self._health = asyncio.run(self._read_or_nothing())
+                self._stale_at = time.monotonic() + FRESH_SECONDS
+            health = self._health
+        yield GaugeMetricFamily("pg_relay_database_up", "1 if pgrelay.health() answered.", bool(health))
+        for name, value in health.items():
+            yield GaugeMetricFamily(f"pg_relay_{name}", _HEALTH_HELP[name], value)
+
+    async def _read_or_nothing(self) -> dict[str, float]:
+        try:
+            return await asyncio.wait_for(self._read(), HEALTH_SECONDS)
+        except (Refused, Unreachable, ConnectionLost, SqlError, asyncio.TimeoutError) as error:
+            log.debug(
+                "cannot read health for /metrics", extra={"fields": {"reason": str(error) or "timeout"}}
+            )
+            return {}
+
+    async def _read(self) -> dict[str, float]:
+        session, _ = await open_control(self._dsn)
+        try:
+            health: dict[str, float] = json.loads((await session.call(_HEALTH)).value or b"")
+            return health
+        finally:
+            session.close()
