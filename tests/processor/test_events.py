@@ -207,7 +207,8 @@ def test_every_action_type_can_be_scheduled_and_the_watermark_feeds_the_queue(db
         SELECT pgrelay.schedule_job('twice_daily', pgrelay.weekdays('04:30,17:00')::text, 'sales',
                                     p_channel := 'refresh_chan');
         SELECT pgrelay.run_job_now('twice_daily');
-        CREATE TABLE job (job_id integer PRIMARY KEY, s pgrelay.schedule NOT NULL DEFAULT pgrelay.daily('4:30'),
+        CREATE TABLE job (job_id integer PRIMARY KEY,
+                          s pgrelay.schedule NOT NULL DEFAULT pgrelay.daily('4:30'),
                           enabled boolean DEFAULT true, last_run_at timestamptz, next_run_at timestamptz);
         GRANT ALL ON job TO pgrelay;
         INSERT INTO job (job_id, next_run_at) VALUES (1, now()), (2, now());
