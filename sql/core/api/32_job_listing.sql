@@ -65,7 +65,8 @@ END
 $$;
 
 -- Planned afresh on each call, so that the filter on the name can pick its index.
-CREATE OR REPLACE FUNCTION pgrelay.scheduled_job_runs(p_name text DEFAULT NULL, p_limit integer DEFAULT 100)
+CREATE OR REPLACE FUNCTION pgrelay.scheduled_job_runs(
+    p_name text DEFAULT NULL, p_limit integer DEFAULT 100, p_finished_after timestamptz DEFAULT NULL)
 RETURNS TABLE (
     run_id bigint, job_id bigint, name text, scheduled_for timestamptz, started_at timestamptz,
     finished_at timestamptz, status text, message text, sqlstate text, detail text, hint text, command_tag text,
@@ -89,6 +90,7 @@ BEGIN
                 g.backend_pid, g.node_id, g.owner
          FROM pgrelay.log AS g
          WHERE g.job_name IS NOT NULL AND (p_name IS NULL OR g.job_name = p_name)
+           AND (p_finished_after IS NULL OR g.finished_at > p_finished_after)
            AND (v_sees_all OR g.owner = v_caller)
          ORDER BY g.started_at DESC, g.id DESC LIMIT p_limit)
         UNION ALL
@@ -106,7 +108,7 @@ BEGIN
     CROSS JOIN LATERAL (SELECT v_is_admin OR r.owner = v_caller) AS m (reads)
     ORDER BY r.started_at DESC, r.id DESC LIMIT p_limit;
 
-    IF NOT FOUND AND p_name IS NOT NULL AND p_limit IS DISTINCT FROM 0 AND NOT EXISTS (
+    IF NOT FOUND AND p_name IS NOT NULL AND p_limit IS DISTINCT FROM 0 AND p_finished_after IS NULL AND NOT EXISTS (
         SELECT FROM pgrelay._job AS j WHERE j.name = p_name AND (v_sees_all OR j.owner = v_caller)
     ) THEN
         PERFORM pgrelay._no_such_job(p_name);
