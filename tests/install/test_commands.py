@@ -75,6 +75,8 @@ def test_without_a_dsn_libpq_decides(make, empty_dsn):
     libpq["PGDATABASE"] = target["dbname"]
     assert target["dbname"] in make("install", "PARTS=schedule", **libpq).stdout
     assert target["dbname"] in pg_relay("uninstall", **libpq).stdout
+    libpq["PGDATABASE"] = "elsewhere"
+    assert "Nothing to remove" in pg_relay("uninstall", "--dsn", target["dbname"], **libpq).stdout
     assert catalog(empty_dsn) == []
 
 

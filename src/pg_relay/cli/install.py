@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import click
 import psycopg
+from psycopg.conninfo import make_conninfo
 
 from pg_relay import install as installer
 from pg_relay.install.apply import Client
@@ -59,6 +60,9 @@ def sql(parts: tuple[str, ...], more_parts: tuple[str, ...], no_transaction: boo
 
 
 def psycopg_client(dsn: str) -> Client:
+    if dsn and "=" not in dsn and "://" not in dsn:
+        dsn = make_conninfo(dbname=dsn)  # As psql reads it.
+
     def run(script: str) -> str:
         try:
             with psycopg.connect(dsn, autocommit=True, client_encoding="UTF8") as connection:
