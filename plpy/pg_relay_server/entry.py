@@ -29,6 +29,8 @@ def call(spec: str, after: bytes, zone: str, companion: bool, question: list[str
         from pg_relay_server.questions import answer
 
         return answer(question, companion)
+    if len(after) != 8:  # It would sort out of place, and leave a wrong answer for later callers.
+        return None
     try:
         found_us = next_run(spec, int.from_bytes(after, "big", signed=True) + POSTGRES_EPOCH_US, zone)
     except SpecError:

@@ -182,3 +182,8 @@ def test_refusals_quote_text_in_a_latin1_database(server):
 )
 def test_describe(sql, spec, english):
     assert sql.value("pgrelay.describe(%s)", spec) == english
+
+
+def test_a_malformed_call_to_the_engine_does_not_change_later_answers(sql):
+    sql.value(r"pgrelay._engine('@daily', '\x00' || timestamptz_send('2030-01-01'), 'UTC', false, '{}')")
+    assert sql.value("pgrelay._next_run('@daily', '2027-01-01') = '2027-01-02'")
