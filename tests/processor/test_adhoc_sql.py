@@ -50,6 +50,21 @@ def test_an_unclosed_transaction_is_an_error_and_rolled_back(db, processor):
     assert column(db, "SELECT what FROM seen") == ["next"]
 
 
+def test_a_lone_statement_fails_at_commit_or_setup_and_leaves_nothing_behind(db, processor, role):
+    db.execute(f"ALTER TABLE seen ADD UNIQUE (what) DEFERRABLE INITIALLY DEFERRED; GRANT {role} TO pgrelay")
+    revoked = due_job(db, "revoked", payload="SELECT work('as pgrelay', 0)", run_as=role)
+    db.execute(f"REVOKE {role} FROM pgrelay")
+    rows = run_each(
+        db,
+        processor,
+        "INSERT INTO seen VALUES ('twice'), ('twice')",
+        "SELECT set_config('work_mem', '77MB', false)",
+        "SELECT work(current_setting('work_mem'), 0);",
+    )
+    assert [row.sqlstate for row in history(db, revoked) + rows] == ["42501", "23505", None, None]
+    assert column(db, "SELECT what FROM seen") == [value(db, "SHOW work_mem")]
+
+
 def test_copy_and_large_results_end(db, processor):
     rows = run_each(
         db,

@@ -8,9 +8,12 @@ from psycopg.pq.abc import PGresult
 
 from pg_relay.processor.connecting import without_our_schema
 from pg_relay.processor.messages import Notices, Report, Run
-from pg_relay.processor.session import ConnectionLost, Session, SqlError, diagnostic
+from pg_relay.processor.session import ConnectionLost, Reply, Session, SqlError, diagnostic
 
 _RUN_COMMENT = re.compile(rb"/\*pg_relay (\d+)\*/")
+_PLAIN_VERB = re.compile(r"\s*(select|insert|update|delete|with)\s", re.IGNORECASE)
+
+_APPLY_SETTINGS = "SELECT pg_catalog.set_config(key, value, false) FROM pg_catalog.json_each_text($1)"
 
 _UNCLOSED = {
     "status": "error",
@@ -37,20 +40,34 @@ async def execute(run: Run, session: Session, search_path: str) -> Report:
     """Raises ConnectionLost unless it knows how the run ended. Leaves the session clean, or closed."""
     notices = Notices()
     session.on_notice = lambda result: collect(notices, result)
+    settings = _settings(run, search_path) if run.action_type == "adhoc" else None
+    sql = run.payload or ""
+    at_once = settings is not None and not run.settings and _is_plain_statement(sql)
     try:
-        if run.action_type == "adhoc":
-            report = await _run_adhoc(run, session, search_path)
-        else:
+        if settings is None:
             report = await _run_channel_action(run, session)
+        elif at_once:
+            report = _succeeded(await session.enclosed(_APPLY_SETTINGS, settings, sql))
+        else:
+            await session.call(_APPLY_SETTINGS, settings)
+            reply = await session.script(sql, discard_rows=True)
+            report = _UNCLOSED if session.in_transaction else _succeeded(reply)
     except SqlError as error:
         report = error.report()
     finally:
         session.on_notice = None
-    await reset(session, everything=run.action_type == "adhoc")
+    if not at_once:
+        await _reset(session, everything=settings is not None)
     return {"message": notices.warning, "notices": notices.lines()} | report
 
 
-async def _run_adhoc(run: Run, session: Session, search_path: str) -> Report:
+def _is_plain_statement(sql: str) -> bool:
+    """Certainly one statement, of a kind that behaves the same inside a transaction as outside."""
+    return ";" not in sql.rstrip("; \t\r\n") and _PLAIN_VERB.match(sql) is not None
+
+
+def _settings(run: Run, search_path: str) -> str:
+    # The role goes first, so that it is that role's right to each setting that counts.
     settings = {"role": run.run_as} if run.run_as and not run.login else {}
     if run.run_as or run.database:
         settings["search_path"] = without_our_schema(search_path, run.run_as or "pgrelay")
@@ -59,13 +76,11 @@ async def _run_adhoc(run: Run, session: Session, search_path: str) -> Report:
     settings["pgrelay.job_name"] = run.job_name or ""
     settings["pgrelay.run_id"] = str(run.run_id)
     settings["pgrelay.scheduled_for"] = run.scheduled_for
-    # The role goes first, so that it is that role's right to each setting that counts.
-    await session.call(
-        "SELECT pg_catalog.set_config(key, value, false) FROM pg_catalog.json_each_text($1)",
-        json.dumps(settings, ensure_ascii=False),
-    )
-    reply = await session.script(run.payload or "", discard_rows=True)
-    return _UNCLOSED if session.in_transaction else {"status": "ok", "command_tag": reply.command_tag}
+    return json.dumps(settings, ensure_ascii=False)
+
+
+def _succeeded(reply: Reply) -> Report:
+    return {"status": "ok", "command_tag": reply.command_tag}
 
 
 async def _run_channel_action(run: Run, session: Session) -> Report:
@@ -76,7 +91,7 @@ async def _run_channel_action(run: Run, session: Session) -> Report:
     return {"status": "recorded"}
 
 
-async def reset(session: Session, *, everything: bool) -> None:
+async def _reset(session: Session, *, everything: bool) -> None:
     """Lets nothing of a run reach the next. After our own functions, their plans are worth keeping."""
     try:
         if session.in_transaction:

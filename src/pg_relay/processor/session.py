@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import psycopg
 from psycopg import pq
@@ -45,6 +46,14 @@ class Reply:
     """The first column of the first row, unless rows were discarded."""
 
 
+class _Stage(Enum):
+    """Which part of an `enclosed` exchange the next result belongs to."""
+
+    SETUP = auto()
+    STATEMENT = auto()
+    RESET = auto()
+
+
 class Session:
     """Reads its socket all the time, so it notices at once when an idle connection dies."""
 
@@ -66,6 +75,7 @@ class Session:
         self._waiter: asyncio.Future[None] | None = None
         self._reply = Reply()
         self._error: SqlError | None = None
+        self._stage: _Stage | None = None
         self._reason = ""
 
     @property
@@ -90,6 +100,21 @@ class Session:
 
         return await self._exchange(send)
 
+    async def enclosed(self, setup: str, argument: str, sql: str) -> Reply:
+        """`setup` and one statement in one transaction, then DISCARD ALL, all in a single round trip."""
+
+        def send() -> None:
+            pgconn = self._pgconn
+            pgconn.enter_pipeline_mode()
+            pgconn.send_query_params(setup.encode(), [argument.encode()])
+            pgconn.send_query_params(sql.encode(), None)
+            pgconn.pipeline_sync()
+            pgconn.send_query_params(b"DISCARD ALL", None)
+            pgconn.pipeline_sync()
+            self._stage = _Stage.SETUP
+
+        return await self._exchange(send)
+
     def close(self, reason: str = "the connection was closed") -> None:
         if self.closed:
             return
@@ -97,6 +122,8 @@ class Session:
         self._loop.remove_reader(self._socket)
         self._loop.remove_writer(self._socket)
         self._pgconn.finish()
+        if self._stage is _Stage.RESET:
+            self._complete()  # The statement's own result is known.
         self._wake()
         if self.on_close:
             self.on_close()
@@ -160,10 +187,18 @@ class Session:
             if result is None:
                 if pgconn.status != pq.ConnStatus.OK:
                     raise psycopg.OperationalError("the server closed the connection")
-                self._wake()
-                self._waiter = None
+                if self._stage is None:
+                    self._complete()
+                elif self._stage is _Stage.SETUP:
+                    self._stage = _Stage.STATEMENT
+                    with suppress(psycopg.OperationalError):  # The setup failed, so there will be no rows.
+                        pgconn.set_single_row_mode()
             elif (status := result.status) == ExecStatus.SINGLE_TUPLE:
                 continue
+            elif self._stage is _Stage.RESET:
+                self._take_reset_result(status)
+            elif status == ExecStatus.PIPELINE_SYNC:
+                self._stage = _Stage.RESET
             elif status == ExecStatus.FATAL_ERROR:
                 self._error = self._error or SqlError(result)
             elif status == ExecStatus.COPY_OUT:
@@ -179,6 +214,18 @@ class Session:
                 self._reply = Reply(
                     tag.decode() if tag else None, result.get_value(0, 0) if result.ntuples else None
                 )
+
+    def _take_reset_result(self, status: int) -> None:
+        if status == ExecStatus.PIPELINE_SYNC:
+            self._stage = None
+            self._pgconn.exit_pipeline_mode()
+            self._complete()
+        elif status != ExecStatus.COMMAND_OK:
+            self.close()
+
+    def _complete(self) -> None:
+        self._wake()
+        self._waiter = None
 
     def _notice(self, result: PGresult) -> None:
         if result.error_field(DiagnosticField.SEVERITY_NONLOCALIZED) == b"FATAL":
