@@ -1,0 +1,108 @@
+"""A whole fault run: start the workload, inject, let it drain, and gather the evidence."""
+
+import itertools
+import random
+import subprocess
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from pg_relay.install import SOURCE_ROOT
+from verification.faults.evidence import Evidence, gather
+from verification.faults.injector import PATIENCE_SECONDS, Injector
+from verification.faults.rig import Rig, wait_until
+from verification.faults.workload import Workload, has_drained
+
+# How many of each a round has, while one Processor is frozen or cut off.
+QUICK_FAULTS = {
+    "kill": 6,
+    "stall": 4,
+    "terminate_control": 9,
+    "terminate_worker": 10,
+    "terminate_batch": 5,
+    "cut_control": 6,
+    "cut_worker": 6,
+    "cut_after_send": 5,
+    "cut_after_claim": 6,
+    "cut_after_commit": 6,
+    "pause": 4,
+    "reschedule": 4,
+    "unschedule": 4,
+    "reinstall": 1,
+}
+SILENT_FAULTS = ("drop_worker", "drop_after_commit") * 2
+SERVER_FAULTS = ("restart", "crash", "exhaust", "promote")
+_ISOLATIONS = ("partition", "drop_after_claim", "freeze")
+GAP_SECONDS = 0.1
+
+Plan = Callable[[Rig, Injector], None]
+
+
+def _inject(injector: Injector, kinds: Iterable[str], tries: int) -> None:
+    for kind in kinds:
+        for _ in range(tries):
+            injector.undo()
+            hit = getattr(injector, kind)()
+            time.sleep(GAP_SECONDS)
+            if hit:
+                break
+
+
+def listed(kinds: Iterable[str]) -> Plan:
+    """These faults in order, each tried until it hits."""
+    return lambda rig, injector: _inject(injector, kinds, tries=50)
+
+
+def rounds(count: int, seed: int, progress: Callable[[int], None]) -> Plan:
+    """At least `count` faults. A slow one takes 20 s to recover from, so the quick ones go on meanwhile."""
+
+    def plan(rig: Rig, injector: Injector) -> None:
+        shuffler, faults = random.Random(seed), injector.history.faults
+        isolations = itertools.cycle(_ISOLATIONS)
+        for processor in itertools.cycle(rig.processors):
+            if len(faults) >= count:
+                return
+            injector.isolate(processor, next(isolations) if processor.proxy else "freeze")
+            _inject(injector, SILENT_FAULTS, tries=2)
+            quick = [kind for kind, share in QUICK_FAULTS.items() for _ in range(share)]
+            shuffler.shuffle(quick)
+            _inject(injector, quick, tries=1)
+            injector.end_slow_faults()
+            _inject(injector, shuffler.sample(SERVER_FAULTS, len(SERVER_FAULTS)), tries=1)
+            progress(len(faults))
+
+    return plan
+
+
+def conduct(plan: Plan, seed: int, root: Path = SOURCE_ROOT, logs: Path | None = None) -> Evidence:
+    with Rig(root) as rig:
+        injector = Injector(rig, seed)
+        try:
+            injector.await_processors()
+            with Workload(rig, seed):
+                plan(rig, injector)
+                injector.undo(everything=True)
+            _drain(rig, injector)
+            return gather(rig, injector.history)
+        finally:
+            if logs:
+                rig.save_logs(logs)
+
+
+def _drain(rig: Rig, injector: Injector) -> None:
+    history = injector.history
+    injector.await_processors()
+    history.calm_at = time.time()
+    rig.sql("UPDATE witness.phase SET draining = true")
+    if not wait_until(lambda: has_drained(rig.sql, history.calm_at), PATIENCE_SECONDS, interval=0.2):
+        history.problems.append(f"work was still waiting {PATIENCE_SECONDS} s after the last fault")
+    for processor in rig.processors:
+        processor.process.terminate()
+    for processor in rig.processors:
+        try:
+            if status := processor.process.wait(PATIENCE_SECONDS):
+                history.problems.append(f"a Processor answered SIGTERM with status {status}")
+        except subprocess.TimeoutExpired:
+            history.problems.append("a Processor did not stop on SIGTERM")
+        if "Traceback" in processor.log_path.read_text(errors="replace"):
+            history.problems.append(f"{processor.log_path.name} has a traceback")

@@ -1,0 +1,131 @@
+"""What a fault run leaves behind. Instants are epoch seconds; the server shares this machine's clock."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from verification.faults.rig import Rig
+
+Occurrence = tuple[str, float]
+"""A job or event, and when it was due."""
+
+
+class Fault(NamedTuple):
+    kind: str
+    at: float
+    runs: tuple[int, ...] = ()
+    """The runs that were cut off, where their recovery is timed."""
+
+
+@dataclass
+class Hold:
+    """A job was paused or unscheduled while the run ids after the first, up to the last, were drawn."""
+
+    name: str
+    first_run_id: int
+    last_run_id: int | None = None
+
+
+class Move(NamedTuple):
+    """A job was rescheduled to the even (0) or the odd (1) seconds."""
+
+    name: str
+    began: float
+    ended: float
+    parity: int
+
+
+@dataclass
+class History:
+    """What the injector did and saw."""
+
+    faults: list[Fault] = field(default_factory=list)
+    holds: list[Hold] = field(default_factory=list)
+    moves: list[Move] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    calm_at: float = 0
+    """When the last fault was over."""
+
+
+@dataclass
+class Run:
+    """One execution of an action, in its own words."""
+
+    name: str
+    due: float
+    run_id: int
+    started: float
+    ended: float | None = None
+    crowded: tuple[str, ...] = ()
+    """What it should have had to itself, and found taken."""
+
+    @property
+    def occurrence(self) -> Occurrence:
+        return self.name, self.due
+
+
+class Effect(NamedTuple):
+    name: str
+    due: float
+    run_id: int
+
+
+class Audit(NamedTuple):
+    run_id: int
+    job_name: str | None
+    due: float
+    status: str
+    sqlstate: str | None
+    message: str | None
+    skipped_slots: int
+
+
+@dataclass
+class Evidence:
+    history: History
+    runs: list[Run]
+    """In order of starting."""
+    effects: list[Effect]
+    owed: set[Occurrence]
+    retried: set[Occurrence]
+    # The rest is pg_relay's own account. It is checked against the above.
+    audits: list[Audit]
+    run_counts: dict[str, int]
+    left_running: list[str]
+
+
+_WITNESS_LINE = re.compile(r"\[(\d+)\] \S+ LOG: +witness (start|end) (\{.*\})$", re.MULTILINE)
+_DUE = "extract(epoch FROM scheduled_for)::float8"
+
+
+def read_runs(server_log: str) -> list[Run]:
+    runs: list[Run] = []
+    latest: dict[str, Run] = {}
+    for backend, mark, text in _WITNESS_LINE.findall(server_log):
+        line = json.loads(text)
+        if mark == "start":
+            run = Run(line["name"], line["due"], line["run_id"], line["at"], crowded=tuple(line["crowded"]))
+            runs.append(run)
+            latest[backend] = run
+        else:
+            latest[backend].ended = line["at"]
+    return sorted(runs, key=lambda run: run.started)
+
+
+def gather(rig: Rig, history: History) -> Evidence:
+    sql = rig.sql
+    audits = f"SELECT id, job_name, {_DUE}, status, sqlstate, message, skipped_slots FROM pgrelay.log"
+    running = """SELECT 'run ' || run_id FROM pgrelay.lease
+                 UNION ALL SELECT 'row ' || id FROM pgrelay.queue WHERE run_id IS NOT NULL
+                 UNION ALL SELECT 'job ' || name FROM pgrelay.list_scheduled_jobs() WHERE state = 'running'"""
+    return Evidence(
+        history,
+        read_runs(rig.server_log()),
+        [Effect(*row) for row in sql(f"SELECT name, {_DUE}, run_id FROM witness.effect ORDER BY at")],
+        {tuple(row) for row in sql(f"SELECT name, {_DUE} FROM witness.owed")},
+        {tuple(row) for row in sql(f"SELECT name, {_DUE} FROM witness.retried")},
+        [Audit(*row) for row in sql(audits + " ORDER BY id")],
+        dict(sql("SELECT name, run_count FROM pgrelay.list_scheduled_jobs()")),
+        [row[0] for row in sql(running)],
+    )

@@ -1,0 +1,115 @@
+"""Results as Markdown, each with its verdict."""
+
+import os
+import platform
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from verification.faults.evidence import Evidence
+from verification.faults.floods import LIMIT_MEGABYTES, Flood
+from verification.faults.recovery import LIMIT_SECONDS
+from verification.faults.sabotage import Sabotage
+
+_SHOWN_PER_RULE = 10
+_HEADING = "\n## Result\n"
+
+KINDS = {
+    "kill": "`kill -9` of a Processor",
+    "freeze": "SIGSTOP of a Processor, until others have its work",
+    "stall": "SIGSTOP of a Processor, for up to 0.5 s",
+    "partition": "Every connection of a Processor goes silent",
+    "drop_after_claim": "Control connection goes silent as a claim commits",
+    "drop_worker": "Worker connection goes silent in mid-run",
+    "drop_after_commit": "Worker connection goes silent as its work commits",
+    "terminate_control": "`pg_terminate_backend` of a control connection",
+    "terminate_worker": "`pg_terminate_backend` of a leased run",
+    "terminate_batch": "`pg_terminate_backend` of a batch",
+    "cut_control": "Control connection reset",
+    "cut_worker": "Worker connection reset in mid-run",
+    "cut_after_send": "Reset just after a self-committing statement is sent",
+    "cut_after_claim": "Reset after a claim commits, before its answer",
+    "cut_after_commit": "Reset after work commits, before its answer",
+    "restart": "Server restart",
+    "crash": "Server crash",
+    "exhaust": "`max_connections` exhausted",
+    "promote": "Server crash, and promotion of its standby",
+    "reinstall": "Install of changed code",
+    "pause": "`pause_job` during a run",
+    "reschedule": "A new schedule during a run",
+    "unschedule": "`unschedule_job` during a run",
+}
+
+
+class Section(NamedTuple):
+    text: str
+    passed: bool = True
+
+
+def _table(headings: tuple[str, ...], rows: Iterable[tuple[object, ...]]) -> str:
+    lines = [headings, ("---",) * len(headings), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def setting(server_version: int) -> Section:
+    return Section(
+        f"PostgreSQL {server_version}, Python {platform.python_version()}, {platform.system()} on "
+        f"{os.cpu_count()} {platform.machine()} cores."
+    )
+
+
+def outcome(evidence: Evidence, violations: dict[str, list[str]], seed: int, seconds: float) -> Section:
+    kinds = Counter(fault.kind for fault in evidence.history.faults)
+    occurrences = {(effect.name, effect.due) for effect in evidence.effects}
+    statuses = Counter(row.status for row in evidence.audits)
+    summary = (
+        f"**{kinds.total():,} faults, {sum(map(len, violations.values())):,} violations** "
+        f"(seed {seed}, {seconds:.0f} s). {len(occurrences):,} occurrences and events took effect, in "
+        f"{len(evidence.runs):,} runs.\n{statuses['interrupted']:,} runs were audited `interrupted`, "
+        f"{len(evidence.effects) - len(occurrences):,} ad-hoc runs repeated an effect that had committed, "
+        f"and {len(evidence.retried):,} occurrences and events\nneeded `retry()` after three interruptions."
+    )
+    parts = [summary, _table(("Fault", "Hits"), ((words, kinds[kind]) for kind, words in KINDS.items()))]
+    for rule, found in violations.items():
+        lines = [f"- {violation}" for violation in found[:_SHOWN_PER_RULE]]
+        parts.append(f"Violations of `{rule}`: {len(found)}\n\n" + "\n".join(lines))
+    return Section("\n\n".join(parts), not violations)
+
+
+def recovery(times: dict[str, list[float]]) -> Section:
+    rows, passed = [], True
+    for kind, limit in LIMIT_SECONDS.items():
+        if seconds := times.get(kind):
+            late = sum(each > limit for each in seconds)
+            passed &= not late
+            worst = f"{max(seconds):.1f} s" + (f" (**{late} late**)" if late else "")
+            rows.append((KINDS[kind], len(seconds), f"{median(seconds):.1f} s", worst, f"{limit} s"))
+    headings = ("Work resumed after", "Runs timed", "Median", "Longest", "Limit")
+    return Section(_table(headings, rows), passed and bool(rows))
+
+
+def sabotages(results: list[tuple[Sabotage, int, dict[str, list[str]]]]) -> Section:
+    rows = [
+        (
+            sabotage.description,
+            faults,
+            ", ".join(f"`{rule}` {len(found)}" for rule, found in violations.items())
+            + ("" if sabotage.rule in violations else f" (**no `{sabotage.rule}`**)"),
+        )
+        for sabotage, faults, violations in results
+    ]
+    caught = all(sabotage.rule in violations for sabotage, _, violations in results)
+    return Section(_table(("Sabotage", "Faults", "Violations found"), rows), caught)
+
+
+def floods(results: list[tuple[Flood, str | None, float]]) -> Section:
+    rows = [(flood.description, f"`{status}`", f"{megabytes:.0f} MB") for flood, status, megabytes in results]
+    passed = all(status == "ok" and megabytes < LIMIT_MEGABYTES for _, status, megabytes in results)
+    headings = ("Flood", "Status", f"Processor's peak memory (limit {LIMIT_MEGABYTES} MB)")
+    return Section(_table(headings, rows), passed)
+
+
+def write_into(page: Path, text: str) -> None:
+    page.write_text(f"{page.read_text().partition(_HEADING)[0]}{_HEADING}\n{text}\n")

@@ -1,0 +1,144 @@
+"""The system under test: a server, three Processors, and the paths between them."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import psycopg
+from psycopg.rows import namedtuple_row
+
+from pg_relay.cli.install import psycopg_client
+from pg_relay.install import install
+from pg_relay.sandbox import Server
+from verification.faults.proxy import Proxy
+
+# Enough for one Processor to carry the whole workload while one is frozen and another is dead.
+WORKERS = 24
+_SETTINGS = {
+    "max_connections": "100",
+    "log_line_prefix": "%m [%p] %u ",
+    "log_error_verbosity": "terse",
+    "log_min_error_statement": "panic",
+    "shared_buffers": "32MB",
+    "wal_keep_size": "64MB",
+}
+
+
+def wait_until(condition: Callable[[], Any], seconds: float, interval: float = 0.03) -> Any:
+    """The first true answer, or the last false one."""
+    deadline = time.monotonic() + seconds
+    while not (answer := condition()) and time.monotonic() < deadline:
+        time.sleep(interval)
+    return answer
+
+
+class ProcessorProcess:
+    def __init__(self, dsn: str, log_path: Path, proxy: Proxy | None = None) -> None:
+        self.proxy = proxy
+        self.log_path = log_path
+        self._dsn = dsn
+        self.start()
+
+    def start(self) -> None:
+        with self.log_path.open("ab") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "pg_relay", "run", "--dsn", self._dsn, "--workers", str(WORKERS)],
+                env={name: value for name, value in os.environ.items() if not name.startswith("PG")},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+            )
+
+    @property
+    def pid(self) -> int:
+        return self.process.pid
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def freeze(self) -> None:
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self.process.send_signal(signal.SIGCONT)
+
+
+class Client:
+    """A superuser's connection to whichever server is the primary. For one thread."""
+
+    def __init__(self, rig: "Rig") -> None:
+        self._rig = rig
+        self._connection: psycopg.Connection | None = None
+
+    def __call__(self, sql: str, *arguments: object) -> list[Any]:
+        if self._connection is None or self._connection.closed:
+            dsn = self._rig.server.dsn()
+            self._connection = psycopg.connect(dsn, autocommit=True, row_factory=namedtuple_row)
+        cursor = self._connection.execute(sql, arguments or None)
+        return cursor.fetchall() if cursor.description else []
+
+    def value(self, sql: str, *arguments: object) -> Any:
+        return self(sql, *arguments)[0][0]
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+
+class Rig:
+    """The first Processor uses a Unix socket, whose small buffers fill soonest. The others use proxies."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.servers: list[Server] = []
+        self.processors: list[ProcessorProcess] = []
+        self.sql = Client(self)
+
+    def __enter__(self) -> "Rig":
+        with ExitStack() as stack:
+            self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="faults-", dir="/tmp")))
+            self.servers.append(stack.enter_context(Server(settings=_SETTINGS)))
+            stack.callback(self.sql.close)
+            install(psycopg_client(self.server.dsn()), root=self.root)
+            self.proxies = [stack.enter_context(Proxy(self.server.port)) for _ in range(2)]
+            self.point_at(self.server)
+            for number, proxy in enumerate([None, *self.proxies]):
+                where = f"host=127.0.0.1 port={proxy.port}" if proxy else f"host={self.folder} port=5432"
+                dsn = f"{where} dbname=postgres user=pgrelay"
+                self.processors.append(ProcessorProcess(dsn, self.folder / f"processor-{number}.log", proxy))
+                stack.callback(self.processors[-1].kill)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+    @property
+    def server(self) -> Server:
+        return self.servers[-1]
+
+    def point_at(self, server: Server) -> None:
+        """Sends new connections there, as moving a virtual address would."""
+        link = self.folder / ".s.PGSQL.5432"
+        link.unlink(missing_ok=True)
+        link.symlink_to(server.socket_dir / f".s.PGSQL.{server.port}")
+        for proxy in self.proxies:
+            proxy.target_port = server.port
+
+    def server_log(self) -> str:
+        return "".join(server.log_path.read_text(errors="replace") for server in self.servers)
+
+    def save_logs(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "server.log").write_text(self.server_log())
+        for processor in self.processors:
+            shutil.copy(processor.log_path, folder)

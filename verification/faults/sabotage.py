@@ -1,0 +1,53 @@
+"""Copies of the source with one safeguard removed, which the checker must catch."""
+
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+_DISPATCH = "plpy/pg_relay_server/dispatch"
+
+
+class Sabotage(NamedTuple):
+    description: str
+    path: str
+    old: str
+    new: str
+    rule: str
+    """The rule that must be violated."""
+    faults: tuple[str, ...]
+    """Faults that bring it to light."""
+
+
+SABOTAGES = {
+    "lease": Sabotage(
+        "The lease check ignores the backend that executes the SQL",
+        f"{_DISPATCH}/recover.py",
+        'if not lease["claimer_alive"] and not lease["worker_alive"]:',
+        'if not lease["claimer_alive"]:',
+        "overlap",
+        ("terminate_control", "cut_worker") * 5,
+    ),
+    "restore": Sabotage(
+        "An interrupted job keeps its advanced `run_at`",
+        f"{_DISPATCH}/settle.py",
+        "run_at_us=run.due_us, interruptions=interruptions",
+        "interruptions=interruptions",
+        "lost",
+        ("terminate_worker",) * 12,
+    ),
+}
+
+
+def copy_source(root: Path, destination: Path) -> Path:
+    for folder in ("sql", "plpy"):
+        shutil.copytree(root / folder, destination / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    return destination
+
+
+def sabotaged_source(root: Path, sabotage: Sabotage, destination: Path) -> Path:
+    file = copy_source(root, destination) / sabotage.path
+    source = file.read_text()
+    if source.count(sabotage.old) != 1:
+        raise RuntimeError(f"{sabotage.path} must contain exactly once: {sabotage.old}")
+    file.write_text(source.replace(sabotage.old, sabotage.new))
+    return destination

@@ -1,0 +1,64 @@
+-- What every job and event of the workload runs. It reports to the server's log, which no rollback, crash
+-- or promotion can take back, and leaves a row in witness.effect only if its transaction commits.
+CREATE SCHEMA witness;
+CREATE ROLE tenant LOGIN;
+GRANT USAGE ON SCHEMA witness TO PUBLIC;
+
+CREATE TABLE witness.effect (name text, scheduled_for timestamptz, run_id bigint, at timestamptz);
+CREATE INDEX ON witness.effect (name, scheduled_for);
+-- Written in the transaction that asks for the work.
+CREATE TABLE witness.owed (name text, scheduled_for timestamptz);
+-- Runs that pg_relay gave up on after three interruptions, and that we queued again with retry().
+CREATE TABLE witness.retried (run_id bigint PRIMARY KEY, name text, scheduled_for timestamptz);
+CREATE TABLE witness.phase AS SELECT false AS draining;
+
+-- `seats` lists, for each thing that the run must not share, the advisory locks of which it needs one. They
+-- go when the backend does, so they also expose an overlap with a run that is killed before it can report.
+CREATE FUNCTION witness.act(p_order jsonb) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_name text := p_order ->> 'name';
+    v_run_id bigint := current_setting('pgrelay.run_id');
+    v_due timestamptz := current_setting('pgrelay.scheduled_for');
+    v_draining boolean := (SELECT draining FROM witness.phase);
+    v_fails boolean := p_order ? 'flaky' AND NOT v_draining AND clock_timestamp() < v_due + interval '0.3 s';
+    v_until timestamptz := clock_timestamp() + (p_order ->> 'seconds')::float8 * interval '1 second';
+    v_choice jsonb;
+    v_seat text;
+    v_held text[] := '{}';
+    v_crowded text[] := '{}';
+    v_line jsonb := jsonb_build_object('name', v_name, 'run_id', v_run_id, 'due', extract(epoch FROM v_due));
+BEGIN
+    <<choices>>
+    FOR v_choice IN SELECT jsonb_array_elements(p_order -> 'seats') LOOP
+        FOR v_seat IN SELECT jsonb_array_elements_text(v_choice) LOOP
+            IF pg_try_advisory_lock(hashtextextended(v_seat, 0)) THEN
+                v_held := v_held || v_seat;
+                CONTINUE choices;
+            END IF;
+        END LOOP;
+        v_crowded := v_crowded || v_seat;
+    END LOOP;
+    RAISE LOG 'witness start %',
+        v_line || jsonb_build_object('at', extract(epoch FROM clock_timestamp()), 'crowded', v_crowded);
+
+    WHILE NOT v_draining AND NOT v_fails AND clock_timestamp() < v_until LOOP
+        PERFORM pg_sleep(least(extract(epoch FROM v_until - clock_timestamp()), 1));
+        v_draining := (SELECT draining FROM witness.phase);
+    END LOOP;
+    INSERT INTO witness.effect VALUES (v_name, v_due, v_run_id, clock_timestamp());
+
+    RAISE LOG 'witness end %', v_line || jsonb_build_object('at', extract(epoch FROM clock_timestamp()));
+    PERFORM pg_advisory_unlock(hashtextextended(seat, 0)) FROM unnest(v_held) AS seat;
+    IF v_fails THEN
+        RAISE SQLSTATE 'WT001' USING MESSAGE = 'failing on purpose';
+    END IF;
+END
+$$;
+
+SELECT pgrelay.register_channel(name, 'sql', 'SELECT witness.act($1::jsonb)', p_max_retries := retries,
+                                p_retry_delay := '200 ms', p_max_concurrency := concurrency)
+FROM (VALUES ('plain', 0, NULL), ('keyed', 0, NULL), ('limited', 0, 2), ('flaky', 10, NULL), ('jobs', 0, NULL))
+    AS channel (name, retries, concurrency);
+-- At the usual 10 seconds, few retries of ad-hoc jobs would meet a fault.
+UPDATE pgrelay.channel SET retry_delay = '200 ms' WHERE name = 'pg_relay.adhoc';

@@ -1,0 +1,180 @@
+"""The jobs and events that run while faults are injected, and an operator who retries what was given up."""
+
+import itertools
+import json
+import random
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psycopg
+
+from verification.faults.rig import Client, Rig
+
+KEYS = 8
+TICK_SECONDS = 0.1
+EVEN_SECONDS, ODD_SECONDS = "*/2 * * * * *", "1-59/2 * * * * *"
+
+
+@dataclass(frozen=True)
+class Job:
+    """The first word of its name says what is done to it, and so which rules apply."""
+
+    name: str
+    spec: str
+    seconds: float
+    options: dict[str, object] = field(default_factory=dict)
+
+    @property
+    def on_channel(self) -> bool:
+        return "p_channel" in self.options
+
+
+_CHANNEL, _DETACHED = {"p_channel": "jobs"}, {"p_detached": True}
+_STYLES = {"inline": {}, "detached": _DETACHED, "channel": _CHANNEL}
+JOBS = [
+    *(Job(f"steady-{style}-short", "* * * * * *", 0.5, options) for style, options in _STYLES.items()),
+    *(Job(f"steady-{style}-overrun", EVEN_SECONDS, 2.2, options) for style, options in _STYLES.items()),
+    *(Job(f"steady-{style}-interval", "1 second", 0.7, options) for style, options in _STYLES.items()),
+    Job("steady-detached-long", "2 seconds", 25, _DETACHED),
+    Job("steady-detached-channel", ODD_SECONDS, 1.5, _CHANNEL | _DETACHED),
+    Job("steady-login", ODD_SECONDS, 1.2, {"p_run_as": "tenant", "p_login": True}),
+    Job("steady-keyed", EVEN_SECONDS, 0.2, {"p_concurrency_key": "0"}),
+    Job("flaky-inline", EVEN_SECONDS, 0.6, {"p_max_retries": 10}),
+    Job("flaky-channel", ODD_SECONDS, 0.6, {"p_channel": "flaky"}),
+    Job("manual-inline", "2 seconds", 0.3),
+    *(
+        Job(f"{family}-{style}", EVEN_SECONDS, 1.6, options)
+        for family in ("paused", "moved", "withdrawn")
+        for style, options in _STYLES.items()
+    ),
+]
+_JOBS_BY_NAME = {job.name: job for job in JOBS}
+_EVENT_FAMILIES = ("plain", "keyed", "limited", "failing")
+
+
+def family(name: str) -> str:
+    return name.partition("-")[0]
+
+
+def is_transactional(name: str) -> bool:
+    """Whether it is the action of a `sql` channel, whose effects must happen exactly once."""
+    return family(name) in _EVENT_FAMILIES or (name in _JOBS_BY_NAME and _JOBS_BY_NAME[name].on_channel)
+
+
+def is_leased(name: str) -> bool:
+    """Whether every run of it has a lease. Plain events run in batches, unless one was lost."""
+    return family(name) not in ("plain", "failing")
+
+
+def _order(name: str, seconds: float, *seats: list[str]) -> str:
+    flaky = {"flaky": True} if family(name) in ("flaky", "failing") else {}
+    return json.dumps({"name": name, "seconds": seconds, "seats": seats} | flaky)
+
+
+def _script(order: str) -> str:
+    return f"BEGIN; SELECT witness.act('{order}'); COMMIT"
+
+
+def register(sql: Client, job: Job, spec: str | None = None) -> None:
+    key = job.options.get("p_concurrency_key")
+    order = _order(job.name, job.seconds, [job.name], *([[f"key {key}"]] if key else []))
+    options = "".join(f", {name} := %s" for name in job.options)
+    payload = order if job.on_channel else _script(order)
+    call = f"SELECT pgrelay.schedule_job(%s, %s, %s{options})"
+    sql(call, job.name, spec or job.spec, payload, *job.options.values())
+
+
+_GIVEN_UP = """
+    SELECT g.id, coalesce(g.job_name, q.payload::jsonb ->> 'name') AS name, g.scheduled_for
+    FROM pgrelay.log AS g JOIN pgrelay.queue AS q ON q.id = g.queue_id
+    WHERE g.finished_at > now() - interval '1 minute' AND g.status = 'error' AND g.message ~ '^interrupted'
+      AND g.channel <> 'flaky' AND coalesce(g.job_name, '') !~ '^(flaky|withdrawn)'
+      AND NOT EXISTS (SELECT FROM witness.retried AS r WHERE r.run_id = g.id)
+"""
+_OUTSTANDING = f"""
+    SELECT (SELECT count(*) FROM ({_GIVEN_UP}) AS given_up)
+         + (SELECT count(*) FROM pgrelay.lease WHERE launched_at < to_timestamp(%s))
+         + (SELECT count(*) FROM pgrelay.queue
+            WHERE resolved_at IS NULL AND CASE
+                WHEN spec IS NULL OR refire OR last_run_at IS NULL THEN true
+                ELSE job_name !~ '^monthly' AND last_run_at < to_timestamp(%s) END)
+"""
+
+
+class Workload:
+    def __init__(self, rig: Rig, seed: int) -> None:
+        self._rig = rig
+        self._sql = Client(rig)
+        self._random = random.Random(seed)
+        self._numbers = itertools.count()
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._produce, daemon=True)
+        self.error: Exception | None = None
+
+    def __enter__(self) -> "Workload":
+        self._rig.sql(Path(__file__).with_name("witness.sql").read_text())
+        for job in JOBS:
+            register(self._rig.sql, job)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stopped.set()
+        self._thread.join()
+        self._sql.close()
+        if self.error:
+            raise self.error
+
+    def _produce(self) -> None:
+        try:
+            while not self._stopped.wait(TICK_SECONDS):
+                # A request and its row in witness.owed commit together, so a lost one is simply not owed.
+                with suppress(psycopg.OperationalError):
+                    self._tick()
+        except Exception as error:
+            self.error = error
+
+    def _tick(self) -> None:
+        chance, key = self._random.random, str(self._random.randrange(KEYS))
+        for _ in range(self._random.choice([1, 1, 2, 5])):
+            self._notify("plain", self._name("plain"), self._random.choice([0, 0, 0.01, 0.05]))
+        if chance() < 0.5:
+            self._notify("keyed", self._name(f"keyed-{key}"), 0.15, [f"key {key}"], key=key)
+        if chance() < 0.2:
+            self._notify("limited", self._name("limited"), 0.15, ["limited 1", "limited 2"])
+        if chance() < 0.1:
+            self._notify("flaky", self._name("failing"), 0)
+        if chance() < 0.1:
+            name = self._name("once")
+            self._owe(name, "pgrelay.schedule_once(%s, now(), %s)", name, _script(_order(name, 0.8, [name])))
+        if chance() < 0.1:
+            # Like a month-end close: if this occurrence is lost, no later one covers for it.
+            name, due = self._name("monthly"), "now() + interval '0.2 s'"
+            call = f"pgrelay.schedule_job(%s, '1 month', %s, p_start_at := {due})"
+            self._owe(name, call, name, _script(_order(name, 0.8, [name])), due=due)
+        if chance() < 0.03:
+            self._owe("manual-inline", "pgrelay.run_job_now('manual-inline')")
+        if chance() < 0.2:
+            retry_given_up(self._sql)
+
+    def _name(self, prefix: str) -> str:
+        return f"{prefix}-{next(self._numbers)}"
+
+    def _notify(self, channel: str, name: str, seconds: float, *seats: list[str], key: str | None = None):
+        call = "pgrelay.notify(%s, %s, p_concurrency_key := %s)"
+        self._owe(name, call, channel, _order(name, seconds, *seats), key)
+
+    def _owe(self, name: str, call: str, *arguments: object, due: str = "now()") -> None:
+        self._sql(f"INSERT INTO witness.owed SELECT %s, {due} FROM {call}", name, *arguments)
+
+
+def retry_given_up(sql: Client) -> None:
+    sql(f"INSERT INTO witness.retried SELECT g.* FROM ({_GIVEN_UP}) AS g, pgrelay.retry(g.id)")
+
+
+def has_drained(sql: Client, since: float) -> bool:
+    """Whether nothing is owed, and each recurring job has run since that instant."""
+    retry_given_up(sql)
+    return not sql.value(_OUTSTANDING, since, since)
