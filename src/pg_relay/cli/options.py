@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
+from psycopg.conninfo import make_conninfo
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -20,8 +21,17 @@ def option(flag: str, *aliases: str, command: str = "", **settings: Any) -> Call
     )
 
 
+def _connection_string(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    """A bare name is a database's, as for psql. A mangled URI is not: the server's error would repeat it."""
+    return make_conninfo(dbname=text) if text and not {"=", ":", "@"} & set(text) else text
+
+
+def dsn(function: _Function) -> _Function:
+    text = "Connection string, URI or database name. Without it, libpq's variables decide."
+    return option("--dsn", callback=_connection_string, help=text)(function)
+
+
 def dsn_and_json(command: str) -> Callable[[_Function], _Function]:
-    dsn = option("--dsn", help="Connection string or URI. Without it, libpq's variables decide.")
     as_json = option("--json", "as_json", command=command, is_flag=True, help="Print JSON.")
     return lambda function: dsn(as_json(function))
 

@@ -7,6 +7,7 @@ import signal
 
 import click
 
+from pg_relay.cli import options
 from pg_relay.cli.options import option
 from pg_relay.processor import config, logs
 from pg_relay.processor.connecting import Refused
@@ -33,7 +34,7 @@ def _smtp_server(context: click.Context, parameter: click.Parameter, url: str | 
 
 
 @click.command()
-@option("--dsn", help="Connection string or URI. Without it, libpq's variables decide. The role is pgrelay.")
+@options.dsn
 @option("--workers", type=click.IntRange(1), default=config.DEFAULT_WORKERS, help="Inline runs at one time.")
 @option(
     "--detached-workers",
@@ -81,7 +82,10 @@ def run(
     log_level: str,
     log_format: str,
 ) -> None:
-    """Run a Processor, which launches jobs and events as they fall due."""
+    """Run a Processor, which launches jobs and events when due.
+
+    It logs in as the role pgrelay. SIGTERM lets its runs finish; a second signal leaves them due.
+    """
     logs.configure(log_level, log_format)
     settings = config.Config(dsn or "", workers, detached_workers, grace, once, smtp_url, smtp_from)
     try:

@@ -104,9 +104,10 @@ class _Listing:
 
     def _remarks(self, run: Row) -> list[tuple[str, str]]:
         kind = {"error": "error", "ok": "warning"}.get(run["status"], "reason")
-        remarks = [(kind, run["message"]), ("detail", run["detail"]), ("hint", run["hint"])]
+        message = (run["message"] or "").removeprefix("WARNING: ")
+        remarks = [(kind, message), ("detail", run["detail"]), ("hint", run["hint"])]
         if run["skipped_slots"]:
             remarks.append(("skipped", counted(run["skipped_slots"], "occurrence")))
         if self._with_notices:
-            remarks += [("notice", notice) for notice in run["notices"] or ()]
+            remarks += [("said", notice) for notice in run["notices"] or () if notice != run["message"]]
         return [(label, text) for label, text in remarks if text]

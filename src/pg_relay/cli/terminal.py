@@ -92,7 +92,7 @@ class Output:
 
     def widths(self, rows: Sequence[Sequence[Span]]) -> list[int]:
         """Room for every cell. If a terminal has too little, the widest columns give way."""
-        widths = [max(cell_len(_text([cell]).plain) for cell in column) for column in zip(*rows, strict=True)]
+        widths = [max(cell_len(_plain(cell)) for cell in column) for column in zip(*rows, strict=True)]
         if self.is_terminal:
             room = self.width - len(GAP) * (len(widths) - 1)
             most = min(max(widths), self.width)
@@ -105,8 +105,12 @@ class Output:
         self.row([(header, "bold") for header in headers], widths)
 
     def row(self, cells: Sequence[Span], widths: Sequence[int]) -> None:
+        if not self.is_terminal:
+            plain = zip(map(_plain, cells), widths, strict=True)
+            click.echo(GAP.join(text + " " * (width - cell_len(text)) for text, width in plain).rstrip())
+            return
         columns = [
-            list(text.wrap(self._console, width)) if self.is_terminal and text.cell_len > width else [text]
+            list(text.wrap(self._console, width)) if text.cell_len > width else [text]
             for text, width in zip((_text([cell]) for cell in cells), widths, strict=True)
         ]
         for number in range(max(map(len, columns))):
@@ -129,6 +133,10 @@ class Output:
             self._console.print(text, soft_wrap=True)
         else:
             click.echo(text.plain)
+
+
+def _plain(span: Span) -> str:
+    return inert(span if isinstance(span, str) else span[0])
 
 
 def _text(spans: Sequence[Span]) -> Text:

@@ -1,5 +1,6 @@
 """`pg_relay timeline`."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -112,7 +113,7 @@ def _draw(output: Output, db: Database, coming: Forecast, period: str) -> None:
         for name in group.names:
             output.line(grid.name(name), *_joined(cells))
     output.line()
-    output.line((grid.name(_LOAD_LABEL), "bold"), *_joined(_load_cells(coming, grid)))
+    _draw_load(output, coming, grid)
     _list_pile_ups(output, db, coming)
 
 
@@ -126,18 +127,17 @@ def _labels(edges: list[datetime], step: int) -> Iterator[tuple[int, str]]:
             yield index, f"{start:%H:%M}"
 
 
-def _load_cells(coming: Forecast, grid: _Grid) -> list[tuple[str, str]]:
-    """For each column, the most jobs that launch in any one of its minutes."""
+def _draw_load(output: Output, coming: Forecast, grid: _Grid) -> None:
+    """For each column, the most jobs that launch in any one of its minutes: as digits while those will do."""
     load = coming.load()
     peaks = [max(load[column * grid.step + minute] for minute in range(grid.step)) for column in grid.columns]
     usual, worst = sorted(peaks)[len(peaks) // 2], max(peaks)
-    return [
-        (
-            " 123456789+"[min(peak, 10)],
-            "dim" if peak <= max(usual, 1) else "bold red" if peak == worst else "yellow",
-        )
-        for peak in peaks
-    ]
+    marks = [str(peak or " ") for peak in peaks]
+    if worst > 9:
+        bars = " ▁▂▃▄▅▆▇█" if output.draws else " _.-=+*%#"
+        marks = [bars[math.ceil(peak * 8 / worst)] for peak in peaks]
+    styles = ["dim" if peak <= max(usual, 1) else "bold red" if peak == worst else "yellow" for peak in peaks]
+    output.line((grid.name(_LOAD_LABEL), "bold"), *_joined(list(zip(marks, styles, strict=True))))
 
 
 def _joined(cells: list[tuple[str, str]]) -> list[Span]:

@@ -51,9 +51,12 @@ def _failure(job: Row) -> Finding:
     if job["state"] == "broken":
         fix = f"{hint}Then register the job again with pgrelay.schedule_job()."
         return problem("failing", f'Job "{job["name"]}" has stopped, as its spec is broken: {cause}', fix)
-    command = shlex.join(["pg_relay", "runs", job["name"]])
-    fix = f"{hint}See {command}, remove the cause, and try it with pgrelay.run_job_now()."
+    fix = f"{hint}See {_runs_command(job)}, remove the cause, and try it with pgrelay.run_job_now()."
     return problem("failing", f'Job "{job["name"]}" failed: {cause}', fix)
+
+
+def _runs_command(job: Row) -> str:
+    return shlex.join(["pg_relay", "runs", *["--"] * job["name"].startswith("-"), job["name"]])
 
 
 def warned(db: Database) -> Iterator[Finding]:
@@ -65,11 +68,11 @@ def warned(db: Database) -> Iterator[Finding]:
         WHERE j.last_status = 'ok' AND NOT j.paused AND r.status = 'ok' AND r.message IS NOT NULL
         ORDER BY j.name LIMIT %(most)s"""
     for job in db.rows(query, most=_MOST_SINGLED_OUT):
-        yield warning(
-            "warnings",
-            f'Job "{job["name"]}" ended with a warning: {job["message"]}',
-            "If it skipped a table for want of privileges, register it again with p_run_as naming the owner.",
-        )
+        said = job["message"].removeprefix("WARNING: ")
+        fix = f"See {_runs_command(job)} for all that it said."
+        if "skipping" in said:
+            fix = "Register the job again with p_run_as naming the table's owner."
+        yield warning("warnings", f'Job "{job["name"]}" ended with a warning: {said}', fix)
 
 
 def paused_channels(db: Database) -> Iterator[Finding]:

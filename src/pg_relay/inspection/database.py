@@ -50,6 +50,8 @@ class Database:
                 return [row for (row,) in self._connection.execute(wrapped.encode(), arguments)]
         except psycopg.Error as error:
             raise self._explained(error) from None
+        except UnicodeEncodeError as error:
+            raise Failure(f"{error.object!a} is not valid UTF-8") from None
 
     def row(self, query: str, **arguments: object) -> Row:
         (only,) = self.rows(query, **arguments)

@@ -1,0 +1,135 @@
+"""Each fault is made on a real server; where the fix is SQL, the test applies what the doctor printed."""
+
+import pytest
+from psycopg.conninfo import make_conninfo
+
+from pg_relay.cli.install import psycopg_client
+from pg_relay.install import install
+from pg_relay.sandbox import Server
+from tests.support import open_connection, wait_for
+
+
+@pytest.fixture
+def complaints(ask):
+    return lambda **options: [finding for finding in ask("doctor", **options) if finding["level"] != "ok"]
+
+
+def test_a_sound_installation_has_no_complaints(cli, complaints, schedule, present, role):
+    schedule("close", run_as=role(), login=True)
+    present()
+    assert complaints(user=role("pgrelay_monitor")) == []
+    result = cli("doctor", user="pgrelay")
+    assert (result.exit_code, result.stdout.splitlines()[-1]) == (0, "0 problems, 0 warnings.")
+
+
+def test_the_first_steps_are_pointed_out_in_turn(cli, complaints, dsn, empty_dsn):
+    for target, check, fix in [
+        (make_conninfo(dsn, dbname="missing"), "connection", "--dsn"),
+        (empty_dsn, "installed", "pg_relay install"),
+        (dsn, "processors", "pg_relay run"),
+    ]:
+        (finding,) = complaints(dsn=target)
+        assert (finding["check"], finding["level"], fix in finding["fix"]) == (check, "problem", True)
+    assert cli("doctor").exit_code == 1
+
+
+@pytest.mark.sandbox
+def test_printed_sql_mends_the_fault(complaints, db, schedule, present, role):
+    owner, switched, logged_in = role("pgrelay_user"), role(), role()
+    db.execute(f"GRANT {switched} TO pgrelay; GRANT {logged_in} TO {owner}")
+    schedule("switches", run_as=switched)
+    db.execute(f"SET ROLE {owner}")
+    schedule("logs in", run_as=logged_in)
+    db.execute("RESET ROLE; SELECT pgrelay.register_channel('it''s', 'sql', 'SELECT 1')")
+    present()
+    for fault, check in [
+        ("ALTER ROLE pgrelay NOLOGIN", "roles"),
+        ("ALTER ROLE pgrelay SUPERUSER", "roles"),
+        ("ALTER ROLE pgrelay VALID UNTIL '2000-01-01'", "roles"),
+        ("GRANT postgres TO pgrelay", "roles"),
+        ("REVOKE pgrelay_admin FROM pgrelay", "roles"),
+        ("ALTER ROLE pgrelay_owner LOGIN", "roles"),
+        ("REVOKE pg_read_all_stats FROM pgrelay_owner", "roles"),
+        ("ALTER TABLE pgrelay.retention OWNER TO postgres", "grants"),
+        (f"REVOKE {switched} FROM pgrelay", "job_roles"),
+        (f"REVOKE {logged_in} FROM {owner}", "job_roles"),
+        (f"REVOKE pgrelay_user FROM {owner}", "job_roles"),
+        (f"ALTER ROLE {logged_in} NOLOGIN", "job_roles"),
+        ("SELECT pgrelay.pause_channel('it''s')", "channels"),
+        (f"REVOKE CONNECT ON DATABASE {db.info.dbname} FROM PUBLIC", "roles"),
+    ]:
+        db.execute(fault)
+        found = complaints()
+        for finding in found:
+            if ";" in finding["fix"]:
+                db.execute(finding["fix"])
+        assert found and found[0]["check"] == check, (fault, found)
+    assert complaints() == []
+
+
+def test_installing_again_mends_privileges(complaints, db, dsn, present):
+    present()
+    db.execute("GRANT EXECUTE ON FUNCTION pgrelay.claim TO PUBLIC")
+    db.execute("REVOKE EXECUTE ON FUNCTION pgrelay._poll FROM pgrelay")
+    opened, closed = complaints()
+    assert "claim" in opened["message"] and "_poll" in closed["message"]
+    install(psycopg_client(dsn), "core schedule")
+    assert complaints() == []
+
+
+def test_logins_are_tried_when_run_as_the_processor(complaints, db, schedule, present, role):
+    limited, dropped = role(), role()
+    schedule("limited", run_as=limited, login=True)
+    schedule("dropped", run_as=dropped, login=True)
+    db.execute(f"ALTER ROLE {limited} CONNECTION LIMIT 0; DROP ROLE {dropped}")
+    present()
+    gone, refused = complaints(user="pgrelay")
+    assert f"role {dropped} does not exist" in gone["message"]
+    assert "Job limited" in refused["message"] and "too many connections" in refused["message"]
+    assert complaints() == [gone]
+
+
+def test_zones_and_versions_that_differ(complaints, db, schedule, present):
+    schedule("interval", "5 minutes")
+    schedule("zoned", "0 2 * * *", timezone="UTC")
+    schedule("value", "every day at 02:00")
+    present("Asia/Tokyo")
+    assert complaints() == []
+
+    schedule("nightly", "0 2 * * *")
+    (zone,) = complaints()
+    assert (zone["level"], zone["message"].endswith("Asia/Tokyo: nightly.")) == ("warning", True)
+
+    present("UTC", version="0.0.1")
+    db.execute("UPDATE pgrelay._installed_part SET version = '0.0.1'")
+    assert [(each["check"], each["level"]) for each in complaints()] == [
+        ("installed", "warning"),
+        ("processors", "warning"),
+        ("zones", "problem"),
+    ]
+
+
+def test_late_failed_and_fruitless_runs(complaints, db, schedule, processor, present):
+    db.execute("CREATE TABLE orders ()")
+    schedule("vacuum", sql="VACUUM orders")
+    schedule("bad job", sql="SELECT 1 / 0")
+    db.execute("SELECT pgrelay.run_job_now(name) FROM pgrelay.list_scheduled_jobs()")
+    assert processor("--once").wait() == 0
+    schedule("late", detached=True)
+    db.execute("UPDATE pgrelay.queue SET run_at = now() - interval '5 minutes' WHERE job_name = 'late'")
+    present()
+    late, failed, fruitless = complaints()
+    assert "late by 5m" in late["message"] and "--detached-workers" in late["fix"]
+    assert "division by zero" in failed["message"] and "pg_relay runs 'bad job'" in failed["fix"]
+    assert '"orders"' in fruitless["message"] and "p_run_as" in fruitless["fix"]
+
+
+@pytest.mark.sandbox
+def test_a_standby_is_called_one(cli, complaints):
+    with Server(settings={"autovacuum": "off"}) as server:
+        install(psycopg_client(server.dsn()), "core")
+        standby = server.standby()
+        with open_connection(standby.dsn()) as copy:
+            wait_for(lambda: copy.execute("SELECT to_regclass('pgrelay.queue')").fetchone()[0])
+        assert [each["check"] for each in complaints(dsn=standby.dsn())] == ["server", "autovacuum"]
+        assert "this server is a standby" in cli("status", dsn=standby.dsn()).stdout

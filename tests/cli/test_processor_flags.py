@@ -1,0 +1,133 @@
+"""--http, --log-format, and the variables."""
+
+import json
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
+
+import click
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from pg_relay.cli import main
+from tests.support import open_connection, wait_for
+
+JSON_AND_HTTP = {"PG_RELAY_LOG_FORMAT": "JSON", "PG_RELAY_HTTP": "127.0.0.1:0"}
+
+
+def records(process):
+    return [json.loads(line) for line in process.log_text().split("\n")[:-1]]
+
+
+def port_of(process):
+    return wait_for(lambda: records(process))[0]["port"]
+
+
+def get(port, path):
+    with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as client:
+        client.request("GET", path)
+        response = client.getresponse()
+        return response.status, response.read().decode()
+
+
+def metrics(port):
+    families = text_string_to_metric_families(get(port, "/metrics")[1])
+    return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
+
+
+def test_metrics_and_logs_tell_of_runs_without_users_text_getting_loose(db, schedule, processor):
+    name = 'x"} 1\nforged_metric 1\x1b[2J'
+    schedule(name, sql="SELECT 'secret'::integer")
+    schedule("fine")
+    process = processor("--workers", 3, env=JSON_AND_HTTP)
+    port = port_of(process)
+    series = set(metrics(port))
+
+    db.execute("SELECT pgrelay.run_job_now(name) FROM pgrelay.list_scheduled_jobs()")
+    expected = {
+        ("pg_relay_runs_total", "ok"): 1,
+        ("pg_relay_runs_total", "error"): 1,
+        ("pg_relay_workers", "inline"): 3,
+        ("pg_relay_busy_workers", "inline"): 0,
+        ("pg_relay_polling",): 1,
+        ("pg_relay_processors",): 1,
+        ("pg_relay_failing_jobs",): 1,
+        ("pg_relay_healthy",): 0,
+    }
+    wait_for(lambda: expected.items() <= metrics(port).items(), interval=0.1)
+    assert set(metrics(port)) == series
+    assert get(port, "/healthz?from=probe") == (200, "ok\n")
+    assert get(port, "/")[0] == 404
+
+    assert process.stop() == 0
+    (failure,) = [record for record in records(process) if record["message"] == "run ended"]
+    assert {"level": "warning", "job": name, "sqlstate": "22P02"}.items() <= failure.items()
+    assert "secret" not in process.log_text()
+
+
+def test_healthz_fails_while_the_database_is_away(server, db, processor):
+    process = processor(env=JSON_AND_HTTP)
+    port = port_of(process)
+    wait_for(lambda: get(port, "/healthz")[0] == 200)
+    with open_connection(server.dsn()) as admin:
+        admin.execute(f"ALTER DATABASE {db.info.dbname} ALLOW_CONNECTIONS false")
+        db.execute("SELECT pg_terminate_backend(backend_pid) FROM pgrelay.processor")
+        wait_for(lambda: get(port, "/healthz")[0] == 503)
+        away = metrics(port)
+        admin.execute(f"ALTER DATABASE {db.info.dbname} ALLOW_CONNECTIONS true")
+    assert (away[("pg_relay_database_up",)], ("pg_relay_healthy",) in away) == (0, False)
+    wait_for(lambda: get(port, "/healthz")[0] == 200)
+
+
+def test_stalled_clients_and_a_blocked_scrape_hold_up_neither_jobs_nor_shutdown(db, schedule, processor):
+    db.execute("""
+        CREATE OR REPLACE FUNCTION pgrelay.health(
+            OUT healthy boolean, OUT processors integer, OUT due_depth bigint, OUT oldest_due_age interval,
+            OUT overdue_jobs bigint, OUT failing_jobs bigint, OUT running bigint)
+        RETURNS SETOF record LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(600); END'""")
+    schedule("job")
+    process = processor(env=JSON_AND_HTTP)
+    port = port_of(process)
+    with ExitStack() as clients:
+        for request in [b"GET /metrics HTTP/1.0\r\n\r\n", b"\xff\x00 nonsense\r\n\r\n", *[b"GET /hea"] * 40]:
+            clients.enter_context(socket.create_connection(("127.0.0.1", port))).sendall(request)
+        db.execute("SELECT pgrelay.run_job_now('job')")
+        wait_for(lambda: db.execute("SELECT FROM pgrelay.log WHERE status = 'ok'").rowcount)
+        assert process.stop() == 0
+    assert {record["level"] for record in records(process)} == {"info"}
+
+
+def test_a_port_in_use_is_refused_in_the_logs_format(processor):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        process = processor("--http", taken.getsockname()[1], "--log-format", "json")
+        assert process.wait() == 1
+    (record,) = records(process)
+    assert record["level"] == "error" and "--http" in record["reason"]
+
+
+@pytest.mark.parametrize(
+    ("text", "address"),
+    [
+        ("9850", ("127.0.0.1", 9850)),
+        (" localhost:9850 ", ("localhost", 9850)),
+        ("[::1]:9850", ("::1", 9850)),
+        (":9850", ("", 9850)),
+        *[(text, None) for text in ("localhost", "localhost:65536", "::1:9850", "http://localhost:9850")],
+    ],
+)
+def test_addresses_as_people_type_them(text, address):
+    run = main.get_command(None, "run")
+    if address:
+        assert run.make_context("run", ["--http", text]).params["http"] == address
+    else:
+        with pytest.raises(click.BadParameter, match="HOST:PORT"):
+            run.make_context("run", ["--http", text])
+
+
+def test_a_processor_loads_neither_the_http_server_nor_the_terminal_library():
+    script = (
+        "import sys, pg_relay.cli.run; print(*{'rich', 'prometheus_client', 'http.server'} & {*sys.modules})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script]).strip() == b""

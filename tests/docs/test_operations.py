@@ -1,0 +1,38 @@
+"""docs/operations.md and examples/ against the commands."""
+
+import re
+
+import click
+
+from pg_relay.cli import main
+from tests.docs.pages import ROOT
+
+PAGE = (ROOT / "docs/operations.md").read_text(encoding="utf-8")
+
+
+def options(command):
+    return [each for each in main.get_command(None, command).params if isinstance(each, click.Option)]
+
+
+def test_the_processors_flags_are_listed_with_their_variables_and_defaults():
+    listed = re.findall(r"^\| `(--[\w-]+)` \| `(PG_RELAY_\w+)` \| `?([^|`]*)`? \|", PAGE, re.M)
+    assert [row[:2] for row in listed] == [(each.opts[0], each.envvar) for each in options("run")]
+    for (_, _, default), each in zip(listed, options("run"), strict=True):
+        if each.show_default:
+            assert each.type(default) == each.default
+
+
+def test_every_command_is_named_and_every_flag_of_those_described():
+    for command in main.list_commands(None):
+        if f"### {command}\n" not in PAGE:
+            assert f"`{command}`" in PAGE or f"$ pg_relay {command} " in PAGE
+            continue
+        for each in options(command):
+            assert re.search(rf"^\| `{each.opts[0]}`[^|]*\| (all|[^|]*`{command}`)", PAGE, re.M), each.opts
+
+
+def test_the_example_settings_exist():
+    used = set(
+        re.findall(r"PG_RELAY_\w+", "".join(path.read_text() for path in (ROOT / "examples").iterdir()))
+    )
+    assert used and used <= {each.envvar for each in options("run")}
