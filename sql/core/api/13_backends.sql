@@ -32,6 +32,24 @@ BEGIN
 END
 $$;
 
+-- A backend that is blocked on a full socket heeds no timeout, so a frozen Processor's control connection
+-- would keep its leases, and its batches their rows, for ever. The other Processors end them, with no more
+-- than pgrelay's own right to signal pgrelay's backends. A batch's query starts with its Processor's id.
+CREATE OR REPLACE FUNCTION pgrelay._end_stuck_backends(p_silence interval) RETURNS void
+LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp SET client_min_messages = error AS $$
+    WITH ours AS MATERIALIZED (
+        SELECT a.pid, a.query, a.wait_event, p.id AS controls, a.state_change < now() - p_silence AS silent
+        FROM pg_stat_activity AS a
+        LEFT JOIN pgrelay.processor AS p ON (p.backend_pid, p.backend_started_at) = (a.pid, a.backend_start)
+        WHERE a.usename = current_user AND a.datname = current_database())
+    SELECT pg_terminate_backend(pid) FROM ours
+    WHERE silent AND CASE
+        WHEN controls IS NOT NULL THEN wait_event IN ('ClientWrite', 'ClientRead')
+        WHEN wait_event = 'ClientWrite' THEN substring(query FROM '^/\*batch of ([0-9a-f-]{36})\*/')
+            NOT IN (SELECT controls::text FROM ours WHERE controls IS NOT NULL)
+    END
+$$;
+
 -- NOTIFY serialises commits and forbids PREPARE TRANSACTION, so it is sent only for a row that the next
 -- poll could be late for, and by default not where two-phase commit is enabled.
 CREATE OR REPLACE FUNCTION pgrelay._should_wake(p_run_at timestamptz) RETURNS boolean

@@ -142,6 +142,7 @@ class Batch:
         self._watch(ANSWER_SECONDS, worker.close, "it went silent")
         # The watchdog comes first; statement_timeout is for when this Processor is frozen.
         sql = (
+            f"/*batch of {context.processor_id}*/"
             f"SET LOCAL statement_timeout = {round((channel.timeout_seconds + CANCEL_SECONDS / 2) * 1000)};"
             f"SELECT pgrelay._run_batch({worker.literal(channel.name)}, {channel.size})"
         )

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+import uuid
 from collections import Counter
 from collections.abc import Coroutine
 
@@ -19,6 +20,7 @@ REPEAT_COMPLAINT_SECONDS = 60
 class Context:
     def __init__(self, config: Config) -> None:
         self.config = config
+        self.processor_id = str(uuid.uuid4())
         self.lanes = Lanes(config.workers, config.detached_workers)
         self.pool = Pool()
         self.outbox = Outbox()

@@ -7,14 +7,20 @@ import os
 import random
 import socket
 import time
-import uuid
 from contextlib import suppress
 from typing import Any
 
 from pg_relay import __version__
 from pg_relay.processor.batches import Batches
 from pg_relay.processor.config import Config
-from pg_relay.processor.connecting import ANSWER_SECONDS, Refused, Server, Unreachable, open_control
+from pg_relay.processor.connecting import (
+    ANSWER_SECONDS,
+    CONTROL_IDLE_SECONDS,
+    Refused,
+    Server,
+    Unreachable,
+    open_control,
+)
 from pg_relay.processor.context import Context
 from pg_relay.processor.messages import DETACHED, INLINE, PROTOCOL, Report, Run
 from pg_relay.processor.outbox import storable
@@ -40,7 +46,6 @@ class Processor:
         self.context = Context(config)
         self.polled_at: float | None = None
         """time.monotonic() of the last answered poll; None while there is no connection."""
-        self._id = str(uuid.uuid4())
         self._runs = Runs(self.context)
         self._batches = Batches(self.context)
         self._deferred: list[Report] = []
@@ -113,7 +118,7 @@ class Processor:
                 ANSWER_SECONDS,
                 control,
                 "SELECT pgrelay._register_processor($1, $2, $3, $4)",
-                *(self._id, socket.gethostname(), str(os.getpid()), __version__),
+                *(self.context.processor_id, socket.gethostname(), str(os.getpid()), __version__),
             )
         except BaseException:
             control.close()
@@ -164,7 +169,8 @@ class Processor:
         )
 
     async def _tidy(self, control: Session, server: Server) -> None:
-        more = (await within(ANSWER_SECONDS, control, "SELECT pgrelay._tidy()")).value == b"t"
+        sql = "SELECT pgrelay._tidy(), pgrelay._end_stuck_backends($1)"
+        more = (await within(ANSWER_SECONDS, control, sql, f"{CONTROL_IDLE_SECONDS} s")).value == b"t"
         self._tidy_at = time.monotonic() + (0 if more else TIDY_SECONDS)
         if not more:
             self.context.spawn(self._maintain_pool(server))
@@ -184,7 +190,7 @@ class Processor:
             each for each in told.workers.values() if not each.closed
         ]
         request = {
-            "processor": self._id,
+            "processor": context.processor_id,
             "recover": recover,
             "running": list(self._runs.active),
             "reports": storable(told.reports, server.encoding),
