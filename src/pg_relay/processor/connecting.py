@@ -3,8 +3,9 @@
 import json
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakSet
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
@@ -108,6 +109,15 @@ class Server:
     search_path: str
     encoding: str
     """Python's name for the database's encoding."""
+    workers: "WeakSet[Session]" = field(default_factory=WeakSet)
+
+    def succeed(self, previous: "Server") -> None:
+        """After a failover the old primary may still be up, and work sent there would be lost."""
+        for worker in previous.workers:
+            if previous.started == self.started:
+                self.workers.add(worker)
+            else:
+                worker.close("the server has restarted or changed")
 
     async def open_worker(
         self, login_role: str | None = None, database: str | None = None
@@ -125,6 +135,7 @@ class Server:
         if identity["server"] != self.started:
             session.close()
             raise Unreachable("the server has restarted or changed")
+        self.workers.add(session)
         return session, identity["search_path"]
 
 

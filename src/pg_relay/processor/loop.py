@@ -49,6 +49,7 @@ class Processor:
         self._runs = Runs(self.context)
         self._batches = Batches(self.context)
         self._deferred: list[Report] = []
+        self._last_server: Server | None = None
         self._poll_at = self._recover_at = self._tidy_at = 0.0
         self._batches_first = False
         self._dying = 0
@@ -110,6 +111,9 @@ class Processor:
 
     async def _connect(self) -> tuple[Session, Server]:
         control, server = await open_control(self.context.config.dsn)
+        if self._last_server:
+            server.succeed(self._last_server)
+        self._last_server = server
         control.on_notify = lambda payload: self._notified(payload.decode(server.encoding, "replace"))
         control.on_close = self.context.want_poll
         try:
