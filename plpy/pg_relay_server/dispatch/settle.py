@@ -86,7 +86,8 @@ def settle(run: Run, outcome: Outcome, changes: Changes) -> None:
 
 
 def _restore(run: Run, interruptions: int, started: bool, changes: Changes) -> None:
-    changes.update(run.id, uncount=run.is_job_row and run.attempt == 1)
+    # After a new schedule the re-fire is a row of its own, whose claim counts nothing: this launch stands.
+    changes.update(run.id, uncount=run.is_job_row and run.attempt == 1 and not run.rescheduled)
     if not run.rescheduled:
         changes.update(run.id, run_at_us=run.due_us, interruptions=interruptions, refire=started or None)
     elif not run.withdrawn:

@@ -103,6 +103,8 @@ BEGIN
         -- A run that was cut short is still owed, whatever the new schedule says.
         IF v_old.refire AND v_old.run_id IS NULL AND v_old.resolution IS NULL THEN
             PERFORM pgrelay._add_run(v_old.id, v_old.run_at, 1, v_old.run_at, v_old.paused);
+            UPDATE pgrelay.queue SET run_count = run_count + 1, first_run_at = coalesce(first_run_at, now())
+            WHERE id = v_old.id AND attempt = 1;
         END IF;
         v_old.run_at := p_job.run_at;
         v_old.spec_version := v_old.spec_version + 1;

@@ -7,7 +7,7 @@ SELECT j.id AS job_id, j.job_name AS name, j.spec, j.timezone,
             WHEN j.paused THEN 'paused'
             ELSE 'scheduled' END AS state,
        CASE WHEN j.resolution IS NOT NULL THEN NULL
-            WHEN s.restored AND l.spec_version = j.spec_version THEN l.due_at
+            WHEN s.restored THEN l.due_at
             WHEN j.spec IS NULL AND l.run_id = j.run_id AND l.spec_version = j.spec_version THEN NULL
             ELSE j.run_at END AS next_run_at,
        j.last_run_at, j.last_status,
@@ -22,7 +22,8 @@ LEFT JOIN LATERAL (
     FROM pgrelay.lease AS l WHERE l.job_name = j.job_name AND l.node_id = j.node_id
 ) AS l ON true
 CROSS JOIN LATERAL (
-    SELECT coalesce(l.run_id = j.run_id AND NOT l.is_live AND coalesce(l.ending, '') NOT IN ('stop', 'timeout'), false)
+    SELECT coalesce(l.run_id = j.run_id AND l.spec_version = j.spec_version AND NOT l.is_live
+                    AND coalesce(l.ending, '') NOT IN ('stop', 'timeout'), false)
 ) AS s (restored)
 WHERE j.job_name IS NOT NULL AND (j.resolution IS NULL OR j.resolution = 'broken');
 
