@@ -1,0 +1,1 @@
+"""`make bench`: pg_relay and its peers, on one server in one run."""

@@ -1,0 +1,52 @@
+"""Filling pg_relay's tables quickly, with copies of a row that pg_relay's own functions wrote."""
+
+from verification.bench.stage import Database
+
+NUMBERED_INSERT = "format('INSERT INTO sink (n) VALUES (%s)', i)"
+
+
+def copy_row(db: Database, table: str, row_id: int, numbers: range, **changes: str) -> None:
+    """One copy with a new id for each number `i`. `changes` are SQL expressions over `i` and the original."""
+    columns = db.column(
+        """SELECT attname FROM pg_attribute
+           WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped AND attname <> 'id'""",
+        table,
+    )
+    db.execute(f"""
+        INSERT INTO {table} ({", ".join(columns)})
+        SELECT {", ".join(changes.get(name, f"original.{name}") for name in columns)}
+        FROM (SELECT * FROM {table} WHERE id = {row_id}) AS original,
+             generate_series({numbers.start}, {numbers.stop - 1}) AS i
+    """)
+
+
+def add_daily_jobs(db: Database, count: int, hours_ahead: int) -> None:
+    """Jobs `job 1` onwards, next due at some minute of the hour that is `hours_ahead` from this one."""
+    hour = f"(date_trunc('hour', now()) + interval '{hours_ahead} hours')"
+    first = db.value("SELECT pgrelay.schedule_job('job 1', '0 0 * * *', 'INSERT INTO sink (n) VALUES (1)')")
+    spec = f"concat_ws(' ', mod(i, 60), extract(hour FROM {hour}), '* * *')"
+    run_at = f"{hour} + mod(i, 60) * interval '1 minute'"
+    db.execute(f"""
+        UPDATE pgrelay.queue SET spec = {spec}, run_at = {run_at}
+        FROM (SELECT 1 AS i) AS one WHERE id = {first}
+    """)
+    changes = {"job_name": "'job ' || i", "payload": NUMBERED_INSERT, "spec": spec, "run_at": run_at}
+    copy_row(db, "pgrelay.queue", first, range(2, count + 1), **changes)
+
+
+def add_due_events(db: Database, count: int) -> None:
+    first = db.value("SELECT pgrelay.notify('work', '1', now() - interval '1 hour')")
+    run_at = "original.run_at + i * interval '1 microsecond'"
+    copy_row(db, "pgrelay.queue", first, range(2, count + 1), payload="i::text", run_at=run_at)
+
+
+def drop_indexes(db: Database, table: str) -> list[str]:
+    """Returns the statements that build them again. The primary key stays."""
+    indexes = db.execute(
+        """SELECT indexrelid::regclass::text, pg_get_indexdef(indexrelid) FROM pg_index
+           WHERE indrelid = %s::regclass AND NOT indisprimary""",
+        [table],
+    ).fetchall()
+    for name, _ in indexes:
+        db.execute(f"DROP INDEX {name}")
+    return [definition for _, definition in indexes]

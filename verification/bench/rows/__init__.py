@@ -1,0 +1,21 @@
+"""The rows of the table, in its order."""
+
+from verification.bench.rows import calculators, events, growth, idle, jobs, soak
+
+ROWS = {
+    row.name: row
+    for row in (
+        jobs.BURST,
+        jobs.LATENESS,
+        events.EVENTS,
+        events.WAKE,
+        calculators.NEXT_RUN,
+        calculators.FIRST_CALL,
+        idle.IDLE,
+        growth.GROWTH,
+        growth.HISTORY,
+        growth.RESCHEDULE,
+        soak.SOAK,
+        soak.SNAPSHOT,
+    )
+}

@@ -1,0 +1,151 @@
+"""Events beside the Python queues and the ceiling: draining a backlog, and waking for one."""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
+from importlib import import_module
+
+import asyncpg
+import uvloop
+
+from verification.bench.peers import ceiling
+from verification.bench.peers.sink import Handler, asyncpg_arguments
+from verification.bench.results import Record, check
+from verification.bench.stage import RELAY_SUCCESSES, Database, Stage, python_process
+from verification.bench.targets import Line, Ratio
+from verification.bench.turns import Row, Steps
+
+# What a worker takes at a time: pgqueuer's batch size, procrastinate's concurrency.
+_QUEUES = {"pgqueuer": 100, "procrastinate": 30}
+_PGQUEUER_SET_UPS = {f"pgqueuer (batches of {size})": size for size in (25, 100, 500)}
+
+_EVENTS = Line(
+    "events",
+    "{events:,} queued events",
+    "events a second",
+    (Ratio("pg_relay", "pgqueuer", "≥", 4), Ratio("pg_relay", "ceiling", "≥", 0.5)),
+    peers=(*_QUEUES, "ceiling"),
+    more_is_better=True,
+)
+_WAKE = Line(
+    "wake", "`notify()` to action, idle", "ms", (Ratio("pg_relay", "pgqueuer", "≤", 1),), peers=(*_QUEUES,)
+)
+
+_WARM_UP_EVENTS = 5
+
+
+def _events(stage: Stage, record: Record) -> Steps:
+    count = record.sizes["events"] = stage.plan.scaled(20_000, least=200)
+    for repeat in range(stage.plan.repeats):
+        for subject, processors in ("pg_relay", 1), ("pg_relay, 2 Processors", 2):
+            yield 4
+            record.add("events", subject, _relay_rate(stage, count, processors))
+        for set_up in filter(record.wants, ceiling.SET_UPS):
+            yield 2
+            with record.trial_of(set_up):
+                record.add("events", set_up, _ceiling_rate(stage, count, ceiling.SET_UPS[set_up]))
+        leader = _EVENTS.best(record, "pgqueuer")
+        for set_up in filter(record.wants, [leader] if leader else _PGQUEUER_SET_UPS):
+            yield 3 + count / 3000
+            with record.trial_of(set_up):
+                record.add("events", set_up, _peer_rate(stage, count, "pgqueuer", _PGQUEUER_SET_UPS[set_up]))
+        # No target rests on procrastinate, and one trial of it takes as long as all the others.
+        if repeat == 0 and record.wants(peer := "procrastinate"):
+            yield 3 + count / 500
+            with record.trial_of(peer):
+                record.add("events", peer, _peer_rate(stage, count, peer, _QUEUES[peer]))
+
+
+def _relay_rate(stage: Stage, count: int, processors: int) -> float:
+    with stage.database() as db, ExitStack() as stack:
+        db.execute("SELECT pgrelay.pause_channel('work')")
+        db.execute("SELECT count(pgrelay.notify('work', i::text)) FROM generate_series(1, %s) AS i", [count])
+        _settle(db)
+        for _ in range(processors):
+            stack.enter_context(stage.processor(db))
+        db.execute("SELECT pgrelay.resume_channel('work')")
+        rate = _rate(db, count, RELAY_SUCCESSES)
+        check("events left", db.value("SELECT count(*) FROM pgrelay.queue WHERE resolved_at IS NULL"), 0)
+        return rate
+
+
+def _ceiling_rate(stage: Stage, count: int, loops: int) -> float:
+    with stage.database() as db:
+        ceiling.fill(db, count)
+        _settle(db)
+        ceiling.drain(stage, db, loops)
+        return _rate(db, count, ceiling.SUCCESSES)
+
+
+def _peer_rate(stage: Stage, count: int, name: str, at_a_time: int) -> float:
+    peer = import_module(f"verification.bench.peers.{name}")
+    with stage.database() as db:
+        dsn = stage.server.dsn(db.info.dbname)
+        uvloop.run(peer.fill(dsn, count))
+        _settle(db)
+        with python_process(peer.__name__, dsn, "server", str(at_a_time)):
+            return _rate(db, count, peer.SUCCESSES)
+
+
+def _settle(db: Database) -> None:
+    db.execute("VACUUM ANALYZE")
+    db.execute("CHECKPOINT")
+
+
+def _rate(db: Database, count: int, successes: str) -> float:
+    """From the first action to the last, so that nobody's start-up counts."""
+    db.wait_for_work(count, successes)
+    return (count - 1) / db.value("SELECT date_part('epoch', max(at) - min(at)) FROM sink")
+
+
+def _wake(stage: Stage, record: Record) -> Steps:
+    count = stage.plan.scaled(70, least=5)
+    for _ in range(stage.plan.repeats):
+        yield 3 + count * 0.03
+        with stage.database() as db, stage.processor(db):
+            sender = _relay_sender(stage.server.dsn(db.info.dbname))
+            record.add("wake", "pg_relay", *_delays(db, sender, count, RELAY_SUCCESSES))
+        for name in filter(record.wants, _QUEUES):
+            yield 4 + count * 0.03
+            peer = import_module(f"verification.bench.peers.{name}")
+            with record.trial_of(name), stage.database() as db:
+                dsn = stage.server.dsn(db.info.dbname)
+                uvloop.run(peer.fill(dsn, 0))
+                with python_process(peer.__name__, dsn, "handler", str(_QUEUES[name])):
+                    record.add("wake", name, *_delays(db, peer.sender(dsn), count, peer.SUCCESSES))
+
+
+@asynccontextmanager
+async def _relay_sender(dsn: str) -> AsyncIterator[Handler]:
+    connection = await asyncpg.connect(**asyncpg_arguments(dsn))
+    try:
+        yield lambda n: connection.execute("SELECT pgrelay.notify('work', $1)", str(n))
+    finally:
+        await connection.close()
+
+
+def _delays(
+    db: Database, sender: AbstractAsyncContextManager[Handler], count: int, successes: str
+) -> list[float]:
+    """From just before the client's call, so the commit counts. Client and server share a clock."""
+    pauses, sent_at = random.Random(1), []
+
+    async def send_all() -> None:
+        async with sender as send:
+            for n in range(1, _WARM_UP_EVENTS + count + 1):
+                sent_at.append(time.time())
+                await send(n)
+                if n == 1:
+                    db.wait_for_count("warm-up events", "SELECT count(*) FROM sink", 1)
+                await asyncio.sleep(pauses.uniform(0.02, 0.04))
+
+    uvloop.run(send_all())
+    db.wait_for_work(len(sent_at), successes)
+    started_at = db.column("SELECT date_part('epoch', at) FROM sink ORDER BY n")
+    return [1000 * (started - sent) for sent, started in zip(sent_at, started_at, strict=True)][-count:]
+
+
+EVENTS = Row("events", (_EVENTS,), _events)
+WAKE = Row("wake", (_WAKE,), _wake)
