@@ -33,24 +33,26 @@ CREATE OR REPLACE FUNCTION pgrelay.list_scheduled_jobs() RETURNS TABLE (
     channel text, expire_at timestamptz, detached boolean, run_as text, timeout interval, start_at timestamptz,
     max_lateness interval, max_retries integer, concurrency_key text, settings jsonb, database text,
     login boolean, on_failure text, log text, node text, owner text, paused boolean)
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET jit = off SET enable_nestloop = off AS $$
 DECLARE
     v_sees_all boolean := pgrelay._inherits(pgrelay._caller(), 'pgrelay_monitor');
-    v_can_describe_all boolean := pgrelay._companion_installed();
 BEGIN
     PERFORM pg_stat_clear_snapshot();
     RETURN QUERY
-    SELECT j.job_id, j.name, j.spec,
-           CASE WHEN j.spec IS NULL THEN 'once'
-                WHEN v_can_describe_all AND j.state <> 'broken' THEN pgrelay.describe(j.spec)
-                ELSE pgrelay._describe_if_valid(j.spec) END,
+    WITH job AS MATERIALIZED (
+        SELECT j.*, m.manages
+        FROM pgrelay._job AS j CROSS JOIN LATERAL pgrelay._caller_manages(j.owner, j.by_admin) AS m (manages)
+        WHERE m.manages OR v_sees_all),
+    described AS MATERIALIZED (
+        SELECT s.spec, pgrelay._describe_if_valid(s.spec) AS words FROM (SELECT DISTINCT job.spec FROM job) AS s)
+    SELECT j.job_id, j.name, j.spec, CASE WHEN j.spec IS NULL THEN 'Once' ELSE d.words END,
            j.timezone, j.state, j.next_run_at, j.last_run_at, j.last_status, j.run_count, j.first_run_at,
-           CASE WHEN m.manages THEN j.payload END, j.channel, j.expire_at, j.detached, j.run_as, j.timeout,
-           j.start_at, j.max_lateness, j.max_retries, CASE WHEN m.manages THEN j.concurrency_key END,
-           CASE WHEN m.manages THEN j.settings END, j.database, j.login, j.on_failure, j.log_mode,
+           CASE WHEN j.manages THEN j.payload END, j.channel, j.expire_at, j.detached, j.run_as, j.timeout,
+           j.start_at, j.max_lateness, j.max_retries, CASE WHEN j.manages THEN j.concurrency_key END,
+           CASE WHEN j.manages THEN j.settings END, j.database, j.login, j.on_failure, j.log_mode,
            pgrelay._node_name(j.node_id), j.owner, j.paused
-    FROM pgrelay._job AS j CROSS JOIN LATERAL pgrelay._caller_manages(j.owner, j.by_admin) AS m (manages)
-    WHERE m.manages OR v_sees_all
+    FROM job AS j LEFT JOIN described AS d ON d.spec = j.spec
     ORDER BY j.name;
 END
 $$;
