@@ -6,7 +6,7 @@ from psycopg.conninfo import make_conninfo
 from pg_relay.cli.install import psycopg_client
 from pg_relay.install import install
 from pg_relay.sandbox import Server
-from tests.support import open_connection, wait_for
+from tests.support import open_connection
 
 
 @pytest.fixture
@@ -47,6 +47,7 @@ def test_printed_sql_mends_the_fault(complaints, db, schedule, present, role):
         ("ALTER ROLE pgrelay SUPERUSER", "roles"),
         ("ALTER ROLE pgrelay VALID UNTIL '2000-01-01'", "roles"),
         ("GRANT postgres TO pgrelay", "roles"),
+        (f"GRANT {role('postgres')} TO pgrelay", "roles"),
         ("REVOKE pgrelay_admin FROM pgrelay", "roles"),
         ("ALTER ROLE pgrelay_owner LOGIN", "roles"),
         ("REVOKE pg_read_all_stats FROM pgrelay_owner", "roles"),
@@ -124,12 +125,46 @@ def test_late_failed_and_fruitless_runs(complaints, db, schedule, processor, pre
     assert '"orders"' in fruitless["message"] and "p_run_as" in fruitless["fix"]
 
 
-@pytest.mark.sandbox
-def test_a_standby_is_called_one(cli, complaints):
-    with Server(settings={"autovacuum": "off"}) as server:
+@pytest.fixture(scope="module")
+def strict_server():
+    """Authenticates as a stock Debian server does, except for the superuser."""
+    with Server() as server:
+        rules = [
+            "local all,replication postgres trust",
+            "local all all peer",
+            "host all all all scram-sha-256",
+        ]
+        (server.data_dir / "pg_hba.conf").write_text("\n".join(rules))
+        server.restart()
         install(psycopg_client(server.dsn()), "core")
-        standby = server.standby()
-        with open_connection(standby.dsn()) as copy:
-            wait_for(lambda: copy.execute("SELECT to_regclass('pgrelay.queue')").fetchone()[0])
+        yield server
+
+
+@pytest.mark.sandbox
+def test_it_leads_the_way_through_password_authentication(strict_server, complaints, tmp_path):
+    passwords = tmp_path / "pgpass"
+    passwords.touch(0o600)
+    env = {"PGPASSFILE": str(passwords), "PGPASSWORD": None, "PGUSER": None}
+    by_socket = strict_server.dsn(user="pgrelay")
+    assert "host=localhost" in complaints(dsn=by_socket, env=env)[0]["fix"]
+    assert "user=pgrelay" in complaints(dsn=f"host=127.0.0.1 port={strict_server.port}", env=env)[0]["fix"]
+    assert r"\password pgrelay" in complaints(dsn=strict_server.dsn(), env=env)[0]["fix"]
+
+    # With one password for both roles, the login would succeed if the doctor lent its own.
+    with open_connection(strict_server.dsn()) as db:
+        db.execute("ALTER ROLE pgrelay PASSWORD 'same'; CREATE ROLE app LOGIN PASSWORD 'same'")
+        db.execute(
+            "SELECT pgrelay.schedule_job('j', '1 year', 'SELECT 1', p_run_as := 'app', p_login := true)"
+        )
+    by_tcp = make_conninfo(by_socket, host="127.0.0.1", password="same")
+    _, login = complaints(dsn=by_tcp, env=env)
+    assert (login["check"], "password file" in login["fix"]) == ("job_roles", True)
+    passwords.write_text("*:*:*:app:same\n")
+    assert [each["check"] for each in complaints(dsn=by_tcp, env=env)] == ["processors"]
+
+
+@pytest.mark.sandbox
+def test_a_standby_is_called_one(strict_server, cli, complaints):
+    with strict_server.standby({"autovacuum": "off"}) as standby:
         assert [each["check"] for each in complaints(dsn=standby.dsn())] == ["server", "autovacuum"]
         assert "this server is a standby" in cli("status", dsn=standby.dsn()).stdout

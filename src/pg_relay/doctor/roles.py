@@ -15,8 +15,9 @@ _ROLES = """
            quote_ident(current_database()) AS database,
            pg_has_role(oid, to_regrole('pgrelay_admin'), 'USAGE') AS is_admin,
            pg_has_role(oid, 'pg_read_all_stats', 'USAGE') AS reads_stats,
-           ARRAY(SELECT quote_ident(s.rolname) FROM pg_roles AS s
-                 WHERE s.rolsuper AND NOT r.rolsuper AND pg_has_role(r.oid, s.oid, 'MEMBER')) AS superusers
+           ARRAY(SELECT DISTINCT m.roleid::regrole::text FROM pg_auth_members AS m, pg_roles AS s
+                 WHERE m.member = r.oid AND s.rolsuper AND pg_has_role(m.roleid, s.oid, 'MEMBER')
+           ) AS ways_to_superuser
     FROM pg_roles AS r WHERE rolname = ANY (%(names)s)"""
 
 # One row for each way of running that some job has.
@@ -68,10 +69,10 @@ def _faults(processor: Row, owner: Row) -> Iterator[tuple[str, str]]:
         yield 'Role "pgrelay" lacks the privileges of pgrelay_admin.', fix
     if processor["is_superuser"]:
         yield 'Role "pgrelay" is a superuser, and so is every job.', "ALTER ROLE pgrelay NOSUPERUSER;"
-    for superuser in processor["superusers"]:
+    for role in processor["ways_to_superuser"]:
         yield (
-            f'Role "pgrelay" is a member of superuser {superuser}, so every job can become a superuser.',
-            f"REVOKE {superuser} FROM pgrelay; -- and give its jobs p_login := true",
+            f'Role "pgrelay" is a member of {role}, through which every job can become a superuser.',
+            f"REVOKE {role} FROM pgrelay; -- and give its jobs p_login := true",
         )
     if owner["can_log_in"] or owner["is_superuser"]:
         fix = "ALTER ROLE pgrelay_owner NOLOGIN NOSUPERUSER;"

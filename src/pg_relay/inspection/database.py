@@ -4,6 +4,7 @@ The server's JSON spells an instant the same under every DateStyle, with the off
 zone rules give it.
 """
 
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime
@@ -14,11 +15,6 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.sql import Identifier
 
 Row = dict[str, Any]
-
-CONNECTION_HINT = (
-    "Check --dsn (or PGHOST, PGPORT, PGDATABASE, PGUSER), that the server is up, and that pg_hba.conf "
-    "lets the role in."
-)
 
 # Local to each transaction, so that nothing is left behind on a pooler's connection.
 _SETTINGS = """
@@ -102,7 +98,7 @@ def connect(dsn: str | None) -> Iterator[Database]:
     try:
         connection = psycopg.connect(**parameters, autocommit=True, prepare_threshold=None)
     except psycopg.Error as error:
-        raise Failure(f"cannot connect: {_reason(error)}", CONNECTION_HINT) from None
+        raise Failure(f"cannot connect: {_reason(error)}", _connection_hint(error, given)) from None
     with closing(connection):
         connection.read_only = True
         connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
@@ -112,6 +108,15 @@ def connect(dsn: str | None) -> Iterator[Database]:
 def instant(text: str) -> datetime:
     """Reads a timestamptz from the server's JSON, keeping its offset."""
     return datetime.strptime(text, "%Y-%m-%dT%H:%M:%S.%f%z" if "." in text else "%Y-%m-%dT%H:%M:%S%z")
+
+
+def _connection_hint(error: psycopg.Error, given: dict[str, Any]) -> str:
+    hint = "Check --dsn (or PGHOST, PGPORT, PGDATABASE), that the server is up, and its pg_hba.conf."
+    if "Peer authentication" in str(error):
+        hint = "The local socket admits only the system account of the same name; try host=localhost."
+    if "user" not in given and "PGUSER" not in os.environ:
+        hint += " Only the Processor is pgrelay by default: name a role, as with user=pgrelay."
+    return hint
 
 
 def _reason(error: psycopg.Error) -> str:
