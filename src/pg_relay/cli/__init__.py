@@ -11,6 +11,7 @@ from pg_relay import __version__
 _COMMANDS = {
     "demo": "demo:demo",
     "doctor": "doctor:doctor",
+    "import-cron": "import_cron:import_cron",
     "install": "install:install",
     "jobs": "jobs:jobs",
     "preview": "preview:preview",

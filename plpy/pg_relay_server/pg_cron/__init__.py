@@ -1,0 +1,1 @@
+"""Reading pg_cron's schedules as pg_cron does."""

@@ -1,0 +1,60 @@
+-- The views read past row-level security, so each filters by the caller behind a security barrier.
+
+CREATE OR REPLACE FUNCTION cron._viewer(OUT name text, OUT is_admin boolean)
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT pgrelay._caller(), pgrelay._caller_is_admin()
+$$;
+
+CREATE OR REPLACE VIEW cron.job WITH (security_barrier) AS
+SELECT j.id AS jobid,
+       CASE WHEN c.spec = j.spec THEN c.schedule ELSE j.spec END AS schedule,
+       j.payload AS command,
+       'localhost'::text AS nodename,
+       current_setting('port')::integer AS nodeport,
+       coalesce(j.database, current_database()::text) COLLATE "default" AS database,
+       coalesce(j.run_as, 'pgrelay') AS username,
+       NOT j.paused AND j.resolution IS NULL AS active,
+       CASE WHEN c.job_id IS NULL THEN j.job_name ELSE c.jobname END COLLATE "default" AS jobname
+FROM pgrelay.queue AS j
+JOIN cron._viewer() AS v ON v.is_admin OR j.owner = v.name
+LEFT JOIN pgrelay._pg_cron_job AS c ON c.job_id = j.id
+WHERE j.job_name IS NOT NULL AND (j.resolution IS NULL OR j.resolution = 'broken')
+  AND j.channel = 'pg_relay.adhoc' AND j.spec IS NOT NULL
+ORDER BY j.id;
+COMMENT ON VIEW cron.job IS 'The recurring SQL jobs that the caller may see. It can be written to.';
+
+-- Scripts from before cron.alter_job() write to the table.
+CREATE OR REPLACE FUNCTION cron._write_job() RETURNS trigger
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF TG_OP = 'DELETE' THEN
+        PERFORM cron._unschedule(OLD.jobid);
+        RETURN OLD;
+    ELSIF NOT pgrelay._pg_cron_is_local(NEW.nodename) OR NEW.nodeport <> current_setting('port')::integer THEN
+        PERFORM pgrelay._reject('nodename and nodeport cannot name another server',
+                                'Jobs run on this one. Install pg_relay on the other, and schedule the job there.');
+    ELSIF NEW.jobid IS DISTINCT FROM OLD.jobid THEN
+        PERFORM pgrelay._reject('jobid cannot be chosen or changed', 'Leave it out.');
+    END IF;
+
+    IF TG_OP = 'INSERT' THEN
+        IF pgrelay._pg_cron_id(NEW.jobname, coalesce(NEW.username, pgrelay._caller())) IS NOT NULL THEN
+            PERFORM cron._check_may_act_for(NEW.username);
+            RAISE unique_violation USING MESSAGE = format('there is already a job "%s"', NEW.jobname),
+                HINT = 'cron.schedule() updates a job of the same name.';
+        END IF;
+        NEW.jobid := cron._schedule(NEW.jobname, NEW.schedule, NEW.command, NEW.database, NEW.username, NEW.active);
+    ELSIF num_nulls(NEW.schedule, NEW.command, NEW.database, NEW.username, NEW.active) > 0
+          OR (NEW.jobname IS NULL AND OLD.jobname IS NOT NULL) THEN
+        RAISE not_null_violation USING MESSAGE = 'a column of cron.job cannot be set to NULL';
+    ELSE
+        PERFORM cron._alter(OLD.jobid, nullif(NEW.jobname, OLD.jobname), nullif(NEW.schedule, OLD.schedule),
+                            nullif(NEW.command, OLD.command), nullif(NEW.database, OLD.database),
+                            nullif(NEW.username, OLD.username), nullif(NEW.active, OLD.active));
+    END IF;
+    RETURN NEW;
+END
+$$;
+
+CREATE OR REPLACE TRIGGER write_job INSTEAD OF INSERT OR UPDATE OR DELETE ON cron.job
+FOR EACH ROW EXECUTE FUNCTION cron._write_job();

@@ -1,0 +1,244 @@
+"""`pg_relay import-cron`: the three steps of an import, each committed, between any two databases.
+
+A job is registered here paused, then deactivated in pg_cron, then resumed here. Wherever that is cut
+short, the job is active on at most one side, and repeating the command completes it.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import click
+import psycopg
+from psycopg.types.json import Jsonb
+
+from pg_relay.cli import options
+from pg_relay.cli.terminal import CommandFailed, Output, inert
+from pg_relay.inspection.database import Row, instant
+
+# The same object as pgrelay._pg_cron_survey() makes; pg_cron's database need not have pg_relay.
+_SURVEY = r"""
+    SELECT jsonb_build_object(
+        'source', concat((pg_control_system()).system_identifier, '/', e.oid),
+        'timezone', coalesce(CASE WHEN x.default_version !~ '^1\.[0-4](-|$)'
+                                  THEN current_setting('cron.timezone', true) END, 'GMT'),
+        'host', coalesce(current_setting('cron.host', true), ''), 'port', current_setting('port')::integer,
+        'launches', coalesce(current_setting('cron.launch_active_jobs', true)::boolean, true),
+        'jobs', ARRAY(SELECT to_jsonb(j) FROM cron.job AS j ORDER BY j.jobid))
+    FROM pg_extension AS e JOIN pg_available_extensions AS x ON x.name = e.extname
+    WHERE e.extname = 'pg_cron'"""
+
+# As in pgrelay._pg_cron_deactivate(). No lock is held from the survey on, so a job must still be as read.
+_PASS_THE_MINUTE = """
+    SELECT pg_sleep(seconds)::text FROM (SELECT mod(62 - extract(second FROM clock_timestamp())::numeric, 60))
+    AS wait (seconds) WHERE seconds < 4"""
+_DEACTIVATE = """
+    UPDATE cron.job AS j SET active = false
+    WHERE active AND to_jsonb(j) IN (SELECT jsonb_array_elements(%s))
+      AND jobid NOT IN (SELECT r.jobid FROM cron.job_run_details AS r
+                        JOIN pg_stat_activity AS a ON a.pid = r.job_pid WHERE r.status = 'running')"""
+_STOPPED = """
+    SELECT jsonb_build_object('at', clock_timestamp(), 'jobids', ARRAY(
+        SELECT jobid FROM cron.job AS j
+        WHERE to_jsonb(j) IN (SELECT job || '{"active": false}' FROM jsonb_array_elements(%s) AS job)))"""
+
+_COLUMNS = (
+    *("jobid", "jobname", "status", "job_id", "name", "schedule", "spec", "timezone", "run_as", "database"),
+    *("active", "next_runs", "notes"),
+)
+_STYLES = {"ready": "green", "imported": "green", "waiting": "yellow", "not portable": "bold red"}
+_LEFT_BEHIND = ("waiting", "not portable")
+
+
+class _Side:
+    """One of the two databases. Each statement is a transaction of its own."""
+
+    def __init__(self, connection: psycopg.Connection[tuple[Any, ...]], flag: str) -> None:
+        self._connection, self._flag = connection, flag
+        self.name, self.role = connection.info.dbname, connection.info.user
+        self.failure_hint = ""
+        connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+        connection.add_notice_handler(_show_warning)
+
+    def value(self, query: str, *arguments: object) -> Any:
+        try:
+            with self._connection.transaction():
+                self._connection.execute("SET LOCAL search_path = pg_catalog, pg_temp")
+                cursor = self._connection.execute(query.encode(), arguments or None)
+                row = cursor.fetchone() if cursor.description else None
+                return row[0] if row else None
+        except psycopg.Error as error:
+            message = error.diag.message_primary or " ".join(str(error).split())
+            hint = error.diag.message_hint or self.failure_hint
+            raise _failed(f"{self._flag}: {message}", hint) from None
+        except UnicodeEncodeError as error:
+            raise _failed(f"{error.object!a} is not valid UTF-8") from None
+
+
+@contextmanager
+def _connected(dsn: str, flag: str) -> Iterator[_Side]:
+    try:
+        connection = psycopg.connect(
+            dsn,
+            autocommit=True,
+            prepare_threshold=None,
+            client_encoding="UTF8",
+            fallback_application_name="pg_relay import-cron",
+        )
+    except psycopg.ProgrammingError:
+        # libpq's own message may quote a password.
+        hint = 'Write it as "host=... dbname=... user=..." or as a postgresql:// URI.'
+        raise _failed(f"{flag}: the DSN is malformed", hint) from None
+    except psycopg.Error as error:
+        raise _failed(f"{flag}: {' '.join(str(error).split())}") from None
+    with closing(connection):
+        yield _Side(connection, flag)
+
+
+def _role_map(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    roles: dict[str, str] = {}
+    for pair in pairs:
+        old, _, new = (part.strip() for part in pair.partition("="))
+        if not (old and new):
+            raise click.BadParameter(f'"{inert(pair)}" is not of the form OLD=NEW')
+        if roles.setdefault(old, new) != new:
+            raise click.BadParameter(f'role "{inert(old)}" is mapped twice')
+    return roles
+
+
+@click.command("import-cron")
+@click.option(
+    "--from",
+    "source_dsn",
+    metavar="DSN",
+    callback=options._connection_string,
+    help="pg_cron's database.  [default: as --dsn]",
+)
+@options.dsn_and_json("import-cron")
+@click.option("--apply", is_flag=True, help="Move the jobs. Without it, nothing changes.")
+@click.option(
+    "--role",
+    "roles",
+    multiple=True,
+    metavar="OLD=NEW",
+    callback=_role_map,
+    help="Run one role's jobs as another. May be repeated.",
+)
+@click.option(
+    "--max-lateness",
+    default="1 hour",
+    show_default=True,
+    metavar="INTERVAL",
+    help='Skip a launch that is later than this; "off" never skips.',
+)
+def import_cron(
+    source_dsn: str | None,
+    dsn: str | None,
+    as_json: bool,
+    apply: bool,
+    roles: dict[str, str],
+    max_lateness: str,
+) -> None:
+    """Move pg_cron's jobs to pg_relay. A dry run unless --apply is given.
+
+    --dsn must be a superuser's. Exits with 1 if --apply leaves an active job in pg_cron.
+    """
+    lateness = None if max_lateness.strip().lower() == "off" else max_lateness
+    with _connected(dsn or "", "--dsn") as target, _connected(source_dsn or dsn or "", "--from") as source:
+        _check_target(target)
+        survey = _survey(source)
+        report = target.value(
+            "SELECT pgrelay._pg_cron_stage(%s, %s, %s, %s::interval)",
+            *(Jsonb(survey), not apply, Jsonb(roles), lateness),
+        )
+        if apply:
+            report = _hand_over(source, target, survey, report)
+
+    output = Output()
+    if as_json:
+        output.json([{column: row[column] for column in _COLUMNS} for row in report])
+    else:
+        for row in report:
+            _show_job(output, row)
+        _show_summary(output, report, apply)
+    if apply and any(row["active"] and row["status"] in _LEFT_BEHIND for row in report):
+        raise SystemExit(1)
+
+
+def _check_target(target: _Side) -> None:
+    if not target.value("SELECT current_setting('is_superuser')::boolean"):
+        raise _failed(
+            f'importing takes a superuser, and role "{target.role}" is not one', "Name one in --dsn."
+        )
+    if not target.value("SELECT to_regproc('pgrelay.import_pg_cron') IS NOT NULL"):
+        raise _failed(
+            f'pg_relay is missing from database "{target.name}"',
+            "Run pg_relay install, or name the right database with --dsn.",
+        )
+
+
+def _survey(source: _Side) -> Row:
+    if not source.value("SELECT true FROM pg_extension WHERE extname = 'pg_cron'"):
+        raise _failed(
+            f'pg_cron is not in database "{source.name}"',
+            "Give --from the database that the setting cron.database_name names.",
+        )
+    source.failure_hint = "Connect as a superuser, or as the owner of cron.job with pg_read_all_settings."
+    if source.value("SELECT row_security_active('cron.job')"):
+        raise _failed(f'role "{source.role}" sees only its own jobs in pg_cron', source.failure_hint)
+    survey: Row = source.value(_SURVEY)
+    return survey
+
+
+def _hand_over(source: _Side, target: _Side, survey: Row, report: list[Row]) -> Any:
+    staged = {row["jobid"] for row in report if row["status"] == "ready"}
+    originals = [job for job in survey["jobs"] if job["jobid"] in staged]
+
+    source.failure_hint = "The jobs are registered in pg_relay, paused. Repeat this command to finish."
+    target.failure_hint = "The jobs now run nowhere. Repeat this command to start them in pg_relay."
+    if any(job["active"] for job in originals):
+        source.value(_PASS_THE_MINUTE)
+        source.value(_DEACTIVATE, Jsonb(originals))
+    stopped = source.value(_STOPPED, Jsonb(originals))
+    return target.value(
+        "SELECT pgrelay._pg_cron_take_over(%s, %s::bigint[], %s::timestamptz)",
+        *(Jsonb(report), stopped["jobids"], stopped["at"]),
+    )
+
+
+def _show_job(output: Output, row: Row) -> None:
+    title = f"job {row['jobid']} " + ("(unnamed)" if row["jobname"] is None else f'"{row["jobname"]}"')
+    output.line((title, "bold"), ": ", (row["status"], _STYLES.get(row["status"], "dim")))
+    facts = [("schedule", row["schedule"])]
+    if row["spec"] is not None:
+        name = row["name"] if row["job_id"] is None else f"{row['name']} (id {row['job_id']})"
+        next_runs = ", ".join(instant(at).isoformat(" ", "seconds") for at in row["next_runs"])
+        facts = [
+            ("name", name),
+            ("schedule", f"{row['schedule']}  ->  {row['spec']}  in {row['timezone'] or 'the default zone'}"),
+            ("next", next_runs if row["active"] else "none: it is paused"),
+        ]
+    facts.append(("runs as", f"{row['run_as']}, in database {row['database']}"))
+    for label, text in facts:
+        output.paragraph((f"  {label:<10}", "dim"), text)
+    for note in row["notes"]:
+        output.paragraph((f"  {'note':<10}", "yellow"), note)
+    output.line()
+
+
+def _show_summary(output: Output, report: list[Row], applied: bool) -> None:
+    counts = Counter(row["status"] for row in report)
+    output.line((", ".join(f"{n} {status}" for status, n in counts.items()) or "pg_cron has no jobs", "bold"))
+    if roles := sorted({row["run_as"] for row in report if row["status"] in ("ready", "imported")}):
+        output.paragraph("", f"Processors must be able to log in as: {', '.join(roles)}.")
+    if not applied:
+        output.paragraph("", "This was a dry run, and changed nothing. Add --apply to move the jobs.")
+
+
+def _show_warning(notice: psycopg.errors.Diagnostic) -> None:
+    click.echo(inert(f"Warning: {notice.message_primary}. {notice.message_hint or ''}".strip()), err=True)
+
+
+def _failed(message: str, hint: str = "") -> CommandFailed:
+    return CommandFailed(inert(message) + (f"\nHint: {inert(hint)}" if hint else ""))
