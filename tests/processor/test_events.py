@@ -201,6 +201,19 @@ def test_100000_waiting_events_delay_no_job_and_no_other_channel(db, processor, 
     assert [results(db, each)[0].status for each in (job, event)] == ["ok", "ok"]
 
 
+def test_events_that_commit_below_the_floor_still_run(db, connect, processor):
+    channel(db)
+    old_snapshot = connect()
+    old_snapshot.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    db.execute("""INSERT INTO pgrelay.queue (run_at, track, node_id, by_admin, channel, owner)
+                  SELECT now(), 'event', 0, true, 'chan', 'postgres' FROM generate_series(1, 150000);
+                  DELETE FROM pgrelay.queue""")
+    processor()
+    for payload, run_at in enumerate(["now", "now", "2020-01-01", "now", "2010-01-01"]):
+        results(db, notify(db, "chan", str(payload), run_at=run_at))
+    assert effects(db) == [0, 1, 2, 3, 4]
+
+
 def test_every_action_type_can_be_scheduled_and_the_watermark_feeds_the_queue(db, processor):
     channel(db, name="refresh_chan")
     db.execute("""

@@ -4,9 +4,10 @@ The queue is a set of lines, one for each channel and track. Every query reads t
 its cost does not depend on what waits elsewhere.
 """
 
+import json
 from typing import NamedTuple
 
-from pg_relay_server.dispatch.statement import Statement
+from pg_relay_server.dispatch.statement import Row, Statement
 
 # The predicate of the indexes queue_due and queue_key.
 _WAITING = "q.resolved_at IS NULL AND q.run_id IS NULL AND NOT q.paused"
@@ -68,34 +69,46 @@ class Candidate(NamedTuple):
         return self.job_name is not None and self.id == self.history_id
 
 
-# Hops from the head of one line to the head of the next.
-_SURVEY = Statement(f"""
+# Hops through each channel's tracks from head to head. Plain events are looked for apart, from the
+# claimer's floor in $1 if it has one, so that a poll does not walk over events that VACUUM cannot remove yet.
+_SURVEY = Statement(
+    f"""
     WITH RECURSIVE here AS MATERIALIZED (SELECT clock_timestamp() AS now, pgrelay._this_node() AS node_id),
+    open AS MATERIALIZED (
+        SELECT c.name AS channel, c.batched, c.max_concurrency, here.node_id
+        FROM here, pgrelay.channel AS c WHERE NOT c.paused),
     line AS (
-        (SELECT q.channel, q.track, q.run_at FROM pgrelay.queue AS q
-         WHERE q.node_id = (SELECT node_id FROM here) AND {_WAITING}
-         ORDER BY q.channel, q.track, q.run_at LIMIT 1)
+        SELECT open.*, n.* FROM open CROSS JOIN LATERAL (
+            SELECT q.track, q.run_at FROM pgrelay.queue AS q
+            WHERE q.node_id = open.node_id AND q.channel = open.channel AND q.track < 'event' AND {_WAITING}
+            ORDER BY q.track, q.run_at LIMIT 1) AS n
         UNION ALL
-        SELECT n.* FROM line CROSS JOIN LATERAL (
-            (SELECT q.channel, q.track, q.run_at FROM pgrelay.queue AS q
-             WHERE q.node_id = (SELECT node_id FROM here) AND q.channel = line.channel
-               AND q.track > line.track
-               AND {_WAITING}
-             ORDER BY q.track, q.run_at LIMIT 1)
-            UNION ALL
-            (SELECT q.channel, q.track, q.run_at FROM pgrelay.queue AS q
-             WHERE q.node_id = (SELECT node_id FROM here) AND q.channel > line.channel AND {_WAITING}
-             ORDER BY q.channel, q.track, q.run_at LIMIT 1)
-            LIMIT 1) AS n)
-    SELECT pgrelay._to_micros(here.now) AS now_us, here.node_id, line.channel, line.track,
-           pgrelay._to_micros(line.run_at) AS head_us, c.batched, c.max_concurrency,
-           pgrelay._to_micros(CASE WHEN line.run_at > here.now THEN line.run_at ELSE (
+        SELECT line.channel, line.batched, line.max_concurrency, line.node_id, n.*
+        FROM line CROSS JOIN LATERAL (
+            SELECT q.track, q.run_at FROM pgrelay.queue AS q
+            WHERE q.node_id = line.node_id AND q.channel = line.channel
+              AND q.track > line.track AND q.track < 'event' AND {_WAITING}
+            ORDER BY q.track, q.run_at LIMIT 1) AS n)
+    SELECT pgrelay._to_micros(here.now) AS now_us, here.node_id, head.channel, head.track,
+           pgrelay._to_micros(head.run_at) AS head_us, head.batched, head.max_concurrency,
+           pgrelay._to_micros(CASE WHEN head.run_at > here.now THEN head.run_at ELSE (
                SELECT q.run_at FROM pgrelay.queue AS q
-               WHERE q.node_id = here.node_id AND q.channel = line.channel AND q.track = line.track
+               WHERE q.node_id = here.node_id AND q.channel = head.channel AND q.track = head.track
                  AND q.run_at > here.now AND {_WAITING}
                ORDER BY q.run_at LIMIT 1) END) AS next_us
-    FROM here LEFT JOIN (line JOIN pgrelay.channel AS c ON c.name = line.channel AND NOT c.paused) ON true
-""")
+    FROM here LEFT JOIN (
+        SELECT * FROM line
+        UNION ALL
+        SELECT open.*, n.* FROM open CROSS JOIN LATERAL (
+            SELECT q.track, q.run_at FROM pgrelay.queue AS q
+            WHERE q.node_id = open.node_id AND q.channel = open.channel AND q.track = 'event' AND {_WAITING}
+              AND q.run_at >= coalesce(
+                  CASE WHEN open.batched THEN ($1 -> open.channel ->> 0)::timestamptz END, '-infinity')
+            ORDER BY q.run_at LIMIT 1) AS n
+    ) AS head ON true
+    """,
+    "jsonb",
+)
 
 
 def _locking(which: str) -> str:
@@ -194,9 +207,9 @@ _LEASES_OF_CHANNEL = Statement(
 )
 
 
-def survey() -> Survey:
+def survey(floors: Row) -> Survey:
     """The database's time, and the head of every line whose channel is not paused."""
-    rows = _SURVEY()
+    rows = _SURVEY(json.dumps(floors))
     lines = [Line(*(row[field] for field in Line._fields)) for row in rows if row["channel"] is not None]
     return Survey(rows[0]["now_us"], rows[0]["node_id"], lines)
 

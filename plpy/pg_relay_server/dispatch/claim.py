@@ -66,8 +66,8 @@ class Claimer(NamedTuple):
     started_us: int
     """When this backend started."""
     processor_id: str | None = None
-    runs_batches: bool = False
-    """Whether it runs plain `sql` events through _run_batch() rather than under leases."""
+    floors: Row | None = None
+    """By channel, where its batches start looking. None if it runs no batches, only leases."""
 
 
 class Claim:
@@ -77,7 +77,7 @@ class Claim:
         self._claimer = claimer
         self._room = room
         self._idle_workers = list(idle_workers)
-        self._seen: Survey = candidates.survey()
+        self._seen: Survey = candidates.survey(claimer.floors or {})
         self._wake_times = [line.next_us for line in self._seen.lines if line.next_us is not None]
 
         self.runs: list[Row] = []
@@ -92,7 +92,7 @@ class Claim:
         for line in self._seen.lines:
             if line.head_us > self._seen.now_us:
                 continue
-            if line.track == "event" and line.batched and self._claimer.runs_batches:
+            if line.track == "event" and line.batched and self._claimer.floors is not None:
                 self.batch_channels.append(line.channel)
             else:
                 due.append(line)

@@ -79,7 +79,7 @@ def _poll(request: Row) -> Row:
 
     still_leased = {report.get("pid") for report in reports if report["run_id"] in deferred}
     claim = Claim(
-        Claimer(started_us, processor_id, runs_batches=True),
+        Claimer(started_us, processor_id, request["floors"]),
         Room(request["free"], request["reserve"], request["busy"]),
         [Backend(*worker) for worker in request["workers"] if worker[0] not in still_leased],
     )

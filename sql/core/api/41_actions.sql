@@ -35,9 +35,9 @@ BEGIN
 END
 $$;
 
--- Locks the next plain events of a channel. `more` tells whether others are due behind them.
+-- Locks the next plain events of a channel, from p_floor, a [run_at, id] that an earlier call announced.
 CREATE OR REPLACE FUNCTION pgrelay._take_events(
-    p_channel text, p_limit integer, OUT action text, OUT timeout interval, OUT more boolean, OUT ids bigint[],
+    p_channel text, p_limit integer, p_floor jsonb, OUT action text, OUT timeout interval, OUT ids bigint[],
     OUT run_ids bigint[], OUT payloads text[], OUT due timestamptz[], OUT expiry timestamptz[])
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
@@ -45,7 +45,13 @@ SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     v_now timestamptz := clock_timestamp();
     v_node smallint := pgrelay._this_node();
+    v_floor_at timestamptz := coalesce((p_floor ->> 0)::timestamptz, '-infinity');
+    v_floor_id bigint := coalesce((p_floor ->> 1)::bigint, 0);
+    -- Transactions commit a little out of order, so the floor stays this far behind.
+    v_settled_at timestamptz := v_now - interval '100 milliseconds';
+    v_first_run_at timestamptz;
     v_last_run_at timestamptz;
+    v_more boolean;
 BEGIN
     SELECT c.action, coalesce(c.timeout, '300 seconds') INTO action, timeout
     FROM pgrelay.channel AS c WHERE c.name = p_channel AND c.batched AND NOT c.paused;
@@ -53,30 +59,29 @@ BEGIN
         RETURN;
     END IF;
     SELECT array_agg(e.id), array_agg(nextval('pgrelay.log_id_seq')), array_agg(e.payload),
-           array_agg(coalesce(e.scheduled_for, e.run_at)), array_agg(e.expire_at), max(e.run_at)
-    INTO ids, run_ids, payloads, due, expiry, v_last_run_at
+           array_agg(coalesce(e.scheduled_for, e.run_at)), array_agg(e.expire_at), min(e.run_at), max(e.run_at)
+    INTO ids, run_ids, payloads, due, expiry, v_first_run_at, v_last_run_at
     FROM (
         SELECT q.id, q.payload, q.run_at, q.scheduled_for, q.expire_at FROM pgrelay.queue AS q
         WHERE q.node_id = v_node AND q.channel = p_channel AND q.track = 'event' AND q.run_at <= v_now
+          AND (q.run_at, q.id) >= (v_floor_at, v_floor_id)
           AND q.resolved_at IS NULL AND q.run_id IS NULL AND NOT q.paused
         ORDER BY q.run_at, q.id LIMIT p_limit FOR UPDATE SKIP LOCKED
     ) AS e;
-    more := false;
     IF cardinality(ids) = p_limit THEN
-        more := coalesce((
-            SELECT q.run_at <= v_now FROM pgrelay.queue AS q
-            WHERE q.node_id = v_node AND q.channel = p_channel AND q.track = 'event'
-              AND (q.run_at, q.id) > (v_last_run_at, ids[p_limit])
-              AND q.resolved_at IS NULL AND q.run_id IS NULL AND NOT q.paused
-            ORDER BY q.run_at, q.id LIMIT 1), false);
+        SELECT q.run_at <= v_now INTO v_more FROM pgrelay.queue AS q
+        WHERE q.node_id = v_node AND q.channel = p_channel AND q.track = 'event'
+          AND (q.run_at, q.id) > (v_last_run_at, ids[p_limit])
+          AND q.resolved_at IS NULL AND q.run_id IS NULL AND NOT q.paused
+        ORDER BY q.run_at, q.id LIMIT 1;
     END IF;
     -- INFO reaches the client at once, whatever client_min_messages says. If the batch is lost, this is
     -- all that anyone knows of it.
-    IF ids IS NOT NULL THEN
-        RAISE INFO USING ERRCODE = 'RL001', MESSAGE = json_build_object(
-            'ids', ids, 'more', more, 'timeout_seconds', date_part('epoch', timeout),
-            'started_us', pgrelay._to_micros(v_now))::text;
-    END IF;
+    RAISE INFO USING ERRCODE = 'RL001', MESSAGE = json_build_object(
+        'ids', coalesce(ids, '{}'), 'more', v_more IS TRUE, 'timeout_seconds', date_part('epoch', timeout),
+        'started_us', pgrelay._to_micros(v_now), 'search_seconds', date_part('epoch', clock_timestamp() - v_now),
+        'floor', CASE WHEN v_first_run_at < v_settled_at THEN json_build_array(v_first_run_at, ids[1])
+                      ELSE json_build_array(v_settled_at, 0) END)::text;
 END
 $$;
 
@@ -108,7 +113,8 @@ $$;
 
 -- Runs up to p_limit events, each in a subtransaction, and stops early after 100 ms.
 -- pgspot: PS001, PS005, PS017 the action needs the session's search_path, and has the same rights as this code.
-CREATE OR REPLACE FUNCTION pgrelay._run_batch(p_channel text, p_limit integer) RETURNS json
+CREATE OR REPLACE FUNCTION pgrelay._run_batch(p_channel text, p_limit integer, p_floor jsonb DEFAULT NULL)
+RETURNS json
 LANGUAGE plpgsql VOLATILE AS $$
 DECLARE
     v_action text;
@@ -132,7 +138,7 @@ DECLARE
 BEGIN
     SELECT t.action, t.timeout, t.ids, t.run_ids, t.payloads, t.due, t.expiry
     INTO v_action, v_timeout, v_ids, v_run_ids, v_payloads, v_due, v_expiry
-    FROM pgrelay._take_events(p_channel, p_limit) AS t;
+    FROM pgrelay._take_events(p_channel, p_limit, p_floor) AS t;
     IF v_ids IS NULL THEN
         RETURN NULL;
     END IF;

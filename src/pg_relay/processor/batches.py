@@ -5,7 +5,7 @@ import json
 import logging
 import time
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from psycopg.pq import DiagnosticField
@@ -14,6 +14,7 @@ from psycopg.pq.abc import PGresult
 from pg_relay.processor import actions
 from pg_relay.processor.connecting import ANSWER_SECONDS, Refused, Server, Unreachable
 from pg_relay.processor.context import Context
+from pg_relay.processor.floor import Floor, Position
 from pg_relay.processor.messages import INLINE, Notices, Report
 from pg_relay.processor.session import ConnectionLost, Session, SqlError, cancel, diagnostic, within
 
@@ -47,6 +48,7 @@ class Channel:
     """Starts at one and grows while batches are quick, so slow actions spread over the workers."""
     timeout_seconds: float = 300
     serial_until: float = 0
+    floor: Floor = field(default_factory=Floor)
     held: int = 0
     """Lost batches that are being dealt with. Until then a new batch would only meet the same event."""
 
@@ -56,7 +58,7 @@ class Channel:
 
     @property
     def wants_worker(self) -> bool:
-        if not self.pending or self.held:
+        if self.held or not (self.pending or self.floor.wants_whole_search):
             return False
         if time.monotonic() < self.serial_until:
             return not self.running
@@ -73,6 +75,9 @@ class Batches:
     @property
     def pending(self) -> bool:
         return any(channel.pending for channel in self._channels.values())
+
+    def floors(self) -> dict[str, Position]:
+        return {name: each.floor.position for name, each in self._channels.items() if each.floor.position}
 
     def announce(self, name: str) -> None:
         self._channels.setdefault(name, Channel(name)).pending = True
@@ -113,6 +118,7 @@ class Batch:
         self._channel = channel
         self._context = context
         self._server = server
+        self._floor = channel.floor.start()
         self._worker: Session | None = None
         self._taken: dict[str, Any] | None = None
         self._notices: defaultdict[int, Notices] = defaultdict(Notices)
@@ -144,7 +150,8 @@ class Batch:
         sql = (
             f"/*batch of {context.processor_id}*/"
             f"SET LOCAL statement_timeout = {round((channel.timeout_seconds + CANCEL_SECONDS / 2) * 1000)};"
-            f"SELECT pgrelay._run_batch({worker.literal(channel.name)}, {channel.size})"
+            f"SELECT pgrelay._run_batch({worker.literal(channel.name)}, {channel.size},"
+            f" {worker.literal(json.dumps(self._floor))})"
         )
         try:
             reply = await worker.script(sql)
@@ -172,6 +179,9 @@ class Batch:
             actions.collect(self._notices[run_id], result)
 
     def _begin(self, taken: dict[str, Any]) -> None:
+        self._channel.floor.learn(self._floor, taken["floor"], taken["search_seconds"])
+        if not taken["ids"]:
+            return
         self._taken = taken
         timeout = self._channel.timeout_seconds = taken["timeout_seconds"]
         self._watch(timeout if len(taken["ids"]) == 1 else min(timeout, EVICT_SECONDS), self._cancel)
@@ -201,7 +211,9 @@ class Batch:
             channel.size = max(result["ran"] // 2, 1) if seconds < 2 * SLOW_BATCH_SECONDS else 1
         else:
             channel.size = min(len(taken["ids"]) * (4 if taken["more"] else 1), MAX_BATCH)
-        channel.pending |= taken["more"] or result["ran"] < len(taken["ids"])
+        if left_some := result["ran"] < len(taken["ids"]):
+            channel.floor.lower(taken["floor"])
+        channel.pending |= taken["more"] or left_some
         if result["collided"]:
             channel.serial_until = time.monotonic() + SERIAL_SECONDS
 

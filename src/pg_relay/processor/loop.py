@@ -203,6 +203,7 @@ class Processor:
             "attach": [(run_id, pid) for run_id, pid, _ in told.attachments],
             "free": free,
             "reserve": context.lanes.reserve,
+            "floors": self._batches.floors(),
             "busy": context.lanes.busy,
             "workers": [(worker.pid, worker.started_us) for worker in offered],
         }
