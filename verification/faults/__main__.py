@@ -1,5 +1,6 @@
 """`make faults`: the fault run, the sabotaged copies and the floods. Prints the result as Markdown."""
 
+import signal
 import tempfile
 import time
 from pathlib import Path
@@ -77,6 +78,7 @@ def _run_floods() -> Section:
 )
 def main(count: int, seed: int, only: tuple[str, ...], logs: Path | None, page: Path | None) -> None:
     """Inject faults under load and check the guarantees. PG_VERSION picks the server."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the Processors are stopped.
     stages = only or STAGES
     sections = [report.setting(find_postgres().version)]
     if "faults" in stages:

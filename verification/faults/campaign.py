@@ -15,25 +15,25 @@ from verification.faults.workload import Workload, has_drained
 
 # How many of each a round has, while one Processor is frozen or cut off.
 QUICK_FAULTS = {
-    "kill": 6,
-    "stall": 4,
-    "terminate_control": 9,
-    "terminate_worker": 10,
+    "kill": 5,
+    "stall": 3,
+    "terminate_control": 14,
+    "terminate_worker": 16,
     "terminate_batch": 5,
-    "cut_control": 6,
-    "cut_worker": 6,
+    "cut_control": 11,
+    "cut_worker": 12,
     "cut_after_send": 5,
-    "cut_after_claim": 6,
-    "cut_after_commit": 6,
-    "pause": 4,
-    "reschedule": 4,
-    "unschedule": 4,
+    "cut_after_claim": 7,
+    "cut_after_commit": 7,
+    "pause": 5,
+    "reschedule": 6,
+    "unschedule": 5,
     "reinstall": 1,
 }
 SILENT_FAULTS = ("drop_worker", "drop_after_commit") * 2
 SERVER_FAULTS = ("restart", "crash", "exhaust", "promote")
 _ISOLATIONS = ("partition", "drop_after_claim", "freeze")
-GAP_SECONDS = 0.1
+GAP_SECONDS = 0.07
 
 Plan = Callable[[Rig, Injector], None]
 

@@ -1,0 +1,63 @@
+"""Processors and streaming standbys."""
+
+import pytest
+from psycopg.conninfo import make_conninfo
+
+from pg_relay.cli.install import psycopg_client
+from pg_relay.install import install
+from pg_relay.sandbox import Server
+from tests.support import open_connection, wait_for
+from verification.faults.proxy import Proxy
+
+pytestmark = pytest.mark.sandbox
+
+RECORD_PORT = "INSERT INTO done VALUES (current_setting('port')::int)"
+
+
+@pytest.fixture
+def primary():
+    with Server() as server:
+        install(psycopg_client(server.dsn()), "core")
+        execute(server, "CREATE TABLE done (port int); GRANT INSERT ON done TO pgrelay")
+        yield server
+
+
+def execute(server, sql, *arguments):
+    with open_connection(server.dsn()) as connection:
+        cursor = connection.execute(sql, arguments or None)
+        return cursor.fetchall() if cursor.description else None
+
+
+def test_a_processor_waits_on_a_standby_until_it_is_promoted(primary, processor):
+    execute(primary, "SELECT pgrelay.schedule_once('close', now(), %s)", RECORD_PORT)
+    standby = primary.standby()
+    waiting = processor(dsn=standby.dsn())
+    wait_for(lambda: "standby; waiting for its promotion" in waiting.log_text())
+    assert execute(standby, "SELECT state, run_count FROM pgrelay.list_scheduled_jobs()") == [
+        ("scheduled", 0)
+    ]
+
+    primary.stop()
+    standby.promote()
+    assert wait_for(lambda: execute(standby, "SELECT port FROM done")) == [(standby.port,)]
+    assert waiting.stop() == 0
+
+
+def test_no_work_goes_to_an_old_primary_that_is_still_up(primary, processor):
+    execute(primary, "SELECT pgrelay.register_channel('c', 'sql', 'SELECT pg_advisory_xact_lock(1)')")
+    standby = primary.standby()
+    standby.promote()
+    with Proxy(primary.port) as address, open_connection(primary.dsn()) as gate:
+        gate.execute("SELECT pg_advisory_lock(1), pgrelay.notify('c')")
+        processor("--workers", 1, dsn=make_conninfo(primary.dsn(), host="127.0.0.1", port=address.port))
+        wait_for(lambda: execute(primary, "SELECT 1 FROM pg_locks WHERE NOT granted"))
+
+        # The address moves while a worker is busy on the old primary. It would be the next to be used.
+        address.target_port = standby.port
+        execute(primary, "SELECT pg_terminate_backend(backend_pid) FROM pgrelay.processor")
+        wait_for(lambda: execute(standby, "SELECT 1 FROM pgrelay.processor"))
+        execute(standby, "SELECT pgrelay.schedule_once('close', now(), %s)", RECORD_PORT)
+        gate.execute("SELECT pg_advisory_unlock(1)")
+        wait_for(lambda: execute(standby, "SELECT 1 FROM pgrelay.log WHERE job_name = 'close'"))
+    assert execute(primary, "SELECT port FROM done") == []
+    assert execute(standby, "SELECT port FROM done") == [(standby.port,)]

@@ -1,0 +1,40 @@
+"""A frozen Processor reads nothing. A backend that is stuck writing to it heeds no timeout."""
+
+import signal
+
+import pytest
+
+from tests.support import wait_for
+
+pytestmark = pytest.mark.sandbox
+
+STUCK = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'ClientWrite' AND datname = current_database()"
+SLEEPING = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
+
+
+def test_work_is_taken_from_a_frozen_processor_whose_sockets_are_full(db, processor):
+    db.execute("""
+        CREATE TABLE gate AS SELECT false AS open;
+        CREATE PROCEDURE chatter() LANGUAGE plpgsql AS $$
+        BEGIN
+            WHILE NOT (SELECT open FROM gate) LOOP
+                PERFORM pg_sleep(0.05);
+            END LOOP;
+            FOR i IN 1 .. 2000 LOOP
+                RAISE NOTICE '%', repeat('x', 1000);
+            END LOOP;
+        END $$;
+        GRANT SELECT ON gate TO pgrelay;
+        SELECT pgrelay.register_channel('c', 'sql', 'CALL chatter()'), pgrelay.notify('c');
+        SELECT pgrelay.schedule_once('job', now(), 'CALL chatter()');
+    """)
+    frozen = processor()
+    wait_for(lambda: len(db.execute(SLEEPING).fetchall()) == 2)
+    frozen.send_signal(signal.SIGSTOP)
+    db.execute("UPDATE gate SET open = true")
+    db.execute("SELECT pg_notify('pg_relay', repeat('x', 1000) || i) FROM generate_series(1, 2000) AS i")
+    wait_for(lambda: len(db.execute(STUCK).fetchall()) == 3, message="the job, the batch and the listener")
+
+    processor()
+    succeeded = "SELECT channel FROM pgrelay.log WHERE status = 'ok' ORDER BY 1"
+    wait_for(lambda: db.execute(succeeded).fetchall() == [("c",), ("pg_relay.adhoc",)])
