@@ -221,6 +221,7 @@ def fuzz(connection: psycopg.Connection, inputs: int, first_seed: int) -> Findin
     while len(findings.distinct) < inputs and not findings.failures:
         seed(f"{first_seed}/{rounds}")(try_batch)()
         rounds += 1
+        print(f"{len(findings.distinct):,} of {inputs:,}", file=sys.stderr)
     asker.shutdown()
     return findings
 
