@@ -32,8 +32,8 @@ _STYLE = {"font.size": 8.5, "axes.titlesize": 9, "axes.spines.top": False, "axes
 def draw(records: dict[str, Record], path: Path) -> None:
     sound = {name: record for name, record in records.items() if not record.failure}
     with rc_context(_STYLE):
-        picture = Figure(figsize=(9.6, 5.8), layout="constrained")
-        top, bottom = picture.subfigures(2, 1, height_ratios=(2, 1.1))
+        picture = Figure(figsize=(10, 6.2), layout="constrained")
+        top, bottom = picture.subfigures(2, 1, height_ratios=(2, 1.2))
         for panel, (name, key, title) in zip(top.subplots(2, 3).flat, _COMPARISONS, strict=True):
             if name in sound:
                 line = next(line for line in ROWS[name].lines if line.key == key)
@@ -44,7 +44,8 @@ def draw(records: dict[str, Record], path: Path) -> None:
         for panel, (key, title) in zip(panels, _TRACES.items(), strict=True):
             _trace(panel, sound, key, title)
         if sound.keys() & _SOAKS:
-            panels[0].legend(frameon=False, loc="lower right")
+            handles = panels[0].get_lines()
+            bottom.legend(handles=handles, frameon=False, loc="outside lower center", ncols=len(handles))
         picture.savefig(path, dpi=110, metadata={"Software": None})
 
 

@@ -1,4 +1,4 @@
-"""The ceiling: a hand-written PL/pgSQL loop, with no client in the way."""
+"""The ceiling: a bare PL/pgSQL loop, with no client in the way."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack

@@ -39,6 +39,7 @@ _COMMITTING = "CALL long_job(to_timestamp({until}))"
 _HOLDING = "SELECT pg_sleep_until(to_timestamp({until}))"
 
 _JOB_STATE = "SELECT state FROM pgrelay.list_scheduled_jobs()"
+_JOB_SNAPSHOT = "SELECT backend_xmin::text FROM pg_stat_activity JOIN pgrelay.lease ON pid = worker_pid"
 
 
 def _lines(job: str) -> tuple[Line, ...]:
@@ -66,6 +67,7 @@ def _run(stage: Stage, record: Record, job: str, seconds: float) -> Steps:
     seconds = sends / _SENDS_A_SECOND
     record.sizes |= {"seconds": seconds, "rate": each_send * _SENDS_A_SECOND}
     traces = record.traces = {"queue": [], "memory": []}
+    snapshots = []
 
     with stage.database() as db, stage.processor(db) as processor:
         db.execute(_PROCEDURE)
@@ -85,6 +87,8 @@ def _run(stage: Stage, record: Record, job: str, seconds: float) -> Steps:
             if (send + 1) % sends_an_interval == 0:
                 traces["queue"].append(db.value("SELECT pg_total_relation_size('pgrelay.queue')") / MEGABYTE)
                 traces["memory"].append(_megabytes(processor, db))
+                if time.time() < start + seconds:
+                    snapshots += db.column(_JOB_SNAPSHOT)
 
         db.wait_for_work(sends * each_send, f"{RELAY_SUCCESSES} AND job_name IS NULL")
         wait_until("the end of the long job", lambda: db.column(_JOB_STATE) != ["running"])
@@ -93,6 +97,7 @@ def _run(stage: Stage, record: Record, job: str, seconds: float) -> Steps:
             [start + seconds],
         )
         check("the long job's runs, and whether each lasted", runs.fetchall(), [("ok", True)])
+        check("the long job kept one snapshot", len(set(filter(None, snapshots))) == 1, job == _HOLDING)
         traces |= _from_audit(db, start, seconds / _INTERVALS)
 
     fifth = _INTERVALS // 5
