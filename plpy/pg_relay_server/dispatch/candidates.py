@@ -4,10 +4,9 @@ The queue is a set of lines, one for each channel and track. Every query reads t
 its cost does not depend on what waits elsewhere.
 """
 
-import json
 from typing import NamedTuple
 
-from pg_relay_server.dispatch.statement import Row, Statement
+from pg_relay_server.dispatch.statement import Row, Statement, as_json
 
 # The predicate of the indexes queue_due and queue_key.
 _WAITING = "q.resolved_at IS NULL AND q.run_id IS NULL AND NOT q.paused"
@@ -209,13 +208,13 @@ _LEASES_OF_CHANNEL = Statement(
 
 def survey(floors: Row) -> Survey:
     """The database's time, and the head of every line whose channel is not paused."""
-    rows = _SURVEY(json.dumps(floors))
+    rows = _SURVEY(as_json(floors))
     lines = [Line(*(row[field] for field in Line._fields)) for row in rows if row["channel"] is not None]
     return Survey(rows[0]["now_us"], rows[0]["node_id"], lines)
 
 
-def channel_vacancies(seen: Survey, line: Line) -> int:
-    """How many more runs a limited channel may start.
+def channel_vacancies(seen: Survey, line: Line) -> int | None:
+    """How many more runs a limited channel may start; None if another claim is deciding that.
 
     The lock is held to commit, and the count that follows it has a fresh snapshot, so claims take turns.
     """
@@ -223,7 +222,7 @@ def channel_vacancies(seen: Survey, line: Line) -> int:
         limit: int = channel["max_concurrency"] or 0
         running: int = _LEASES_OF_CHANNEL(seen.node_id, line.channel)[0]["count"]
         return limit - running
-    return 0
+    return None
 
 
 def lock_front(seen: Survey, line: Line, limit: int, without_roles: list[str]) -> list[Candidate]:

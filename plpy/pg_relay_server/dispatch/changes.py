@@ -1,9 +1,8 @@
 """Collects what a claim or a finish decided, and writes it with one statement for each kind of change."""
 
-import json
 from typing import NamedTuple
 
-from pg_relay_server.dispatch.statement import Row, Statement
+from pg_relay_server.dispatch.statement import Row, Statement, as_json
 
 
 class Result(NamedTuple):
@@ -120,15 +119,15 @@ class Changes:
 
     def write(self) -> None:
         if self.audits:
-            _AUDIT(json.dumps(self.audits))
+            _AUDIT(as_json(self.audits))
         if self.ended_leases:
             _END_LEASES(self.ended_leases)
         if self.updates:
-            _UPDATE(list(self.updates), json.dumps(list(self.updates.values())))
+            _UPDATE(list(self.updates), as_json(list(self.updates.values())))
         if self.added_runs:
-            _ADD_RUNS(json.dumps(self.added_runs))
+            _ADD_RUNS(as_json(self.added_runs))
         if self.alerts:
-            _ALERT(json.dumps(self.alerts))
+            _ALERT(as_json(self.alerts))
         if self.deleted_jobs:
             _DELETE_RUNS_OF(self.deleted_jobs)
         if self.deleted or self.deleted_jobs:

@@ -11,9 +11,11 @@ from pg_relay_server.dispatch.changes import Changes, Result, new_run_id
 from pg_relay_server.dispatch.finish import finish
 from pg_relay_server.dispatch.room import DETACHED, INLINE, Room, channel_holder, role_holder
 from pg_relay_server.dispatch.settle import SECOND_US, Outcome
-from pg_relay_server.dispatch.statement import Row, Statement
+from pg_relay_server.dispatch.statement import Row, Statement, as_json
 
 _EVENT_TRACKS = ("event", "solo")
+# How soon to come back to a limited channel that another claim had locked.
+_TURN_US = 50_000
 
 # A conflict means that a claim we could not see took the job or the key; that row is left as it was.
 _LEASE = Statement(
@@ -120,7 +122,10 @@ class Claim:
             )
         limit = -(-available // sharing_with)
         if limit > 0 and line.max_concurrency is not None:
-            limit = min(limit, candidates.channel_vacancies(self._seen, line))
+            vacancies = candidates.channel_vacancies(self._seen, line)
+            if vacancies is None:
+                self._wake_times.append(self._seen.now_us + _TURN_US)
+            limit = min(limit, vacancies or 0)
         if limit <= 0:
             return
 
@@ -208,7 +213,7 @@ class Claim:
     def _lease(self, launches: dict[int, tuple[Candidate, Row]]) -> bool:
         leased = _LEASE(
             list(launches),
-            json.dumps([lease for _, lease in launches.values()]),
+            as_json([lease for _, lease in launches.values()]),
             self._seen.node_id,
             self._seen.now_us,
             self._claimer.processor_id,

@@ -11,7 +11,7 @@ from pg_relay_server.dispatch.claim import Backend, Claim, Claimer
 from pg_relay_server.dispatch.finish import finish
 from pg_relay_server.dispatch.room import Room
 from pg_relay_server.dispatch.settle import Outcome
-from pg_relay_server.dispatch.statement import Row, Statement
+from pg_relay_server.dispatch.statement import Row, Statement, as_json
 
 # How soon to look again at a worker that has been signalled, and at one whose Processor has gone.
 _DYING_SECONDS = 0.05
@@ -22,7 +22,9 @@ _ATTACH = Statement("SELECT pgrelay.attach($1, $2) AS attached", "bigint", "inte
 
 
 def dispatch(operation: str, request: str) -> str:
-    return json.dumps(_OPERATIONS[operation](json.loads(request)))
+    answer = _OPERATIONS[operation](json.loads(request))
+    # A poll's answer goes to the client unread, and ASCII is the same in every encoding.
+    return json.dumps(answer) if operation == "poll" else as_json(answer)
 
 
 @cache

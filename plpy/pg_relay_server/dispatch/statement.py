@@ -1,10 +1,16 @@
 """The edge of dispatch that touches the database."""
 
+import json
 from typing import Any
 
 import plpy
 
 Row = dict[str, Any]
+
+
+def as_json(value: object) -> str:
+    """Without \\u escapes, which the json type refuses in a SQL_ASCII database."""
+    return json.dumps(value, ensure_ascii=False)
 
 
 class Statement:

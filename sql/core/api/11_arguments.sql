@@ -7,6 +7,11 @@ BEGIN
 END
 $$;
 
+-- Raises for bytes that are no characters, as SQL_ASCII allows: Python could not read them, in any claim.
+CREATE OR REPLACE FUNCTION pgrelay._check_encoding(p_text text) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN getdatabaseencoding() = 'UTF8' OR convert_to(p_text, 'UTF8') IS NOT NULL;
+
 CREATE OR REPLACE FUNCTION pgrelay._check_name(p_what text, p_name text) RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -17,6 +22,7 @@ BEGIN
     ELSIF p_name IS NULL OR p_name !~ '\S' THEN
         PERFORM pgrelay._reject(format('%s is empty', p_what), 'Give 1 to 200 characters.');
     END IF;
+    PERFORM pgrelay._check_encoding(p_name);
 END
 $$;
 
@@ -28,6 +34,7 @@ BEGIN
             format('%s has %s bytes; the limit is 1 MiB (1048576)', p_what, octet_length(p_value)),
             'Keep the data in a table or a function, and refer to it.');
     END IF;
+    PERFORM pgrelay._check_encoding(p_value);
 END
 $$;
 

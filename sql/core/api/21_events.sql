@@ -18,7 +18,8 @@ BEGIN
     IF v_channel.is_open IS NOT TRUE THEN
         PERFORM pgrelay._channel_for(v_owner, p_channel);
     END IF;
-    IF octet_length(p_payload) > 1048576 OR NOT pgrelay._in_calendar(v_run_at) THEN
+    IF octet_length(p_payload) > 1048576 OR NOT pgrelay._in_calendar(v_run_at)
+       OR NOT pgrelay._check_encoding(p_payload) THEN
         PERFORM pgrelay._check_size('the payload', p_payload), pgrelay._check_instant('p_run_at', v_run_at);
     END IF;
     IF p_concurrency_key IS NOT NULL THEN

@@ -171,13 +171,14 @@ async def open_control(dsn: str) -> tuple[Session, Server]:
         session.close()
         raise
     info = session.connection.info
+    encoding = "utf-8" if info.encoding == "ascii" else info.encoding  # SQL_ASCII stores any bytes.
     parameters |= {
         "host": info.host,
         "hostaddr": info.hostaddr,
         "port": info.port,
         "dbname": identity["database"],
     }
-    return session, Server(parameters, settings, identity["server"], identity["search_path"], info.encoding)
+    return session, Server(parameters, settings, identity["server"], identity["search_path"], encoding)
 
 
 def _check(identity: dict[str, Any]) -> None:
