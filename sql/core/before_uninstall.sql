@@ -8,5 +8,6 @@ BEGIN
                              (SELECT count(*) FROM pgrelay.queue), (SELECT count(*) FROM pgrelay.log)),
             HINT = 'To discard them, add FORCE=1 to make uninstall, or --force to pg_relay uninstall.';
     END IF;
+    PERFORM pgrelay._leave_cluster();
 END
 $$;

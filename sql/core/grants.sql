@@ -1,4 +1,4 @@
--- Definer functions run as pgrelay_owner, which may call every helper and read the internal view.
+-- Definer functions run as pgrelay_owner, which may call every helper and read the internal views.
 DO $$
 DECLARE
     v_function regprocedure;
@@ -13,7 +13,7 @@ BEGIN
 END
 $$;
 GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA pgrelay TO pgrelay_owner;
-GRANT SELECT ON pgrelay._job TO pgrelay_owner;
+GRANT SELECT ON pgrelay._job, pgrelay._member TO pgrelay_owner;
 GRANT USAGE ON TYPE pgrelay.track TO pgrelay_owner;
 
 GRANT EXECUTE ON FUNCTION
@@ -27,13 +27,15 @@ TO pgrelay_admin, pgrelay_user;
 -- Row-level security shows a user its own rows.
 GRANT SELECT ON pgrelay.queue, pgrelay.log TO pgrelay_admin, pgrelay_user;
 
-GRANT EXECUTE ON FUNCTION pgrelay.health TO pgrelay_admin, pgrelay_monitor;
-GRANT SELECT ON pgrelay.health_snapshot, pgrelay.processor, pgrelay.retention, pgrelay._installed_part
+GRANT EXECUTE ON FUNCTION pgrelay.health, pgrelay.list_nodes, pgrelay._cluster_findings
+TO pgrelay_admin, pgrelay_monitor;
+GRANT SELECT ON pgrelay.health_snapshot, pgrelay.processor, pgrelay.retention, pgrelay.cluster, pgrelay._installed_part
 TO pgrelay_admin, pgrelay_monitor;
 
 GRANT EXECUTE ON FUNCTION
     pgrelay.register_channel, pgrelay.drop_channel, pgrelay.pause_channel, pgrelay.resume_channel,
-    pgrelay.purge_queue, pgrelay.purge_log, pgrelay.set_retention, pgrelay.claim, pgrelay.attach, pgrelay.finish
+    pgrelay.purge_queue, pgrelay.purge_log, pgrelay.set_retention, pgrelay.claim, pgrelay.attach, pgrelay.finish,
+    pgrelay.configure_cluster, pgrelay.adopt_node
 TO pgrelay_admin;
 GRANT SELECT ON pgrelay.channel, pgrelay.lease TO pgrelay_admin;
 

@@ -75,7 +75,7 @@ _SURVEY = Statement(
     WITH RECURSIVE here AS MATERIALIZED (SELECT clock_timestamp() AS now, pgrelay._this_node() AS node_id),
     open AS MATERIALIZED (
         SELECT c.name AS channel, c.batched, c.max_concurrency, here.node_id
-        FROM here, pgrelay.channel AS c WHERE NOT c.paused),
+        FROM here, pgrelay.channel AS c WHERE NOT c.paused AND pgrelay._may_launch(c.node_restricted)),
     line AS (
         SELECT open.*, n.* FROM open CROSS JOIN LATERAL (
             SELECT q.track, q.run_at FROM pgrelay.queue AS q

@@ -11,6 +11,7 @@ _LOCK_RUNS = Statement(
         JOIN pgrelay.queue AS q ON q.id = l.queue_id
         JOIN pgrelay.queue AS j ON j.id = coalesce(q.job_id, q.id)
         WHERE l.run_id = ANY ($1) AND ($2 IS NULL OR l.processor_id = $2)
+          AND (NOT pgrelay._in_cluster() OR (q.run_id = l.run_id AND j.node_id = l.node_id))
         FOR UPDATE OF j, q, l SKIP LOCKED)
     SELECT (l).run_id, (q).id, (j).id AS history_id, (l).job_name, (l).channel, (j).owner, (l).cause,
            (l).attempt, (q).interruptions, pgrelay._to_micros((l).due_at) AS due_us,

@@ -16,7 +16,7 @@ _CLEAR_SNAPSHOT = Statement("SELECT pg_stat_clear_snapshot()")
 _LOCK_SUSPECTS = Statement(
     """
     SELECT run_id FROM pgrelay.lease
-    WHERE node_id = pgrelay._this_node()
+    WHERE node_id = pgrelay._this_node() AND NOT (pgrelay._in_cluster() AND pgrelay._awaits_verdict(lease))
       AND (ending IS NOT NULL OR deadline_at <= clock_timestamp()
            OR NOT pgrelay._alive(claimer_pid, claimer_started_at))
     FOR UPDATE SKIP LOCKED

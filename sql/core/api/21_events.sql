@@ -1,7 +1,7 @@
 -- The common case runs two statements and calls no other PL/pgSQL function.
 CREATE OR REPLACE FUNCTION pgrelay.notify(
     p_channel text, p_payload text DEFAULT NULL, p_run_at timestamptz DEFAULT now(),
-    p_expire_at timestamptz DEFAULT NULL, p_concurrency_key text DEFAULT NULL
+    p_expire_at timestamptz DEFAULT NULL, p_concurrency_key text DEFAULT NULL, p_node text DEFAULT NULL
 ) RETURNS bigint
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -31,7 +31,7 @@ BEGIN
     INSERT INTO pgrelay.queue (channel, payload, run_at, expire_at, concurrency_key, key_hash, track, owner,
                                by_admin, pinned, node_id)
     VALUES (p_channel, p_payload, v_run_at, p_expire_at, p_concurrency_key, v_key_hash, v_track, v_owner,
-            v_by_admin, v_channel.node_restricted, pgrelay._home_for(v_channel.node_restricted, NULL))
+            v_by_admin, v_channel.node_restricted, pgrelay._home_for(v_channel.node_restricted, p_node))
     RETURNING id INTO v_id;
 
     -- Naming the channel lets a Processor start a batch without a poll.
@@ -64,6 +64,7 @@ BEGIN
     IF NOT FOUND THEN
         RETURN false;
     END IF;
+    PERFORM pgrelay._require_home(v_row);
 
     UPDATE pgrelay.queue SET resolved_at = clock_timestamp(), resolution = 'cancelled'
     WHERE id = p_id OR (job_id = p_id AND resolution IS NULL);
@@ -121,6 +122,7 @@ BEGIN
     ELSIF v_row.channel <> 'pg_relay.adhoc' THEN
         PERFORM pgrelay._channel_for(pgrelay._caller(), v_row.channel);
     END IF;
+    PERFORM pgrelay._require_home(v_row);
 
     IF v_row.job_name IS NOT NULL THEN
         PERFORM pgrelay._add_run(v_row.id, now(), v_run.attempt + 1, v_run.scheduled_for);

@@ -104,7 +104,7 @@ BEGIN
                     ELSE 'interrupted' END,
                NULL, NULL, NULL, NULL, NULL, NULL, l.cause, l.attempt, l.skipped_slots, l.worker_pid, l.node_id,
                q.owner
-        FROM pgrelay.lease AS l JOIN pgrelay.queue AS q ON q.id = l.queue_id
+        FROM pgrelay.lease AS l JOIN pgrelay.queue AS q ON q.id = l.queue_id AND q.run_id = l.run_id
         WHERE l.job_name IS NOT NULL AND (p_name IS NULL OR l.job_name = p_name)
           AND (v_sees_all OR q.owner = v_caller)
     ) AS r

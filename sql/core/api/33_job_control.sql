@@ -21,6 +21,7 @@ BEGIN
             MESSAGE = format('job "%s" belongs to another role', p_name),
             HINT = 'Job names are shared by all roles; choose another.';
     END IF;
+    PERFORM pgrelay._require_home(v_job);
     RETURN v_job;
 END
 $$;

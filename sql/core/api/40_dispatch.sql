@@ -109,6 +109,9 @@ BEGIN
             HINT = CASE WHEN p_protocol < v_protocol THEN 'Upgrade the Processor.'
                         ELSE 'Upgrade the database with pg_relay install.' END;
     END IF;
+    IF pgrelay._in_cluster() THEN
+        PERFORM pgrelay._beat();
+    END IF;
     RETURN pgrelay._dispatch('poll', p_request);
 END
 $$;

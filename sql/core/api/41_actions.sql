@@ -54,7 +54,8 @@ DECLARE
     v_more boolean;
 BEGIN
     SELECT c.action, coalesce(c.timeout, '300 seconds') INTO action, timeout
-    FROM pgrelay.channel AS c WHERE c.name = p_channel AND c.batched AND NOT c.paused;
+    FROM pgrelay.channel AS c
+    WHERE c.name = p_channel AND c.batched AND NOT c.paused AND pgrelay._may_launch(c.node_restricted);
     IF NOT FOUND THEN
         RETURN;
     END IF;

@@ -6,7 +6,7 @@ LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
     WITH purged AS (
         DELETE FROM pgrelay.queue WHERE id = ANY (ARRAY(
             SELECT q.id FROM pgrelay.queue AS q
-            WHERE q.resolved_at <= p_before AND q.run_id IS NULL
+            WHERE q.resolved_at <= p_before AND q.run_id IS NULL AND q.node_id = pgrelay._this_node()
               AND NOT EXISTS (SELECT FROM pgrelay.queue AS r
                               WHERE r.job_id = q.id AND (r.resolved_at IS NULL OR r.run_id IS NOT NULL))
             ORDER BY q.resolved_at LIMIT p_limit FOR UPDATE SKIP LOCKED))

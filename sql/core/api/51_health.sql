@@ -1,6 +1,6 @@
 CREATE OR REPLACE FUNCTION pgrelay.health() RETURNS TABLE (
     healthy boolean, processors integer, due_depth bigint, oldest_due_age interval, overdue_jobs bigint,
-    failing_jobs bigint, running bigint)
+    failing_jobs bigint, running bigint, node text, node_state text, absent_nodes integer, replication_lag interval)
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     v_now timestamptz := clock_timestamp();
@@ -28,17 +28,27 @@ BEGIN
     WHERE j.node_id = v_node;
 
     SELECT count(*) INTO running FROM pgrelay.lease AS l WHERE l.node_id = v_node AND pgrelay._lease_is_live(l);
-    healthy := processors > 0 AND overdue_jobs = 0 AND failing_jobs = 0;
+
+    absent_nodes := 0;
+    IF pgrelay._in_cluster() THEN
+        SELECT min(n.name) FILTER (WHERE n.is_self), coalesce(min(n.state) FILTER (WHERE n.is_self), 'joining'),
+               count(*) FILTER (WHERE NOT n.is_self AND n.state <> 'live'), max(n.replication_lag)
+        INTO node, node_state, absent_nodes, replication_lag
+        FROM pgrelay.list_nodes() AS n;
+    END IF;
+    healthy := processors > 0 AND overdue_jobs = 0 AND failing_jobs = 0
+        AND coalesce(node_state, 'live') = 'live' AND absent_nodes = 0;
     RETURN NEXT;
 END
 $$;
 COMMENT ON FUNCTION pgrelay.health IS
-    'One row on this node. Healthy means a live Processor, no job a minute overdue, and none whose last run failed.';
+    'One row on this node. Healthy: a live Processor, no job a minute overdue or last failed, and every node live.';
 
 CREATE OR REPLACE FUNCTION pgrelay._snapshot_health() RETURNS void
 LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     INSERT INTO pgrelay.health_snapshot (node_id, healthy, processors, due_depth, oldest_due_age, overdue_jobs,
-                                         failing_jobs, running)
-    SELECT pgrelay._this_node(), healthy, processors, due_depth, oldest_due_age, overdue_jobs, failing_jobs, running
+                                         failing_jobs, running, node, node_state, absent_nodes, replication_lag)
+    SELECT pgrelay._this_node(), healthy, processors, due_depth, oldest_due_age, overdue_jobs, failing_jobs, running,
+           node, node_state, absent_nodes, replication_lag
     FROM pgrelay.health()
 $$;

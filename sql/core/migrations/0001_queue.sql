@@ -100,8 +100,8 @@ CREATE INDEX queue_due ON pgrelay.queue (node_id, channel, track, run_at, id)
     WHERE resolved_at IS NULL AND run_id IS NULL AND NOT paused;
 CREATE INDEX queue_key ON pgrelay.queue (node_id, key_hash, run_at, id)
     WHERE key_hash IS NOT NULL AND resolved_at IS NULL AND run_id IS NULL AND NOT paused;
--- Unique on the node that made the row: a clash between nodes must not stop replication.
-CREATE UNIQUE INDEX queue_job_name ON pgrelay.queue (job_name, (id / 1000000000000000))
+-- In a cluster _enrol() replaces it, because a clash between nodes must not stop replication.
+CREATE UNIQUE INDEX queue_job_name ON pgrelay.queue (job_name)
     WHERE job_name IS NOT NULL AND (resolution IS NULL OR resolution = 'broken');
 CREATE INDEX queue_job_id ON pgrelay.queue (job_id) WHERE job_id IS NOT NULL;
 CREATE INDEX queue_resolved ON pgrelay.queue (resolved_at) WHERE resolved_at IS NOT NULL;

@@ -9,6 +9,7 @@ from pg_relay import __version__
 # Command name -> "module:attribute" in this package. A module is imported only when its command is
 # asked for, so a Processor never loads what the other commands draw with.
 _COMMANDS = {
+    "cluster": "cluster:cluster",
     "demo": "demo:demo",
     "doctor": "doctor:doctor",
     "import-cron": "import_cron:import_cron",

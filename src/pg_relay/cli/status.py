@@ -56,6 +56,9 @@ def _show(output: Output, report: Row, session: Row, address: str) -> None:
     if report["oldest_due_seconds"] is not None:
         due += f" (the oldest for {duration(report['oldest_due_seconds'])})"
     _section(output, "Queue", [[f"{due}, {report['running']:,} running"]])
+    if report["node_state"]:
+        absent = counted(report["absent_nodes"], "other node")
+        _section(output, "Node", [[f"{report['node']} is {report['node_state']}; {absent} absent"]])
     _section(
         output,
         "Overdue",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from pg_relay.doctor import installation, jobs, processors, roles
+from pg_relay.doctor import installation, jobs, nodes, processors, roles
 from pg_relay.doctor.finding import Finding, ok, problem
 from pg_relay.inspection import state
 from pg_relay.inspection.database import Database, Failure, connect
@@ -24,6 +24,7 @@ _CHECKS: dict[str, Check] = {
 # On a standby nothing runs, and that is as it should be.
 _ON_A_PRIMARY: dict[str, Check] = {
     "processors": processors.live,
+    "nodes": nodes.in_contact,
     "zones": processors.zones,
     "job_roles": roles.of_jobs,
     "overdue": jobs.overdue,

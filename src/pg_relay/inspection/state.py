@@ -12,7 +12,8 @@ def session(db: Database) -> Row:
 def health(db: Database) -> Row:
     return db.row("""
         SELECT healthy, processors, due_depth, extract(epoch FROM oldest_due_age) AS oldest_due_seconds,
-               overdue_jobs, failing_jobs, running
+               overdue_jobs, failing_jobs, running, node, node_state, absent_nodes,
+               extract(epoch FROM replication_lag) AS replication_lag_seconds
         FROM pgrelay.health()""")
 
 

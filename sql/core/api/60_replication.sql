@@ -1,0 +1,213 @@
+-- Making the nodes' copies agree, whatever order their changes arrive in.
+--
+-- Each subscription delivers one node's changes in order, but nothing orders two subscriptions, and a
+-- returning node replays changes to rows that are no longer its own. So every node publishes only rows of
+-- which it is the one writer:
+--
+--   lease, log, health_snapshot    by their range of ids
+--   _heartbeat, _shared_setting    by a node id in the key
+--   queue, _takeover               by term
+--
+-- The term is part of the queue's replica identity, so an update or delete from an earlier writer finds no
+-- row and is skipped. The first write by a new writer raises the term; that moves the row into its
+-- publication's filter, and PostgreSQL sends it whole, as an insert. Inserts are the one thing left to weigh.
+--
+-- _enrol() attaches these triggers. What a subscription writes is not sent on (origin = none).
+
+-- Later than p_term, and from the clock if that is later still, so that of two rivals the last one wins.
+CREATE OR REPLACE FUNCTION pgrelay._term_after(p_term bigint) RETURNS bigint
+LANGUAGE sql VOLATILE
+RETURN greatest(p_term / 1024 + 1, pgrelay._to_micros(clock_timestamp()) / 1000) * 1024 + pgrelay._this_node();
+
+CREATE OR REPLACE FUNCTION pgrelay._on_job_created() RETURNS trigger
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    NEW.term := pgrelay._this_node();
+    INSERT INTO pgrelay._unchecked_job VALUES (NEW.id);
+    RETURN NEW;
+END
+$$;
+
+-- This node writes a row that another node wrote last.
+CREATE OR REPLACE FUNCTION pgrelay._on_first_write() RETURNS trigger
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET datestyle = iso SET intervalstyle = postgres AS $$
+DECLARE
+    v_term bigint := pgrelay._term_after(OLD.term);
+BEGIN
+    INSERT INTO pgrelay._takeover VALUES (OLD.id, v_term);
+    IF TG_OP = 'DELETE' THEN
+        RETURN OLD;
+    END IF;
+    NEW.term := v_term;
+    -- An unchanged value that is stored out of line is not in the WAL, and the insert would arrive without it.
+    RETURN NEW::text::pgrelay.queue;
+END
+$$;
+
+-- This node gives one of its jobs to another.
+CREATE OR REPLACE FUNCTION pgrelay._on_job_moved() RETURNS trigger
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF EXISTS (SELECT FROM pgrelay.lease WHERE job_name = OLD.job_name AND node_id = OLD.node_id) THEN
+        RAISE object_in_use USING
+            MESSAGE = format('job "%s" is running, so it cannot move to node "%s"',
+                             OLD.job_name, pgrelay._node_name(NEW.node_id)),
+            HINT = 'Pause it and let the run finish, or call pgrelay.stop_job(); then register it again.';
+    END IF;
+    RETURN NEW;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay._on_takeover_received() RETURNS trigger
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    LOCK TABLE pgrelay._merge_turn IN EXCLUSIVE MODE;
+    WITH void AS (DELETE FROM pgrelay.queue WHERE id = NEW.queue_id AND term < NEW.term RETURNING id, job_name)
+    INSERT INTO pgrelay._unchecked_job SELECT id FROM void WHERE job_name IS NOT NULL;
+    RETURN NEW;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay._on_row_received() RETURNS trigger
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    IF TG_OP = 'INSERT' THEN
+        LOCK TABLE pgrelay._merge_turn IN EXCLUSIVE MODE;
+        DELETE FROM pgrelay.queue WHERE id = NEW.id AND term < NEW.term;
+        IF EXISTS (SELECT FROM pgrelay.queue WHERE id = NEW.id)
+           OR EXISTS (SELECT FROM pgrelay._takeover WHERE queue_id = NEW.id AND term > NEW.term) THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+    IF NEW.job_name IS NOT NULL OR NEW.job_id IS NOT NULL THEN
+        INSERT INTO pgrelay._unchecked_job VALUES (coalesce(NEW.job_id, NEW.id));
+    END IF;
+    IF NEW.node_id = pgrelay._this_node() THEN
+        PERFORM pgrelay._wake(NEW.run_at);
+    END IF;
+    RETURN NEW;
+END
+$$;
+
+-- Any node may change the rows of these tables, and installing seeds some on every node, so the tables are
+-- not published. Each node publishes its own last version of each row instead (JSON null if it deleted the
+-- row), and the latest is copied into the table.
+CREATE OR REPLACE FUNCTION pgrelay._setting_tables() RETURNS text[]
+LANGUAGE sql IMMUTABLE
+RETURN '{channel,retention,node,cluster,_pg_cron_job}'::text[];
+
+CREATE OR REPLACE FUNCTION pgrelay._setting_key(p_table text) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN CASE p_table WHEN 'channel' THEN 'name' WHEN 'node' THEN 'id' WHEN '_pg_cron_job' THEN 'job_id'
+                    ELSE 'singleton' END;
+
+CREATE OR REPLACE FUNCTION pgrelay._on_setting_changed() RETURNS trigger
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET intervalstyle = iso_8601 AS $$
+DECLARE
+    v_value jsonb := coalesce(to_jsonb(NEW), 'null');
+    v_key text := coalesce(to_jsonb(NEW), to_jsonb(OLD)) ->> pgrelay._setting_key(TG_TABLE_NAME);
+BEGIN
+    INSERT INTO pgrelay._shared_setting (node_id, table_name, key, term, value)
+    SELECT pgrelay._this_node(), TG_TABLE_NAME, v_key,
+           -- What a joining node brings must lose to whatever the cluster has.
+           CASE WHEN (SELECT joined FROM pgrelay._identity) THEN pgrelay._term_after(max(term))
+                ELSE pgrelay._this_node() END,
+           v_value
+    FROM pgrelay._shared_setting WHERE table_name = TG_TABLE_NAME::text AND key = v_key
+    ON CONFLICT (table_name, key, node_id) DO UPDATE SET term = excluded.term, value = excluded.value;
+    RETURN NULL;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay._on_setting_received() RETURNS trigger
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_table regclass := format('pgrelay.%I', NEW.table_name);
+    v_key text := pgrelay._setting_key(NEW.table_name);
+    v_value jsonb;
+    v_columns text;
+    v_excluded text;
+BEGIN
+    -- Waits for a local change that is under way, which may be the later one.
+    EXECUTE format('LOCK TABLE %s IN SHARE ROW EXCLUSIVE MODE', v_table);
+    SELECT value INTO v_value FROM pgrelay._shared_setting
+    WHERE table_name = NEW.table_name AND key = NEW.key ORDER BY term DESC LIMIT 1;
+    IF v_value = 'null' THEN
+        EXECUTE format('DELETE FROM %1$s WHERE %2$I = (jsonb_populate_record(NULL::%1$s, $1)).%2$I', v_table, v_key)
+        USING jsonb_build_object(v_key, NEW.key);
+        RETURN NULL;
+    END IF;
+    SELECT string_agg(quote_ident(attname), ', '), string_agg('excluded.' || quote_ident(attname), ', ')
+    INTO v_columns, v_excluded
+    FROM pg_attribute WHERE attrelid = v_table AND v_value ? attname::text;
+    EXECUTE format('INSERT INTO %1$s (%2$s) SELECT %2$s FROM jsonb_populate_record(NULL::%1$s, $1)
+                    ON CONFLICT (%3$I) DO UPDATE SET (%2$s) = ROW (%4$s)',
+                   v_table, v_columns, v_key, v_excluded) USING v_value;
+    RETURN NULL;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay._attach_triggers() RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_node smallint := pgrelay._this_node();
+    v_trigger record;
+BEGIN
+    FOR v_trigger IN
+        SELECT * FROM (VALUES
+            ('queue', 'job_created', '_on_job_created', 'BEFORE INSERT', 'NEW.job_name IS NOT NULL'),
+            ('queue', 'first_write', '_on_first_write', 'BEFORE UPDATE OR DELETE', 'OLD.term % 1024 <> ' || v_node),
+            ('queue', 'job_moved', '_on_job_moved', 'BEFORE UPDATE OF node_id',
+             format('OLD.job_name IS NOT NULL AND OLD.node_id = %1$s AND NEW.node_id <> %1$s', v_node)),
+            ('queue', 'row_received', '_on_row_received', 'BEFORE INSERT', 'true'),
+            ('queue', 'move_received', '_on_row_received', 'BEFORE UPDATE', 'OLD.node_id <> NEW.node_id'),
+            ('_takeover', 'takeover_received', '_on_takeover_received', 'BEFORE INSERT', 'true'),
+            ('_shared_setting', 'setting_received', '_on_setting_received', 'AFTER INSERT OR UPDATE', 'true')
+        ) AS t (table_name, name, function, event, condition)
+        UNION ALL
+        SELECT t, 'setting_changed', '_on_setting_changed', 'AFTER INSERT OR UPDATE OR DELETE', 'true'
+        FROM unnest(pgrelay._setting_tables()) AS t
+    LOOP
+        EXECUTE format('CREATE TRIGGER %I %s ON pgrelay.%I FOR EACH ROW WHEN (%s) EXECUTE FUNCTION pgrelay.%I()',
+                       v_trigger.name, v_trigger.event, v_trigger.table_name, v_trigger.condition,
+                       v_trigger.function);
+        IF v_trigger.name LIKE '%received' THEN
+            EXECUTE format('ALTER TABLE pgrelay.%I ENABLE REPLICA TRIGGER %I', v_trigger.table_name, v_trigger.name);
+        END IF;
+    END LOOP;
+END
+$$;
+
+-- Deletions of history are not published: each node purges its own copy. The oldest node also publishes
+-- what removed nodes left behind, for the first copy that a joining node takes.
+CREATE OR REPLACE FUNCTION pgrelay._publish() RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_node smallint := pgrelay._this_node();
+    v_authors text := concat_ws(', ', v_node, (
+        SELECT string_agg(id::text, ', ') FROM pgrelay.node
+        WHERE removed_at IS NOT NULL AND v_node = (SELECT min(id) FROM pgrelay.node WHERE removed_at IS NULL)));
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_publication WHERE pubname = 'pg_relay') THEN
+        EXECUTE $sql$CREATE PUBLICATION pg_relay WITH (publish = 'insert, update, delete')$sql$;
+        EXECUTE $sql$CREATE PUBLICATION pg_relay_history WITH (publish = 'insert, update')$sql$;
+    END IF;
+    EXECUTE format('ALTER PUBLICATION pg_relay SET TABLE
+        pgrelay.queue WHERE (term %% 1024 = %1$s), pgrelay._takeover WHERE (term %% 1024 = %1$s),
+        pgrelay.lease WHERE (run_id / 1000000000000000 = %1$s), pgrelay._heartbeat WHERE (observer_id = %1$s),
+        pgrelay._shared_setting WHERE (node_id IN (%2$s))', v_node, v_authors);
+    EXECUTE format('ALTER PUBLICATION pg_relay_history SET TABLE
+        pgrelay.log WHERE (id / 1000000000000000 IN (%1$s)),
+        pgrelay.health_snapshot WHERE (id / 1000000000000000 IN (%1$s))', v_authors);
+END
+$$;
+
+-- The subscription on this node that receives from that one.
+CREATE OR REPLACE FUNCTION pgrelay._subscription_name(p_from smallint) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN 'pg_relay_from_' || p_from::text;
+
+-- Slots belong to the whole server, which may have other databases in other clusters.
+CREATE OR REPLACE FUNCTION pgrelay._slot_name(p_from smallint, p_to smallint) RETURNS text
+LANGUAGE sql STABLE
+RETURN (SELECT format('pg_relay_%s_%s_to_%s', left(cluster_id::text, 8), p_from, p_to) FROM pgrelay._identity);

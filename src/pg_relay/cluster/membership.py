@@ -1,0 +1,196 @@
+"""Starting a cluster, and adding and removing nodes. Each can be run again after a failure."""
+
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack, closing
+
+from pg_relay.cluster import links
+from pg_relay.cluster.node import Member, Node, Unreachable, parameters_of
+from pg_relay.inspection.database import Failure
+
+PATIENCE_SECONDS = 600.0
+
+_MIGRATIONS = (
+    "SELECT array_agg(migration ORDER BY migration) FROM pgrelay._installed_migration WHERE part = 'core'"
+)
+
+
+def init(name: str, dsn: str, address: str | None = None, mode: str = "home") -> None:
+    with closing(Node(dsn, PATIENCE_SECONDS)) as node:
+        node.rows("SELECT pgrelay.init_cluster(%s, %s, %s)", name, _checked(address or node.address), mode)
+
+
+def join(
+    name: str,
+    dsn: str,
+    peers: Sequence[str],
+    address: str | None = None,
+    patience_seconds: float = PATIENCE_SECONDS,
+) -> None:
+    """Adds the database at `dsn`. Nodes that `peers` does not list are reached at their addresses."""
+    name = name.strip().lower()
+    with ExitStack() as stack:
+        new = stack.enter_context(closing(Node(dsn, patience_seconds)))
+        address = _checked(address or new.address)
+        cluster = _Cluster(stack, peers, patience_seconds)
+        others = [cluster.reach(member) for member in cluster.members if member.name != name]
+        _check_joiner(new, name, cluster, others)
+
+        # Always the oldest node, so that two joins at once cannot be given one id.
+        new_id = others[0].value("SELECT pgrelay._add_node(%s, %s)", name, address)
+        if new.identity is None:
+            new.rows("SELECT pgrelay._enrol(%s::smallint, %s::uuid)", new_id, cluster.id)
+        addresses = {member.id: member.address for member in others[0].members()}
+        for other in others:
+            other.rows("SELECT pgrelay._publish()")
+            links.subscribe(other, new, address)
+            links.subscribe(new, other, addresses[other.id])
+            links.await_first_copy(other)
+            links.await_first_copy(new)
+        new.rows("UPDATE pgrelay._identity SET joined = true WHERE NOT joined")
+        links.await_delivery(others[0], [*others[1:], new])
+
+
+def remove(
+    names: Sequence[str],
+    dsn: str,
+    peers: Sequence[str] = (),
+    force: bool = False,
+    patience_seconds: float = PATIENCE_SECONDS,
+) -> list[str]:
+    """Gives the nodes' rows to the node at `dsn`. Returns the names of those that could not be reached."""
+    with ExitStack() as stack:
+        cluster = _Cluster(stack, [dsn, *peers], patience_seconds)
+        heir = cluster.first
+        leaving = [cluster.named(name) for name in names]
+        leaving_ids = [member.id for member in leaving]
+        if heir.id in leaving_ids:
+            raise Failure(
+                "--dsn names a node that is to be removed", "Give the node that takes over its rows."
+            )
+        staying = [cluster.reach(member) for member in cluster.members if member.id not in leaving_ids]
+        reached, lost = [], []
+        for member in leaving:
+            try:
+                reached.append(cluster.reach(member))
+            except Unreachable:
+                heir.rows("SELECT pgrelay._require_silent(%s::smallint)", member.id)
+                lost.append(member.name)
+
+        heir.rows("SELECT pgrelay._mark_removed(%s::smallint[], %s)", leaving_ids, force)
+        for node in reached:
+            _drain(node, leaving_ids, staying)
+        _settle(staying)
+        for node in staying:
+            _cut_links(node, leaving_ids)
+
+        # A node first takes what was meant for it. The rest reached only some, and spreads from there.
+        for node in staying:
+            node.rows("SELECT pgrelay._inherit(false)")
+        _settle(staying)
+        for node in sorted(staying, key=lambda each: each is not heir):
+            node.rows("SELECT pgrelay._inherit(true)")
+            links.await_delivery(node, staying)
+        for node in staying:
+            node.rows("SELECT pgrelay._forget_removed()")
+        for node in reached:
+            _cut_links(node, [member.id for member in node.members()])
+        return lost
+
+
+class _Cluster:
+    """The nodes as the first of the given ones lists them."""
+
+    def __init__(self, stack: ExitStack, dsns: Sequence[str], patience_seconds: float) -> None:
+        self._stack, self._patience_seconds = stack, patience_seconds
+        self.first = self._open(dsns[0])
+        self.first.rows("SELECT pgrelay._require_cluster()")
+        self.id: str = self.first.value("SELECT cluster_id::text FROM pgrelay._identity")
+        self._everyone = self.first.members()
+        self.members = [member for member in self._everyone if not member.removed]
+        self._nodes = {self.first.id: self.first}
+        for dsn in dsns[1:]:
+            self._admit(self._open(dsn))
+
+    def named(self, name: str) -> Member:
+        """Also a node that is already removed, so that a removal can be finished."""
+        for member in reversed(self._everyone):
+            if member.name == name.strip().lower():
+                return member
+        known = ", ".join(member.name for member in self.members)
+        raise Failure(f'there is no node "{name}"', f"The nodes are: {known}.")
+
+    def reach(self, member: Member) -> Node:
+        if member.id not in self._nodes:
+            hint = "Give a connection string for it with --peer."
+            try:
+                self._admit(self._open(member.address))
+            except Failure as failure:
+                raise Unreachable(f'node "{member.name}": {failure.message}', hint) from None
+            if member.id not in self._nodes:
+                raise Unreachable(f'the address of node "{member.name}" leads to another node', hint)
+        return self._nodes[member.id]
+
+    def _open(self, dsn: str) -> Node:
+        return self._stack.enter_context(closing(Node(dsn, self._patience_seconds)))
+
+    def _admit(self, node: Node) -> None:
+        identity = node.identity
+        if identity is None or identity.cluster_id != self.id:
+            raise Failure(f"{node.label} is not a node of the same cluster as {self.first.label}")
+        self._nodes.setdefault(identity.node_id, node)
+
+
+def _checked(address: str) -> str:
+    if "password" in parameters_of(address):
+        raise Failure(
+            "an address is stored on every node, so it must not have a password in it",
+            "Put the password in the --dsn or --peer of that node, or in each server's own .pgpass file.",
+        )
+    return address
+
+
+def _check_joiner(new: Node, name: str, cluster: _Cluster, others: Sequence[Node]) -> None:
+    identity = new.identity
+    registered = next((member for member in cluster.members if member.name == name), None)
+    if identity is None:
+        if registered and cluster.first.value(
+            "SELECT %s IN (SELECT node_id FROM pgrelay._shared_setting)", registered.id
+        ):
+            raise Failure(f'there is already a node "{name}"', "Choose another name, or remove that node.")
+        new.rows("SELECT pgrelay._check_can_join()")
+    elif (
+        not others or not registered or (identity.node_id, identity.cluster_id) != (registered.id, cluster.id)
+    ):
+        raise Failure(
+            f"{new.label} is already a node, or once was",
+            "To use it afresh, remove it from its cluster, then uninstall with --force and install again.",
+        )
+    for node in (new, *others):
+        node.rows("SELECT pgrelay._check_server(%s)", len(others) + 1)
+        if node.value(_MIGRATIONS) != new.value(_MIGRATIONS):
+            raise Failure(
+                f"{node.label} and {new.label} have different versions of pg_relay",
+                "Run pg_relay install on both, from one release.",
+            )
+
+
+def _drain(node: Node, leaving_ids: Collection[int], staying: Sequence[Node]) -> None:
+    """Stops a leaving node from launching, and waits until the others have the results of its last runs."""
+    node.rows("SELECT pgrelay._stand_down(%s::smallint[])", leaving_ids)
+    node.wait_until(
+        "its runs to finish",
+        """SELECT NOT EXISTS (SELECT FROM pgrelay.lease AS l
+                              WHERE l.node_id = pgrelay._this_node() AND pgrelay._lease_is_live(l))""",
+    )
+    links.await_delivery(node, staying)
+
+
+def _settle(nodes: Sequence[Node]) -> None:
+    for node in nodes:
+        links.await_delivery(node, nodes)
+
+
+def _cut_links(node: Node, other_ids: Collection[int]) -> None:
+    for other_id in other_ids:
+        links.unsubscribe(node, other_id)
+        links.drop_slot(node, other_id)

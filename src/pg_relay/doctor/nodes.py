@@ -1,0 +1,15 @@
+"""A cluster's nodes and the replication between them. A single node has nothing to report."""
+
+from collections.abc import Iterator
+
+from pg_relay.doctor.finding import Finding, ok
+from pg_relay.inspection.database import Database
+
+
+def in_contact(db: Database) -> Iterator[Finding]:
+    findings = db.rows("SELECT level, message, fix FROM pgrelay._cluster_findings()")
+    for each in findings:
+        message = each["message"]
+        yield Finding("nodes", each["level"], f"{message[0].upper()}{message[1:]}.", each["fix"])
+    if not findings and (nodes := db.rows("SELECT name FROM pgrelay.list_nodes()")):
+        yield ok("nodes", f"Every node is live: {', '.join(node['name'] for node in nodes)}.")
