@@ -51,7 +51,8 @@ COMMENT ON FUNCTION pgrelay.claim_due IS
 CREATE OR REPLACE FUNCTION pgrelay.reschedule(
     p_table regclass, p_schedule_column name DEFAULT 's', p_next_run_column name DEFAULT 'next_run_at')
 RETURNS bigint
-LANGUAGE plpgsql VOLATILE
+-- Compiling a long UPDATE would double the backend's memory, and the time goes to next_run() anyway.
+LANGUAGE plpgsql VOLATILE SET jit = off
 AS $$
 DECLARE
     v_count bigint;
