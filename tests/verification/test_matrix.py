@@ -13,7 +13,7 @@ from verification.matrix.run import new_run, run_matrix
 
 pytestmark = pytest.mark.sandbox
 
-ZONE = "Asia/Kathmandu"
+ZONE = "UTC+3"
 
 
 @pytest.fixture

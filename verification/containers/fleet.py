@@ -12,6 +12,7 @@ import psycopg
 from docker.errors import NotFound
 from docker.models.containers import Container
 from docker.models.networks import Network
+from docker.types import Mount
 from psycopg.conninfo import make_conninfo
 
 _LABEL = "pg_relay.fleet"
@@ -94,6 +95,8 @@ class Fleet:
             environment={"POSTGRES_HOST_AUTH_METHOD": "trust"},
             ports={_PORT: ("127.0.0.1", None)},
             shm_size="256m",
+            # Some storage drivers are very slow at CREATE DATABASE. The volume goes with the container.
+            mounts=[Mount("/var/lib/postgresql", source=None)],
         )
         server = ServerContainer(name, container)
         server.wait_until_ready()

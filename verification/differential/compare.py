@@ -17,7 +17,7 @@ from verification.differential.shrink import Mismatch, shrink
 from verification.differential.survey import Surveys
 
 _COMPARE = """
-SELECT id, compared, wrong, first_call, first_at AT TIME ZONE 'UTC'
+SELECT id, compared, wrong, first_call, first_at AT TIME ZONE INTERVAL '0'
 FROM chain, pg_temp.compare(subject, calls, instants, expected, occurrences)
 ORDER BY id
 """

@@ -12,7 +12,8 @@ from verification.differential.sessions import Session
 from verification.differential.survey import ZoneSurvey
 from verification.matrix.server_checks import CheckFailed, run_command
 
-_NOW = "SELECT clock_timestamp() AT TIME ZONE 'UTC'"
+# From PostgreSQL 18, AT TIME ZONE 'UTC' is three hours out in a session whose zone is UTC+3.
+_NOW = "SELECT clock_timestamp() AT TIME ZONE INTERVAL '0'"
 _LEADS = (timedelta(seconds=2), timedelta(seconds=20))
 
 

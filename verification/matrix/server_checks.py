@@ -14,7 +14,7 @@ from psycopg.conninfo import make_conninfo
 from verification.matrix.results import Regression, Software
 
 ROOT = Path(__file__).resolve().parents[2]
-REGRESSION_TESTS = ("tests/schedules", "tests/watermark")
+REGRESSION_TESTS = ("tests/schedules", "tests/watermark", "tests/sql")
 SCRATCH = "pg_relay_scratch"
 _TIMEOUT_SECONDS = 1200
 
