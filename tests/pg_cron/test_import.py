@@ -215,6 +215,7 @@ def test_the_command_reports_as_the_function_does_and_keeps_text_inert(old, pg_c
     add(old, "[bold]\x1b[2J", "0 0 29 2 * *", user="alice")
     add(old, "boot", "@reboot")
     dsn = pg_cron_server.dsn()
+    old.execute("SELECT set_config('TimeZone', min(timezone), false) FROM pgrelay.import_pg_cron()")
     rows = old.execute("SELECT to_json(r) FROM pgrelay.import_pg_cron() AS r").fetchall()
     assert json.loads(cli("--dsn", dsn, "--json").stdout) == [row for (row,) in rows]
 

@@ -31,11 +31,11 @@ RETURN (SELECT j FROM pgrelay.queue AS j
 CREATE OR REPLACE FUNCTION pgrelay._pg_cron_id(p_jobname text, p_username text) RETURNS bigint
 LANGUAGE sql STABLE
 RETURN coalesce(
-    (SELECT min(j.id) FROM pgrelay._pg_cron_job AS c, pgrelay._pg_cron_job_by_id(c.job_id) AS j
-     WHERE c.jobname = p_jobname AND c.username = p_username AND p_username IN (j.owner, j.run_as)),
-    (SELECT min((pgrelay._pg_cron_job_by_id(j.id)).id) FROM pgrelay.queue AS j
+    (SELECT j.id FROM pgrelay._pg_cron_job AS c, pgrelay._pg_cron_job_by_id(c.job_id) AS j
+     WHERE c.jobname = p_jobname AND c.username = p_username AND p_username IN (j.owner, j.run_as) LIMIT 1),
+    (SELECT (pgrelay._pg_cron_job_by_id(j.id)).id FROM pgrelay.queue AS j
      WHERE j.job_name = p_jobname AND (j.resolution IS NULL OR j.resolution = 'broken') AND j.owner = p_username
-       AND NOT EXISTS (SELECT FROM pgrelay._pg_cron_job AS c WHERE c.job_id = j.id)));
+       AND NOT EXISTS (SELECT FROM pgrelay._pg_cron_job AS c WHERE c.job_id = j.id) LIMIT 1));
 
 -- The same job, locked. Raises if the caller does not manage it.
 CREATE OR REPLACE FUNCTION pgrelay._pg_cron_locked(p_id bigint) RETURNS pgrelay.queue

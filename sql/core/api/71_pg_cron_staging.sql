@@ -36,9 +36,10 @@ RETURN coalesce(
     (SELECT c FROM pgrelay._pg_cron_job AS c
      WHERE c.source = p_survey ->> 'source' AND c.source_jobid = (p_original ->> 'jobid')::bigint LIMIT 1),
     (SELECT c FROM pgrelay._pg_cron_job AS c
-     WHERE c.jobname = p_original ->> 'jobname' AND c.username = p_role AND c.source = p_survey ->> 'source'
+     WHERE c.jobname = p_original ->> 'jobname' AND c.username = p_role
+       AND c.source IS NOT DISTINCT FROM p_survey ->> 'source'  -- Not "=": the index to use is the name's.
        AND NOT p_survey -> 'jobs' @> jsonb_build_array(jsonb_build_object('jobid', c.source_jobid))
-     ORDER BY c.job_id DESC LIMIT 1));
+     ORDER BY c.source_jobid DESC LIMIT 1));
 
 -- Registers one job and returns its id and notes, or raises why it cannot move.
 CREATE OR REPLACE FUNCTION pgrelay._pg_cron_stage_job(
@@ -59,7 +60,7 @@ BEGIN
     END IF;
     SELECT t.spec, t.warnings INTO v_spec, notes FROM pgrelay._pg_cron_spec(p_original ->> 'schedule') AS t;
 
-    IF EXISTS (SELECT FROM pgrelay._pg_cron_job AS c WHERE c.job_id = v_namesake AND c.source = p_survey ->> 'source') THEN
+    IF (SELECT c.source FROM pgrelay._pg_cron_job AS c WHERE c.job_id = v_namesake) = p_survey ->> 'source' THEN
         -- The map of roles has given two roles' jobs to one.
         v_jobname := concat(v_jobname, '@', p_original ->> 'username');
     ELSIF v_namesake IS NOT NULL THEN
@@ -168,14 +169,18 @@ END
 $$;
 
 -- A dry run does the same work and rolls it back, so what it reports is what applying would do.
+-- Plans are made while the tables are still empty, so they are held to the indexes.
 CREATE OR REPLACE FUNCTION pgrelay._pg_cron_stage(
     p_survey jsonb, p_dry_run boolean, p_roles jsonb, p_max_lateness interval) RETURNS jsonb
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = off SET TimeZone = 'UTC' AS $$
 DECLARE
     v_original jsonb;
     v_rows jsonb[] := '{}';
 BEGIN
     PERFORM pgrelay._pg_cron_check_options(p_survey, p_roles, p_max_lateness);
+    -- The report spells its instants in the zone that the schedules are in.
+    PERFORM set_config('TimeZone', p_survey ->> 'timezone', true);
     IF (SELECT processors FROM pgrelay.health()) = 0 THEN
         RAISE WARNING 'no Processor is connected to database "%", and imported jobs run only while one is',
             current_database() USING HINT = 'Start one with pg_relay run.';

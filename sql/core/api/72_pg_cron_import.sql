@@ -5,7 +5,7 @@
 -- The third step. p_stopped are the originals known to be inactive from p_stopped_at on, by pg_cron's clock.
 CREATE OR REPLACE FUNCTION pgrelay._pg_cron_take_over(p_report jsonb, p_stopped bigint[], p_stopped_at timestamptz)
 RETURNS jsonb
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off AS $$
 DECLARE
     v_row jsonb;
     v_rows jsonb[] := '{}';

@@ -65,7 +65,7 @@ $$;
 CREATE OR REPLACE FUNCTION cron._schedule(
     p_jobname text, p_schedule text, p_command text, p_database text, p_username text, p_active boolean)
 RETURNS bigint
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off AS $$
 DECLARE
     v_username text := coalesce(p_username, pgrelay._caller());
     v_job pgrelay.queue;

@@ -9,7 +9,7 @@ LANGUAGE sql STABLE SECURITY DEFINER ROWS 10 SET search_path = pg_catalog, pg_te
                 WHEN l.worker_pid IS NULL THEN 'connecting'
                 ELSE 'running' END,
            l.launched_at
-    FROM pgrelay.lease AS l JOIN pgrelay.queue AS q ON q.id = l.queue_id
+    FROM pgrelay.lease AS l JOIN pgrelay.queue AS q ON q.id = l.queue_id AND q.run_id = l.run_id
     WHERE l.channel = 'pg_relay.adhoc' AND pgrelay._caller_manages(q.owner, false)
 $$;
 
