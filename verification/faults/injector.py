@@ -32,6 +32,16 @@ _LEASES = """
     WHERE p.pid = ANY (%s) AND l.run_id <> ALL (%s::bigint[])
     ORDER BY l.run_id
 """
+# Those of some runs that still have their lease, or whose re-fire could be executing and is not.
+_NOT_RESUMED = """
+    SELECT 1 FROM pgrelay.lease WHERE run_id = ANY (%s::bigint[])
+    UNION ALL
+    SELECT 1 FROM pgrelay.log AS g JOIN pgrelay.queue AS q ON g.queue_id IN (q.id, q.job_id)
+    WHERE g.id = ANY (%s::bigint[]) AND q.refire AND NOT q.paused AND q.resolved_at IS NULL
+      AND q.channel <> 'limited' AND NOT EXISTS (
+          SELECT FROM pgrelay.lease AS l JOIN pg_stat_activity AS a ON a.pid = l.worker_pid
+          WHERE (l.queue_id = q.id OR l.job_name = g.job_name) AND a.wait_event = 'PgSleep')
+"""
 _END_BATCH = """
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE usename = 'pgrelay' AND wait_event = 'PgSleep' AND query ~ '_run_batch' LIMIT 1
@@ -98,8 +108,8 @@ class Injector:
         query = "SELECT run_id FROM pgrelay.lease WHERE processor_id = %s AND run_id <> ALL (%s::bigint[])"
         return [row.run_id for row in self._sql(query, lease.processor_id, self._stranded)]
 
-    def _recovered(self, runs: list[int]) -> bool:
-        return not self._sql("SELECT 1 FROM pgrelay.lease WHERE run_id = ANY (%s::bigint[])", runs)
+    def _resumed(self, runs: list[int]) -> bool:
+        return not self._sql(_NOT_RESUMED, runs, runs)
 
     # A Processor
 
@@ -113,8 +123,7 @@ class Injector:
         runs = self._runs_of(lease)
         processor.start()
         # No other fault meanwhile, or the time measured would be that of two recoveries.
-        wait_until(lambda: self._recovered(runs), PATIENCE_SECONDS)
-        time.sleep(0.15)
+        wait_until(lambda: self._resumed(runs), PATIENCE_SECONDS)
         return bool(runs) and self._record("kill", at, runs)
 
     def stall(self) -> bool:
@@ -169,7 +178,7 @@ class Injector:
         return self._spring(trap) and self._record("cut_after_commit")
 
     def _spring(self, trap: Trap) -> bool:
-        return bool(self._random.choice(self._targets(proxied=True)).proxy.spring(trap, AIM_SECONDS / 2))
+        return bool(self._random.choice(self._targets(proxied=True)).proxy.spring(trap, AIM_SECONDS / 3))
 
     # Slow faults, which last until end_slow_faults()
 
@@ -215,8 +224,7 @@ class Injector:
 
     def end_slow_faults(self) -> None:
         """Once the others have taken over, the isolated Processor comes back with its stale beliefs."""
-        wait_until(lambda: self.undo() or self._recovered(self._stranded), PATIENCE_SECONDS, interval=0.1)
-        time.sleep(0.3)
+        wait_until(lambda: self.undo() or self._resumed(self._stranded), PATIENCE_SECONDS, interval=0.1)
         if self._isolated:
             self._isolated.thaw()
         for proxy in self._rig.proxies:

@@ -21,9 +21,9 @@ from pg_relay.sandbox import Server
 from verification.faults.proxy import Proxy
 
 # Enough for one Processor to carry the whole workload while one is frozen and another is dead.
-WORKERS = 24
+WORKERS = 48
 _SETTINGS = {
-    "max_connections": "100",
+    "max_connections": "140",
     "log_line_prefix": "%m [%p] %u ",
     "log_error_verbosity": "terse",
     "log_min_error_statement": "panic",
