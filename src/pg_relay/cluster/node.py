@@ -9,10 +9,11 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.rows import namedtuple_row
 from psycopg.sql import Composed
 
-from pg_relay.inspection.database import CONNECTION_HINT, Failure
+from pg_relay.inspection.database import Failure
 
 Query = str | Composed
 
+_CONNECTION_HINT = "Check the connection string, that the server is up, and that pg_hba.conf admits the role."
 _POLL_SECONDS = 0.05
 
 
@@ -49,7 +50,7 @@ class Node:
         try:
             self._connection = psycopg.connect(**parameters, autocommit=True, row_factory=namedtuple_row)
         except psycopg.Error as error:
-            raise Unreachable(f"cannot connect: {_one_line(error)}", CONNECTION_HINT) from None
+            raise Unreachable(f"cannot connect: {_one_line(error)}", _CONNECTION_HINT) from None
         info = self._connection.info
         self._patience_seconds = patience_seconds
         self.label = f"{info.host}:{info.port}/{info.dbname}"
