@@ -82,17 +82,16 @@ def test_healthz_fails_while_the_database_is_away(server, db, processor):
 
 
 def test_stalled_clients_and_a_blocked_scrape_hold_up_neither_jobs_nor_shutdown(db, schedule, processor):
-    db.execute("""
-        CREATE OR REPLACE FUNCTION pgrelay.health(
-            OUT healthy boolean, OUT processors integer, OUT due_depth bigint, OUT oldest_due_age interval,
-            OUT overdue_jobs bigint, OUT failing_jobs bigint, OUT running bigint)
-        RETURNS SETOF record LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(600); END'""")
+    (health,) = db.execute("SELECT pg_get_functiondef('pgrelay.health'::regproc)").fetchone()
+    db.execute(health.replace("BEGIN", "BEGIN PERFORM pg_sleep(600);", 1))
+    scraping = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'"
     schedule("job")
     process = processor(env=JSON_AND_HTTP)
     port = port_of(process)
     with ExitStack() as clients:
         for request in [b"GET /metrics HTTP/1.0\r\n\r\n", b"\xff\x00 nonsense\r\n\r\n", *[b"GET /hea"] * 40]:
             clients.enter_context(socket.create_connection(("127.0.0.1", port))).sendall(request)
+        wait_for(lambda: db.execute(scraping).rowcount)
         db.execute("SELECT pgrelay.run_job_now('job')")
         wait_for(lambda: db.execute("SELECT FROM pgrelay.log WHERE status = 'ok'").rowcount)
         assert process.stop() == 0

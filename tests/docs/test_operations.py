@@ -3,8 +3,13 @@
 import re
 
 import click
+from psycopg.conninfo import make_conninfo
 
+from pg_relay import doctor
 from pg_relay.cli import main
+from pg_relay.processor.config import Config
+from pg_relay.processor.loop import Processor
+from pg_relay.processor.metrics import registry_for
 from tests.docs.pages import ROOT
 
 PAGE = (ROOT / "docs/operations.md").read_text(encoding="utf-8")
@@ -29,6 +34,19 @@ def test_every_command_is_named_and_every_flag_of_those_described():
             continue
         for each in options(command):
             assert re.search(rf"^\| `{each.opts[0]}`[^|]*\| (all|[^|]*`{command}`)", PAGE, re.M), each.opts
+
+
+def test_every_check_of_the_doctor_is_listed():
+    checks = doctor._FOUNDATIONS | doctor._CHECKS | doctor._ON_A_PRIMARY
+    assert [name for name in checks if f"`{name}`" not in PAGE.partition("### doctor")[2]] == []
+
+
+def test_the_listed_metrics_are_those_served(dsn):
+    families = registry_for(Processor(Config(make_conninfo(dsn, user="pgrelay")))).collect()
+    served = {sample.name for family in families for sample in family.samples}
+    assert set(re.findall(r"pg_relay_\w+", PAGE)) == {
+        name for name in served if not name.startswith("process_")
+    }
 
 
 def test_the_example_settings_exist():

@@ -27,16 +27,20 @@ _HEALTH = """
     SELECT json_build_object(
         'healthy', healthy::integer, 'processors', processors, 'due_rows', due_depth,
         'oldest_due_age_seconds', coalesce(extract(epoch FROM oldest_due_age), 0),
-        'overdue_jobs', overdue_jobs, 'failing_jobs', failing_jobs, 'running', running)
+        'overdue_jobs', overdue_jobs, 'failing_jobs', failing_jobs, 'running', running,
+        'absent_nodes', absent_nodes,
+        'replication_lag_seconds', coalesce(extract(epoch FROM replication_lag), 0))
     FROM pgrelay.health()"""
 _HEALTH_HELP = {
-    "healthy": "1 if a Processor is live and no job is overdue or failing.",
+    "healthy": "1 if a Processor and every node are live, and no job is overdue or failing.",
     "processors": "Live Processors.",
     "due_rows": "Events and jobs that are due and have not started.",
     "oldest_due_age_seconds": "How long the oldest of them has been due.",
     "overdue_jobs": "Jobs more than a minute late.",
     "failing_jobs": "Jobs whose last run failed.",
     "running": "Leased runs in progress, on all Processors.",
+    "absent_nodes": "Other nodes of a cluster that are not live.",
+    "replication_lag_seconds": "The longest replication lag in a cluster.",
 }
 
 
