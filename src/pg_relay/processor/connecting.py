@@ -35,6 +35,8 @@ _SETTINGS = {
     "tcp_keepalives_idle": "10",
     "tcp_keepalives_interval": "3",
     "tcp_keepalives_count": "3",
+    # Keepalives are not sent while an answer is unacknowledged.
+    "tcp_user_timeout": "20s",
 }
 
 _IDENTITY = """
