@@ -28,13 +28,16 @@ BEGIN
 END
 $$;
 
--- This node writes a row that another node wrote last.
+-- This node writes a row that another node wrote last. An adoption takes its term from the clock, so it
+-- outranks a first write that the row's old home makes later, not yet knowing.
 CREATE OR REPLACE FUNCTION pgrelay._on_first_write() RETURNS trigger
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET datestyle = iso SET intervalstyle = postgres AS $$
 DECLARE
-    v_term bigint := pgrelay._term_after(OLD.term);
+    v_node smallint := pgrelay._this_node();
+    v_term bigint := CASE WHEN OLD.node_id <> v_node AND NEW.node_id = v_node THEN pgrelay._term_after(OLD.term)
+                          ELSE (OLD.term / 1024 + 1) * 1024 + v_node END;
 BEGIN
-    INSERT INTO pgrelay._takeover VALUES (OLD.id, v_term);
+    INSERT INTO pgrelay._takeover (queue_id, term) VALUES (OLD.id, v_term);
     IF TG_OP = 'DELETE' THEN
         RETURN OLD;
     END IF;

@@ -4,6 +4,9 @@
 -- with no backend, which the next claim settles as it would after a crash.
 CREATE OR REPLACE FUNCTION pgrelay._take_rows(p_ids bigint[]) RETURNS bigint
 LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+    -- A row that this node made for the other needs a new term too, and must go out as an insert.
+    UPDATE pgrelay.queue SET term = term / 1024 * 1024 + node_id
+    WHERE id = ANY (p_ids) AND term % 1024 = pgrelay._this_node();
     WITH leased AS (
         INSERT INTO pgrelay.lease (queue_id, node_id, channel, job_name, due_at, scheduled_for, cause, attempt,
                                    spec_version, skipped_slots, launched_at, deadline_at, ending, ending_detail)

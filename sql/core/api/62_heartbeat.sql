@@ -119,7 +119,7 @@ CREATE OR REPLACE FUNCTION pgrelay._purge_takeovers(p_before timestamptz, p_memb
 LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
     DELETE FROM pgrelay._takeover WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM pgrelay._takeover
-        WHERE term % 1024 = pgrelay._this_node() AND term < pgrelay._to_micros(p_before) / 1000 * 1024
+        WHERE term % 1024 = pgrelay._this_node() AND taken_at < p_before
           AND p_members * p_members = (
               SELECT count(*) FROM pgrelay._heartbeat
               WHERE in_contact AND ARRAY[observer_id, node_id] <@ ARRAY(SELECT id FROM pgrelay._member))

@@ -75,10 +75,11 @@ COMMENT ON COLUMN pgrelay._heartbeat.adopted_at IS 'The observer''s beat when it
 CREATE TABLE pgrelay._takeover (
     queue_id bigint,
     term bigint,
+    taken_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     PRIMARY KEY (queue_id, term)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = off);
 COMMENT ON TABLE pgrelay._takeover IS 'Copies of the row with a lower term are void, however late they arrive.';
-CREATE INDEX takeover_age ON pgrelay._takeover ((term % 1024), term);
+CREATE INDEX takeover_age ON pgrelay._takeover ((term % 1024), taken_at);
 
 CREATE TABLE pgrelay._shared_setting (
     node_id smallint,
