@@ -78,7 +78,8 @@ def _run_floods() -> Section:
 )
 def main(count: int, seed: int, only: tuple[str, ...], logs: Path | None, page: Path | None) -> None:
     """Inject faults under load and check the guarantees. PG_VERSION picks the server."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the Processors are stopped.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)  # So that the Processors are stopped.
     stages = only or STAGES
     sections = [report.setting(find_postgres().version)]
     if "faults" in stages:

@@ -55,6 +55,8 @@ class ProcessorProcess:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,
+                # A process group with a stopped member gets SIGHUP when the shell that started it exits.
+                start_new_session=True,
             )
 
     @property
