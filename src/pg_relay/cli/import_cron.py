@@ -112,7 +112,7 @@ def _role_map(_context: click.Context, _option: click.Parameter, pairs: tuple[st
     "--from",
     "source_dsn",
     metavar="DSN",
-    callback=options._connection_string,
+    callback=options.connection_string,
     help="pg_cron's database.  [default: as --dsn]",
 )
 @options.dsn_and_json("import-cron")

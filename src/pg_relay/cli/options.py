@@ -21,14 +21,14 @@ def option(flag: str, *aliases: str, command: str = "", **settings: Any) -> Call
     )
 
 
-def _connection_string(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+def connection_string(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
     """A bare name is a database's, as for psql. A mangled URI is not: the server's error would repeat it."""
     return make_conninfo(dbname=text) if text and not {"=", ":", "@"} & set(text) else text
 
 
 def dsn(function: _Function) -> _Function:
     text = "Connection string, URI or database name. Without it, libpq's variables decide."
-    return option("--dsn", callback=_connection_string, help=text)(function)
+    return option("--dsn", callback=connection_string, help=text)(function)
 
 
 def dsn_and_json(command: str) -> Callable[[_Function], _Function]:
