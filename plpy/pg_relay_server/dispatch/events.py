@@ -10,6 +10,7 @@ _LOCK_EVENTS = Statement(
     WITH event AS MATERIALIZED (
         SELECT q FROM pgrelay.queue AS q
         WHERE q.id = ANY ($1) AND num_nonnulls(q.run_id, q.job_id, q.job_name) = 0
+          AND (NOT pgrelay._in_cluster() OR q.node_id = pgrelay._this_node())
           AND q.run_at <= coalesce(pgrelay._from_micros($2), 'infinity')
           AND ($2 IS NULL OR q.resolution IS NULL)
         FOR UPDATE SKIP LOCKED)
