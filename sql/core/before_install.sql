@@ -28,5 +28,13 @@ BEGIN
             MESSAGE = 'role "pgrelay_owner" owns pg_relay''s tables, so it must not log in or be a superuser',
             HINT = 'Run ALTER ROLE pgrelay_owner NOLOGIN NOSUPERUSER, then install again.';
     END IF;
+    FOR v_member IN
+        SELECT rolname FROM pg_catalog.pg_auth_members AS m JOIN pg_catalog.pg_roles AS r ON r.oid = m.member
+        WHERE m.roleid = 'pgrelay_owner'::regrole AND NOT r.rolsuper
+    LOOP
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('role "%s" is a member of "pgrelay_owner", so it could run jobs as any role', v_member),
+            HINT = format('Run REVOKE pgrelay_owner FROM %I, then install again.', v_member);
+    END LOOP;
 END
 $$;

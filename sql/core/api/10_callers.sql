@@ -1,9 +1,27 @@
 -- Who is calling, and what they may use.
 
--- Inside a definer function current_user is the owner; these two still name the caller.
+-- Inside a definer function current_user is the owner; the role setting and session_user still name the
+-- caller. Not so in a security-restricted operation, where autovacuum or a DBA's session runs the code of a
+-- table's owner. SQL cannot ask whether it is in one, but there DEALLOCATE is refused before it looks for
+-- its statement. (UNLISTEN is 2 us quicker, but can forbid PREPARE TRANSACTION.)
+-- pgspot: PS001, PS005, PS017 only functions that have pinned the search_path may call it.
 CREATE OR REPLACE FUNCTION pgrelay._caller() RETURNS text
-LANGUAGE sql STABLE
-RETURN coalesce(nullif(current_setting('role'), 'none'), session_user::text);
+LANGUAGE plpgsql VOLATILE AS $$
+BEGIN
+    BEGIN
+        DEALLOCATE pg_relay_no_such_statement;
+    EXCEPTION
+        WHEN invalid_sql_statement_name THEN
+            NULL;
+        WHEN insufficient_privilege THEN
+            RAISE insufficient_privilege USING
+                MESSAGE = 'pg_relay cannot tell who is calling within a security-restricted operation',
+                HINT = 'Do not call it from an index expression or a materialized view. From a trigger that '
+                       'logical replication fires, use a subscription with run_as_owner.';
+    END;
+    RETURN coalesce(nullif(pg_catalog.current_setting('role'), 'none'), session_user::text);
+END
+$$;
 
 -- Whether one role may become another. False if either has been dropped.
 CREATE OR REPLACE FUNCTION pgrelay._holds(p_member text, p_role text) RETURNS boolean

@@ -1,4 +1,4 @@
--- The common case runs two statements and calls no other PL/pgSQL function.
+-- The common case runs two statements, and leaves the checks' own functions uncalled.
 CREATE OR REPLACE FUNCTION pgrelay.notify(
     p_channel text, p_payload text DEFAULT NULL, p_run_at timestamptz DEFAULT now(),
     p_expire_at timestamptz DEFAULT NULL, p_concurrency_key text DEFAULT NULL, p_node text DEFAULT NULL
@@ -6,7 +6,7 @@ CREATE OR REPLACE FUNCTION pgrelay.notify(
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_owner text := pgrelay._caller();
-    v_by_admin boolean := pgrelay._caller_is_admin();
+    v_by_admin boolean := pg_has_role(v_owner::name, 'pgrelay_admin', 'USAGE');
     v_run_at timestamptz := coalesce(p_run_at, now());
     v_track pgrelay.track := 'event';
     v_key_hash bigint;

@@ -35,9 +35,12 @@ CREATE OR REPLACE FUNCTION pgrelay._check_run_as(p_owner text, p_run_as text, p_
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_role record;
+    v_superuser name;
 BEGIN
     PERFORM pgrelay._check_role(p_run_as);
-    SELECT rolsuper, rolcanlogin INTO v_role FROM pg_roles WHERE rolname::text = p_run_as;
+    SELECT rolcanlogin INTO v_role FROM pg_roles WHERE rolname::text = p_run_as;
+    SELECT rolname INTO v_superuser FROM pg_roles
+    WHERE CASE WHEN rolsuper THEN pgrelay._holds(p_run_as, rolname::text) END ORDER BY rolname::text <> p_run_as LIMIT 1;
     IF NOT pgrelay._holds(p_owner, p_run_as) THEN
         RAISE insufficient_privilege USING
             MESSAGE = format('role "%s" cannot run a job as "%s", which it is not a member of', p_owner, p_run_as),
@@ -51,11 +54,12 @@ BEGIN
     ELSIF NOT pgrelay._holds('pgrelay', p_run_as) THEN
         RAISE insufficient_privilege USING
             MESSAGE = format('the Processor cannot switch to role "%s"', p_run_as),
-            HINT = CASE WHEN v_role.rolsuper
+            HINT = CASE WHEN v_superuser IS NOT NULL
                 THEN 'Add p_login := true. Granting a superuser to pgrelay would let every job become one.'
                 ELSE format('Run GRANT %I TO pgrelay, or add p_login := true.', p_run_as) END;
-    ELSIF v_role.rolsuper THEN
-        RAISE WARNING 'pgrelay is a member of superuser "%", so every job can become a superuser', p_run_as
+    END IF;
+    IF v_superuser IS NOT NULL AND pgrelay._holds('pgrelay', p_run_as) THEN
+        RAISE WARNING 'pgrelay is a member of superuser "%", so every job can become a superuser', v_superuser
             USING HINT = format('Run REVOKE %I FROM pgrelay, and use p_login := true.', p_run_as);
     END IF;
 END

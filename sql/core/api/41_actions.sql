@@ -1,6 +1,7 @@
 -- Running the action of a `sql` channel in one transaction with its audit row.
 --
 -- _run_action() and _run_batch() execute users' SQL, so they have the caller's rights and search_path.
+-- Every operator in them must match one of pg_catalog exactly, or a user's in schema public would win.
 -- Only pgrelay may call them. Each action starts with a comment that names its run: PostgreSQL repeats
 -- it in the context of a notice, which is how the Processor knows whose notice it is.
 
@@ -160,11 +161,11 @@ BEGIN
                 IF current_user <> session_user THEN
                     RESET ROLE;
                 END IF;
-                IF pg_catalog.pg_my_temp_schema() <> 0 THEN
+                IF pg_catalog.pg_my_temp_schema() <> 0::oid THEN
                     DISCARD TEMP;
                 END IF;
                 v_rows[i] := v_count;
-                v_ok := v_ok || v_ids[i];
+                v_ok := pg_catalog.array_append(v_ok, v_ids[i]);
             EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
                 GET STACKED DIAGNOSTICS v_detail = PG_EXCEPTION_DETAIL, v_hint = PG_EXCEPTION_HINT;
                 -- A cancel can land after the line that counts the event as done.

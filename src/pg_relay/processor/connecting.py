@@ -39,10 +39,11 @@ _SETTINGS = {
     "tcp_user_timeout": "20s",
 }
 
+# It runs with the role's own search_path, where others may be able to define a better-matching operator.
 _IDENTITY = """
     SELECT pg_catalog.json_build_object(
         'pid', pg_catalog.pg_backend_pid(), 'user', session_user, 'database', pg_catalog.current_database(),
-        'started_us', (SELECT (extract(epoch FROM backend_start) * 1000000)::bigint
+        'started_us', (SELECT pg_catalog.numeric_mul(extract(epoch FROM backend_start), 1000000)::bigint
                        FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())),
         'server', extract(epoch FROM pg_catalog.pg_postmaster_start_time()),
         'standby', pg_catalog.pg_is_in_recovery(), 'search_path', pg_catalog.current_setting('search_path'),
