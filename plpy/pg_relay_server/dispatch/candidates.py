@@ -111,7 +111,7 @@ _SURVEY = Statement(
 
 
 def _locking(which: str) -> str:
-    """Locks up to $4 rows of channel $2 that are due at $3, and their jobs, leaving out the roles in $5.
+    """Locks up to $4 rows of channel $2 that are due at $3, and their jobs, leaving out each lane:role in $5.
 
     The job's row lock keeps two claims from taking two runs of one job at the same moment.
     """
@@ -119,7 +119,8 @@ def _locking(which: str) -> str:
         WITH due AS MATERIALIZED (
             SELECT q, j FROM pgrelay.queue AS q JOIN pgrelay.queue AS j ON j.id = coalesce(q.job_id, q.id)
             WHERE {which} AND q.node_id = $1 AND q.channel = $2 AND q.run_at <= pgrelay._from_micros($3)
-              AND (q.by_admin OR j.job_name IS NULL OR q.owner <> ALL ($5))
+              AND (q.by_admin OR j.job_name IS NULL
+                   OR CASE WHEN j.detached THEN 'detached:' ELSE 'inline:' END || q.owner <> ALL ($5))
               AND (SELECT true FROM pgrelay.lease AS l
                    WHERE l.job_name = j.job_name AND l.node_id = $1) IS NULL
             ORDER BY q.run_at, q.id LIMIT $4

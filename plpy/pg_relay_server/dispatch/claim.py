@@ -131,9 +131,9 @@ class Claim:
 
         if line.track == "keyed":
             lanes = [each == DETACHED for each in (INLINE, DETACHED) if room.available(each)]
-            locked = candidates.lock_key_heads(self._seen, line, limit, room.crowding_roles(lane), lanes)
+            locked = candidates.lock_key_heads(self._seen, line, limit, room.crowding_roles(), lanes)
         else:
-            locked = candidates.lock_front(self._seen, line, limit, room.crowding_roles(lane))
+            locked = candidates.lock_front(self._seen, line, limit, room.crowding_roles())
         if self._launch(locked) and len(locked) == limit:
             self.again = True
 
@@ -230,7 +230,7 @@ class Claim:
             self.runs.append(
                 {field: getattr(row, field) for field in _RUN_FIELDS}
                 | {"run_id": granted["run_id"], "queue_id": row.history_id, "holder": _holder(row)}
-                | {"settings": json.loads(row.settings or "null"), "worker_pid": lease.get("worker_pid")}
+                | {"settings": _settings(row), "worker_pid": lease.get("worker_pid")}
             )
         finish(refused)
         return bool(leased)
@@ -241,6 +241,11 @@ _RUN_FIELDS = (
     *("job_name", "channel", "action_type", "action", "payload", "scheduled_for", "attempt", "detached"),
     *("timeout_seconds", "run_as", "login", "database", "message_key"),
 )
+
+
+def _settings(row: Candidate) -> object:
+    """Numbers stay text: jsonb holds some that Python would round, or refuse to read or write."""
+    return json.loads(row.settings or "null", parse_int=str, parse_float=str)
 
 
 def _holder(row: Candidate) -> str | None:

@@ -41,11 +41,12 @@ class Room:
             self.busy[holder] += 1
         return True
 
-    def crowding_roles(self, lane: str) -> list[str]:
-        """Roles whose jobs cannot have another worker in the lane."""
+    def crowding_roles(self) -> list[str]:
+        """Each role whose jobs cannot have another worker in a lane, as "lane:role"."""
         prefix = role_holder("")
         return [
-            holder.removeprefix(prefix)
+            f"{lane}:{holder.removeprefix(prefix)}"
+            for lane in self.free
             for holder in self.busy
             if holder.startswith(prefix) and not self.available(lane, holder)
         ]

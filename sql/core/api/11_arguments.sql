@@ -55,7 +55,8 @@ CREATE OR REPLACE FUNCTION pgrelay._check_duration(
     p_what text, p_value interval, p_most interval DEFAULT '100 years') RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET intervalstyle = postgres AS $$
 BEGIN
-    IF p_value <= '0' OR p_value > p_most THEN
+    -- Intervals compare as if a year had 360 days, but deadlines are reckoned from the epoch seconds.
+    IF date_part('epoch', p_value) <= 0 OR date_part('epoch', p_value) > date_part('epoch', p_most) THEN
         PERFORM pgrelay._reject(format('%s "%s" is out of range', p_what, p_value),
                                 format('It must be more than zero and at most %s.', p_most));
     END IF;

@@ -58,6 +58,10 @@ LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 DECLARE
     v_row pgrelay.queue;
 BEGIN
+    -- The job's row first: whoever holds that may change the rows of its runs without waiting.
+    PERFORM FROM pgrelay.queue
+    WHERE id = (SELECT job_id FROM pgrelay.queue WHERE id = p_id) AND pgrelay._caller_manages(owner, by_admin)
+    FOR UPDATE;
     SELECT * INTO v_row FROM pgrelay.queue
     WHERE id = p_id AND coalesce(resolution, 'broken') = 'broken' AND pgrelay._caller_manages(owner, by_admin)
     FOR UPDATE;

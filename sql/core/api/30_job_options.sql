@@ -77,7 +77,7 @@ BEGIN
             pgrelay._check_duration('p_timeout', p_job.timeout),
             pgrelay._check_duration('p_max_lateness', p_job.max_lateness),
             pgrelay._check_count('p_max_retries', p_job.max_retries, 0);
-    IF p_job.timeout > '12 hours' AND NOT p_job.detached THEN
+    IF date_part('epoch', p_job.timeout) > 12 * 3600 AND NOT p_job.detached THEN
         PERFORM pgrelay._reject(format('p_timeout "%s" is over the limit of 12 hours for an inline job', p_job.timeout),
                                 'Add p_detached := true for work that takes longer.');
     ELSIF p_job.log_mode NOT IN ('all', 'errors') THEN
