@@ -134,7 +134,9 @@ def _locking(which: str) -> str:
                (q).spec, coalesce((q).timezone, current_setting('TimeZone')) AS zone, (q).key_hash,
                (j).owner, (j).by_admin,
                CASE WHEN (j).run_as IS NOT NULL OR ((j).job_name IS NOT NULL AND NOT (j).by_admin)
-                    THEN pgrelay._launch_refusal((j).owner, (j).by_admin, (j).run_as, c.name) END AS refusal,
+                    THEN pgrelay._launch_refusal((j).owner, (j).by_admin, (j).run_as, c.name,
+                                                 CASE WHEN (j).resolution IS NOT NULL THEN (j).job_name END)
+               END AS refusal,
                c.name AS channel, c.action_type, c.action, (j).payload,
                coalesce((j).detached, false) AS detached,
                date_part('epoch', coalesce(

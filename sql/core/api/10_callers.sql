@@ -61,9 +61,15 @@ LANGUAGE sql STABLE
 RETURN ('x' || left(encode(sha256(convert_to(
     quote_literal(CASE WHEN p_by_admin THEN '' ELSE p_owner END) || p_key, 'UTF8')), 'hex'), 16))::bit(64)::bigint;
 
--- Why a job may no longer launch as it was registered, or NULL.
+CREATE OR REPLACE FUNCTION pgrelay._owner_of_name(p_name text) RETURNS text
+LANGUAGE sql STABLE
+RETURN (SELECT owner FROM pgrelay.queue
+        WHERE job_name = p_name AND (resolution IS NULL OR resolution = 'broken') LIMIT 1);
+
+-- Why a job may no longer launch as it was registered, or NULL. A job that has ended can still have a retry or
+-- a manual run, which would hold up whichever job has p_former_name now.
 CREATE OR REPLACE FUNCTION pgrelay._launch_refusal(
-    p_owner text, p_by_admin boolean, p_run_as text, p_channel text) RETURNS text
+    p_owner text, p_by_admin boolean, p_run_as text, p_channel text, p_former_name text) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN CASE
@@ -76,6 +82,8 @@ BEGIN
         WHEN p_by_admin OR pgrelay._inherits(p_owner, 'pgrelay_admin') THEN NULL
         WHEN NOT pgrelay._inherits(p_owner, 'pgrelay_user')
             THEN format('the job''s owner "%s" is no longer a member of pgrelay_user', p_owner)
+        WHEN CASE WHEN p_former_name IS NOT NULL THEN pgrelay._owner_of_name(p_former_name) <> p_owner END
+            THEN format('the name "%s" now belongs to another role', p_former_name)
         WHEN p_run_as IS NULL
              AND NOT pgrelay._may_send(p_owner, (SELECT senders FROM pgrelay.channel WHERE name = p_channel))
             THEN format('the job''s owner "%s" may no longer send to channel "%s"', p_owner, p_channel)

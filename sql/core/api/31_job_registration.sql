@@ -58,6 +58,36 @@ RETURN lower(regexp_replace(p_old.spec, '\s+', ' ', 'g'))
     AND (p_old.start_at IS NOT DISTINCT FROM p_new.start_at
          OR (p_new.spec IS NOT NULL AND greatest(p_old.start_at, p_new.start_at) <= now()));
 
+-- Runs of one name never overlap, so a new job would wait for an unscheduled namesake that is still running.
+CREATE OR REPLACE FUNCTION pgrelay._check_name_is_idle(p_job pgrelay.queue) RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    v_other record;
+BEGIN
+    SELECT q.owner, q.by_admin INTO v_other FROM pgrelay.lease AS l JOIN pgrelay.queue AS q ON q.id = l.queue_id
+    WHERE l.job_name = p_job.job_name AND q.run_id = l.run_id AND q.owner <> p_job.owner LIMIT 1;
+    IF FOUND AND NOT pgrelay._caller_is_admin() THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('job "%s" belongs to another role until its last run ends', p_job.job_name),
+            HINT = 'Job names are shared by all roles; choose another.';
+    ELSIF NOT v_other.by_admin THEN
+        RAISE WARNING 'job "%" will not launch until a run of that name by role "%" ends', p_job.job_name, v_other.owner
+            USING HINT = 'pgrelay.stop_job() ends that run.';
+    END IF;
+END
+$$;
+
+-- An admin may take over a user's job. The runs that the user queued must not then run the admin's SQL.
+CREATE OR REPLACE FUNCTION pgrelay._take_over(p_old pgrelay.queue, p_owner text) RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pgrelay.cancel(id) FROM pgrelay.queue WHERE job_id = p_old.id AND resolution IS NULL;
+    RAISE WARNING 'job "%" belonged to role "%", and now belongs to "%"', p_old.job_name, p_old.owner, p_owner
+        USING HINT = CASE WHEN p_old.paused THEN 'It is still paused; see pgrelay.resume_job().'
+                          ELSE 'To change a job for its owner, SET ROLE to that role first.' END;
+END
+$$;
+
 -- Inserts the job or updates its namesake. The caller fills in the options, owner and by_admin.
 CREATE OR REPLACE FUNCTION pgrelay._register_job(p_job pgrelay.queue, p_node text) RETURNS bigint
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
@@ -88,6 +118,7 @@ BEGIN
     LOOP
         v_old := pgrelay._locked_job(p_job.job_name);
         EXIT WHEN v_old.id IS NOT NULL;
+        PERFORM pgrelay._check_name_is_idle(p_job);
         p_job.id := nextval('pgrelay.queue_id_seq');
         p_job := jsonb_populate_record(p_job, '{"created_at": "now", "attempt": 1, "interruptions": 0,
             "paused": false, "refire": false, "spec_version": 1, "run_count": 0}');
@@ -98,6 +129,9 @@ BEGIN
         END IF;
     END LOOP;
 
+    IF v_old.owner <> p_job.owner AND NOT v_old.by_admin THEN
+        PERFORM pgrelay._take_over(v_old, p_job.owner);
+    END IF;
     v_keeps_schedule := v_old.resolution IS NULL AND pgrelay._same_schedule(v_old, p_job);
     IF NOT v_keeps_schedule THEN
         -- A run that was cut short is still owed, whatever the new schedule says.
