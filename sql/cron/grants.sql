@@ -8,6 +8,8 @@ ALTER FUNCTION cron._viewer OWNER TO pgrelay_owner;
 ALTER FUNCTION cron._leased_runs OWNER TO pgrelay_owner;
 ALTER FUNCTION cron._write_job OWNER TO pgrelay_owner;
 ALTER FUNCTION cron._delete_run OWNER TO pgrelay_owner;
+ALTER VIEW cron.job OWNER TO pgrelay_owner;
+ALTER VIEW cron.job_run_details OWNER TO pgrelay_owner;
 
 GRANT USAGE ON SCHEMA cron TO pgrelay_owner, pgrelay_admin, pgrelay_user;
 GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA cron TO pgrelay_owner;

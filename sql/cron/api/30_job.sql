@@ -1,4 +1,7 @@
 -- The views read past row-level security, so each filters by the caller behind a security barrier.
+--
+-- Whoever may delete from a view may LOCK it, which locks its tables in order with the rights of the view's
+-- owner. So each view starts with pg_database, which that owner may not lock, or any user could stop the queue.
 
 CREATE OR REPLACE FUNCTION cron._viewer(OUT name text, OUT is_admin boolean)
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -15,7 +18,8 @@ SELECT j.id AS jobid,
        coalesce(j.run_as, 'pgrelay') AS username,
        NOT j.paused AND j.resolution IS NULL AS active,
        CASE WHEN c.job_id IS NULL THEN j.job_name ELSE c.jobname END COLLATE "default" AS jobname
-FROM pgrelay.queue AS j
+FROM pg_catalog.pg_database AS d
+JOIN pgrelay.queue AS j ON d.datname = current_database()
 JOIN cron._viewer() AS v ON v.is_admin OR j.owner = v.name
 LEFT JOIN pgrelay._pg_cron_job AS c ON c.job_id = j.id
 WHERE j.job_name IS NOT NULL AND (j.resolution IS NULL OR j.resolution = 'broken')

@@ -19,7 +19,8 @@ SELECT r.jobid, r.runid, r.job_pid,
        CASE WHEN j.id IS NOT NULL THEN coalesce(j.database, current_database()::text) END COLLATE "default" AS database,
        CASE WHEN j.id IS NULL THEN r.owner ELSE coalesce(j.run_as, 'pgrelay') END COLLATE "default" AS username,
        j.payload AS command, r.status, r.return_message, r.start_time, r.end_time
-FROM (
+FROM pg_catalog.pg_database AS d  -- See cron.job.
+JOIN (
     SELECT g.queue_id, g.id, g.backend_pid, g.owner,
            CASE g.status WHEN 'ok' THEN 'succeeded' ELSE 'failed' END,
            CASE WHEN g.status = 'cancelled' THEN 'job canceled'
@@ -34,7 +35,7 @@ FROM (
       AND (g.status IN ('ok', 'error', 'interrupted') OR (g.status = 'cancelled' AND g.backend_pid IS NOT NULL))
     UNION ALL
     SELECT l.jobid, l.runid, l.job_pid, l.owner, l.status, NULL, l.start_time, NULL FROM cron._leased_runs() AS l
-) AS r (jobid, runid, job_pid, owner, status, return_message, start_time, end_time)
+) AS r (jobid, runid, job_pid, owner, status, return_message, start_time, end_time) ON d.datname = current_database()
 JOIN cron._viewer() AS v ON v.is_admin OR r.owner = v.name
 -- A job may have changed hands since the run, and its former owner must not read what it does now.
 LEFT JOIN pgrelay.queue AS j ON j.id = r.jobid AND j.owner = r.owner;
