@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pg_relay_server.dispatch.statement import Row, Statement, as_json
 
-# The predicate of the indexes queue_due and queue_key.
+# The predicate of the indexes queue_due, queue_key and queue_channel_key.
 _WAITING = "q.resolved_at IS NULL AND q.run_id IS NULL AND NOT q.paused"
 
 # How many rows of a keyed line are read before concluding that one key's backlog hides the others.
@@ -165,8 +165,15 @@ _LOCK_BY_ID = Statement(
 
 _OLDEST_OF_KEY = f"""
     SELECT q.id, q.key_hash, q.channel, q.run_at FROM pgrelay.queue AS q
-    WHERE q.node_id = $1 AND q.key_hash {{}} AND {_WAITING}
-    ORDER BY q.key_hash, q.run_at, q.id LIMIT 1"""
+    WHERE q.node_id = $1 AND q.key_hash = k.key_hash AND {_WAITING}
+    ORDER BY q.run_at, q.id LIMIT 1"""
+# The channel is tested last, so that the planner cannot take queue_key and read past other channels' keys.
+_NEXT_KEY = f"""
+    SELECT following.key_hash FROM (
+        SELECT q.channel, q.node_id, q.key_hash FROM pgrelay.queue AS q
+        WHERE (q.channel, q.node_id, q.key_hash) {{}} ($2, $1, {{}}) AND q.key_hash IS NOT NULL AND {_WAITING}
+        ORDER BY q.channel, q.node_id, q.key_hash LIMIT 1) AS following
+    WHERE following.channel = $2 AND following.node_id = $1"""
 _HEAD_IS_FREE = """
     head.channel = $2 AND head.run_at <= pgrelay._from_micros($3)
     AND (SELECT true FROM pgrelay.lease AS l WHERE l.key_hash = head.key_hash AND l.node_id = $1) IS NULL"""
@@ -180,21 +187,22 @@ _HEADS_AT_FRONT = Statement(
         ORDER BY q.run_at, q.id LIMIT {_KEY_WINDOW})
     SELECT (SELECT count(*) FROM front) AS rows_read, ARRAY(
         SELECT head.id FROM (SELECT DISTINCT key_hash FROM front) AS k
-        CROSS JOIN LATERAL ({_OLDEST_OF_KEY.format("= k.key_hash")}) AS head
+        CROSS JOIN LATERAL ({_OLDEST_OF_KEY}) AS head
         WHERE {_HEAD_IS_FREE}) AS ids
     """,
     *_LOCKING_TYPES[:3],
 )
 
-# Hops from key to key between $4 and $5, and stops as soon as it has enough.
+# Hops through the channel's keys between $4 and $5, and stops as soon as it has enough.
 _HEADS_BY_KEY = Statement(
     f"""
-    WITH RECURSIVE head AS (
-        ({_OLDEST_OF_KEY.format(">= $4")})
+    WITH RECURSIVE k AS (
+        ({_NEXT_KEY.format(">=", "$4")})
         UNION ALL
-        SELECT n.* FROM head CROSS JOIN LATERAL ({_OLDEST_OF_KEY.format("> head.key_hash")}) AS n
-        WHERE head.key_hash < $5)
-    SELECT head.id FROM head WHERE {_HEAD_IS_FREE} LIMIT {_KEY_WINDOW}
+        SELECT n.* FROM k CROSS JOIN LATERAL ({_NEXT_KEY.format(">", "k.key_hash")}) AS n
+        WHERE k.key_hash < $5)
+    SELECT head.id FROM k CROSS JOIN LATERAL ({_OLDEST_OF_KEY}) AS head
+    WHERE {_HEAD_IS_FREE} LIMIT {_KEY_WINDOW}
     """,
     *_LOCKING_TYPES[:3],
     "bigint",

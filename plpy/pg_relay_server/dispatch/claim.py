@@ -17,6 +17,9 @@ _EVENT_TRACKS = ("event", "solo")
 # How soon to come back to a limited channel that another claim had locked.
 _TURN_US = 50_000
 
+# When this backend last launched from each channel and track. It orders lines, and decides nothing else.
+_served_us: dict[tuple[str, str], int] = {}
+
 # A conflict means that a claim we could not see took the job or the key; that row is left as it was.
 _LEASE = Statement(
     """
@@ -106,10 +109,14 @@ class Claim:
     def seconds_to_next(self) -> float | None:
         return (min(self._wake_times) - self._seen.now_us) / SECOND_US if self._wake_times else None
 
-    def _priority(self, line: Line) -> tuple[int, bool, int]:
-        """A channel with no events running goes first; within a channel, jobs go before events."""
+    def _priority(self, line: Line) -> tuple[int, bool, int, int]:
+        """A channel with no events running goes first, and jobs go before events.
+
+        Then lines take turns: by age alone, a backlog would come first until it had drained.
+        """
         running = self._room.busy[channel_holder(line.channel)]
-        return running, line.track in _EVENT_TRACKS, line.head_us
+        has_events = line.track in (*_EVENT_TRACKS, "keyed") and line.channel != "pg_relay.adhoc"
+        return running, has_events, _served_us.get((line.channel, line.track), 0), line.head_us
 
     def _serve(self, line: Line, sharing_with: int) -> None:
         room = self._room
@@ -134,8 +141,9 @@ class Claim:
             locked = candidates.lock_key_heads(self._seen, line, limit, room.crowding_roles(), lanes)
         else:
             locked = candidates.lock_front(self._seen, line, limit, room.crowding_roles())
-        if self._launch(locked) and len(locked) == limit:
-            self.again = True
+        if self._launch(locked):
+            _served_us[line.channel, line.track] = self._seen.now_us
+            self.again |= len(locked) == limit
 
     def _launch(self, locked: list[Candidate]) -> bool:
         """Leases or resolves each row. True if any was dealt with."""

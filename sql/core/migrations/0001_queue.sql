@@ -100,6 +100,8 @@ CREATE INDEX queue_due ON pgrelay.queue (node_id, channel, track, run_at, id)
     WHERE resolved_at IS NULL AND run_id IS NULL AND NOT paused;
 CREATE INDEX queue_key ON pgrelay.queue (node_id, key_hash, run_at, id)
     WHERE key_hash IS NOT NULL AND resolved_at IS NULL AND run_id IS NULL AND NOT paused;
+CREATE INDEX queue_channel_key ON pgrelay.queue (channel, node_id, key_hash)
+    WHERE key_hash IS NOT NULL AND resolved_at IS NULL AND run_id IS NULL AND NOT paused;
 -- In a cluster _enrol() replaces it, because a clash between nodes must not stop replication.
 CREATE UNIQUE INDEX queue_job_name ON pgrelay.queue (job_name)
     WHERE job_name IS NOT NULL AND (resolution IS NULL OR resolution = 'broken');

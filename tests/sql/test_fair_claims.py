@@ -1,0 +1,67 @@
+"""No row and no backlog keeps a claim from the rest of the queue."""
+
+import pytest
+
+from tests.jobs import call, claim, column, due_job, finish, notify, schedule, value
+
+
+def channel(db, name, **options):
+    call(db, "register_channel", name, "sql", "SELECT 1", **options)
+
+
+def backlog(db, name, count, key="NULL"):
+    db.execute(f"""
+        SELECT pgrelay.notify('{name}', 'backlog', p_concurrency_key := {key})
+        FROM generate_series(1, {count}) AS n""")
+
+
+def one_by_one(db, count):
+    """The payloads that a single worker runs."""
+    payloads = []
+    for _ in range(count):
+        (run,) = call(db, "claim", 1, 0)
+        finish(db, run)
+        payloads.append(run.payload)
+    return payloads
+
+
+@pytest.mark.parametrize("key", ["NULL", "'busy'"])
+def test_an_older_backlog_takes_turns_with_jobs_and_other_channels(db, key):
+    channel(db, "busy")
+    channel(db, "quiet")
+    backlog(db, "busy", 20, key)
+    notify(db, "quiet", "event")
+    due_job(db, payload="SELECT 'job'")
+    assert one_by_one(db, 4) == ["SELECT 'job'", "backlog", "event", "backlog"]
+
+
+def test_a_keys_backlog_shares_a_limited_channel(db):
+    channel(db, "limited", max_concurrency=1)
+    backlog(db, "limited", 20, "'busy'")
+    notify(db, "limited", "event")
+    due_job(db, payload="job", channel="limited")
+    assert one_by_one(db, 4) == ["job", "backlog", "event", "backlog"]
+
+
+@pytest.mark.parametrize("analyzed", [False, True])
+def test_a_claim_does_not_walk_over_the_keys_of_other_channels(db, analyzed):
+    channel(db, "paused")
+    channel(db, "busy")
+    call(db, "pause_channel", "paused")
+    backlog(db, "paused", 1000, "n::text")
+    if analyzed:
+        db.execute("ANALYZE pgrelay.queue")
+    backlog(db, "busy", 250, "'busy'")
+    entries_read = """SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_index
+                      WHERE indrelid = 'pgrelay.queue'::regclass"""
+    with db.transaction():
+        before = value(db, entries_read)
+        assert [run.channel for run in claim(db)] == ["busy"]
+        assert value(db, entries_read) - before < 500
+
+
+def test_a_row_moved_to_infinity_by_hand_stops_no_claim(db):
+    channel(db, "chan")
+    db.execute("UPDATE pgrelay.queue SET run_at = 'infinity' WHERE id = %s", [schedule(db, "parked")])
+    db.execute("UPDATE pgrelay.queue SET run_at = '-infinity' WHERE id = %s", [notify(db, "chan", "first")])
+    assert column(db, "SELECT payload FROM pgrelay.claim(10, 10)") == ["first"]
