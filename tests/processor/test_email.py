@@ -151,3 +151,12 @@ def test_a_silent_server_times_out_and_is_retried(db, processor):
         processor(env=environment(f"smtp://127.0.0.1:{silent.getsockname()[1]}"))
         wait_for(lambda: queue_row(db, event).resolution == "failed")
     assert [row.message for row in history(db, event)] == ["timed out after 0.3 s"] * 2
+
+
+def test_the_body_is_the_payload_even_where_a_line_starts_with_from(db, processor, smtp):
+    inbox, env = smtp()
+    mail_channel(db)
+    body = "From today:\n.\nFrom Zürich, 3 orders\n"
+    notify(db, "mail", body)
+    assert processor("--once", env=env).wait() == 0
+    assert inbox.received[0][1].get_content().splitlines() == body.splitlines()

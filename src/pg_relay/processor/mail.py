@@ -103,7 +103,9 @@ class Delivery:
         message["Date"] = formatdate(localtime=True)
         message["Message-ID"] = f"<{self._run.message_key}@pg-relay.invalid>"
         message["Auto-Submitted"] = "auto-generated"
-        message.set_content(self._run.payload or "")
+        body = self._run.payload or ""
+        # smtplib would put ">" before a line that starts with "From ", as in an mbox file.
+        message.set_content(body, cte="base64" if "From " in body else None)
         return message
 
     def _transmit(self, server: SmtpServer, message: EmailMessage) -> dict[str, tuple[int, bytes]]:
