@@ -252,3 +252,21 @@ def test_processors_purge_by_themselves_and_keep_a_rare_jobs_last_result(db, pro
         lambda: db.execute(left, {"ids": events, "snapshot": first_snapshot}).fetchone() == (0,), interval=0.3
     )
     assert (statuses(db, monthly), listed(db, "monthly").last_status) == (["ok"], "ok")
+
+
+def test_once_drains_many_channels_of_both_kinds(db, processor):
+    db.execute(f"""
+        SELECT pgrelay.register_channel('c' || n, 'sql', '{RECORD}', p_max_concurrency := nullif(n % 2, 0))
+        FROM generate_series(1, 200) AS n;
+        SELECT pgrelay.notify('c' || n, n::text) FROM generate_series(1, 200) AS n""")
+    assert processor("--once").wait() == 0
+    assert effects(db) == list(range(1, 201))
+
+
+def test_a_batch_that_finds_nothing_gives_its_worker_to_what_is_due(db, connect, processor):
+    channel(db)
+    locked = notify(db, "chan")
+    connect(autocommit=False).execute("SELECT pgrelay.cancel(%s)", [locked])
+    jobs = [due_job(db, name) for name in "abc"]
+    assert processor("--once", "--workers", 1).wait() == 0
+    assert [statuses(db, job) for job in jobs] == [["ok"]] * 3

@@ -71,9 +71,11 @@ _TAKE_BACK = Statement(
     """,
     *("bigint[]", "uuid", "bigint"),
 )
+# recover() cannot time out a lease that is locked, perhaps by the run itself; hanging up ends that run.
 _WORTH_WAITING_FOR = Statement(
     f"""
     {_OWN_LEASES} AND ending IS NULL AND (worker_pid IS NULL OR pgrelay._alive(worker_pid, worker_started_at))
+      AND (deadline_at IS NULL OR deadline_at > clock_timestamp() - interval '1 second')
     """,
     "bigint[]",
     "uuid",

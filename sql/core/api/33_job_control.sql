@@ -118,21 +118,26 @@ CREATE OR REPLACE FUNCTION pgrelay.stop_job(p_name text)
 RETURNS TABLE (job_id bigint, name text, state text, next_run_at timestamptz)
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    v_id bigint := (pgrelay._locked_job(p_name)).id;
+    v_id bigint;
     v_run_id bigint;
 BEGIN
-    -- By name, because the run may be of a job that has just been unscheduled.
-    UPDATE pgrelay.lease AS l SET ending = 'stop', ending_detail = format('stopped by %s', pgrelay._caller())
-    FROM pgrelay.queue AS q
-    WHERE l.job_name = p_name AND l.node_id = pgrelay._this_node() AND q.id = l.queue_id
-      AND pgrelay._caller_manages(q.owner, q.by_admin)
-    RETURNING l.run_id, coalesce(q.job_id, q.id) INTO v_run_id, job_id;
-    IF v_run_id IS NOT NULL THEN
-        PERFORM pgrelay._end_worker(v_run_id), pgrelay._wake();
-    ELSIF v_id IS NULL THEN
-        PERFORM pgrelay._no_such_job(p_name);
-    ELSE
+    -- The run itself may have locked the job, so that lock is taken only to wait for a claim in progress.
+    LOOP
+        -- By name, because the run may be of a job that has just been unscheduled.
+        UPDATE pgrelay.lease AS l SET ending = 'stop', ending_detail = format('stopped by %s', pgrelay._caller())
+        FROM pgrelay.queue AS q
+        WHERE l.job_name = p_name AND l.node_id = pgrelay._this_node() AND q.id = l.queue_id
+          AND pgrelay._caller_manages(q.owner, q.by_admin)
+        RETURNING l.run_id, coalesce(q.job_id, q.id) INTO v_run_id, job_id;
+        EXIT WHEN FOUND OR v_id IS NOT NULL;
+        v_id := pgrelay._job_id(p_name);
+    END LOOP;
+    IF v_run_id IS NULL THEN
         RAISE NOTICE 'job "%" is not running', p_name;
+    ELSE
+        PERFORM pgrelay._end_worker(v_run_id), pgrelay._wake();
+        SELECT j.job_id INTO v_id FROM pgrelay._job AS j
+        WHERE j.name = p_name AND pgrelay._caller_manages(j.owner, j.by_admin);
     END IF;
 
     IF v_id IS NULL THEN

@@ -36,6 +36,16 @@ BEGIN
 END
 $$;
 
+-- A batch's Processor cancels it at the channel's timeout; statement_timeout is for when that Processor is
+-- frozen. It must be set by a statement before the batch's own.
+CREATE OR REPLACE FUNCTION pgrelay._limit_batch(p_channel text) RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM set_config('statement_timeout', (coalesce(date_part('epoch', timeout), 300) + 0.5)::text || 's', true)
+    FROM pgrelay.channel WHERE name = p_channel;
+END
+$$;
+
 -- Locks the next plain events of a channel, from p_floor, a [run_at, id] that an earlier call announced.
 CREATE OR REPLACE FUNCTION pgrelay._take_events(
     p_channel text, p_limit integer, p_floor jsonb, OUT action text, OUT timeout interval, OUT ids bigint[],

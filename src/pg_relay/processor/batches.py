@@ -46,7 +46,6 @@ class Channel:
     running: int = 0
     size: int = 1
     """Starts at one and grows while batches are quick, so slow actions spread over the workers."""
-    timeout_seconds: float = 300
     serial_until: float = 0
     floor: Floor = field(default_factory=Floor)
     held: int = 0
@@ -71,6 +70,8 @@ class Batches:
         self._channels: dict[str, Channel] = {}
         self.active: set[Batch] = set()
         self.others_waiting = False
+        self.others_lack_workers = False
+        """Then even a batch that found nothing frees a worker that is worth a poll."""
 
     @property
     def pending(self) -> bool:
@@ -108,7 +109,8 @@ class Batches:
         self.active.remove(batch)
         channel.running -= 1
         context.lanes.leave(INLINE, channel.holder)
-        if context.outbox or (did_work and (self.others_waiting or context.config.once)):
+        frees_others = self.others_lack_workers or (did_work and self.others_waiting)
+        if context.outbox or frees_others or (did_work and context.config.once):
             context.want_poll()
         context.wake.set()
 
@@ -146,12 +148,10 @@ class Batch:
         started = time.monotonic()
         worker.on_notice = self._notice
         self._watch(ANSWER_SECONDS, worker.close, "it went silent")
-        # The watchdog comes first; statement_timeout is for when this Processor is frozen.
+        name = worker.literal(channel.name)
         sql = (
-            f"/*batch of {context.processor_id}*/"
-            f"SET LOCAL statement_timeout = {round((channel.timeout_seconds + CANCEL_SECONDS / 2) * 1000)};"
-            f"SELECT pgrelay._run_batch({worker.literal(channel.name)}, {channel.size},"
-            f" {worker.literal(json.dumps(self._floor))})"
+            f"/*batch of {context.processor_id}*/SELECT pgrelay._limit_batch({name});"
+            f"SELECT pgrelay._run_batch({name}, {channel.size}, {worker.literal(json.dumps(self._floor))})"
         )
         try:
             reply = await worker.script(sql)
@@ -183,7 +183,7 @@ class Batch:
         if not taken["ids"]:
             return
         self._taken = taken
-        timeout = self._channel.timeout_seconds = taken["timeout_seconds"]
+        timeout = taken["timeout_seconds"]
         self._watch(timeout if len(taken["ids"]) == 1 else min(timeout, EVICT_SECONDS), self._cancel)
         if taken["more"]:
             self._channel.pending = True

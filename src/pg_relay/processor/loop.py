@@ -37,6 +37,8 @@ FIRST_RECONNECT_SECONDS = 0.1
 MAX_RECONNECT_SECONDS = 2.0
 # After runs are stopped, how long to keep trying to tell the database so.
 FAREWELL_SECONDS = 5.0
+# A killed Processor's SQL usually ends within half a second, and `once` stays to fire those runs again.
+ONCE_ORPHAN_SECONDS = 3.0
 
 _CONNECTION_HINT = "Check --dsn or PGHOST, that the server is up, and that pg_hba.conf admits pgrelay."
 
@@ -53,6 +55,7 @@ class Processor:
         self._poll_at = self._recover_at = self._tidy_at = 0.0
         self._batches_first = False
         self._dying = 0
+        self._orphans_seen_at: float | None = None
         self._stopping = False
         self._aborted_at: float | None = None
 
@@ -168,9 +171,11 @@ class Processor:
             return True
         if context.lanes.in_use or context.outbox or self._deferred or self._dying:
             return False
-        return self._stopping or (
-            context.config.once and not context.poll_wanted and not self._batches.pending
-        )
+        if self._stopping:
+            return True
+        if self._orphans_seen_at and time.monotonic() < self._orphans_seen_at + ONCE_ORPHAN_SECONDS:
+            return False
+        return context.config.once and not context.poll_wanted and not self._batches.pending
 
     async def _tidy(self, control: Session, server: Server) -> None:
         sql = "SELECT pgrelay._tidy(), pgrelay._end_stuck_backends($1)"
@@ -225,6 +230,10 @@ class Processor:
             told.workers[run_id].close()
         self._launch(answer, server, {worker.pid: worker for worker in offered})
         self._plan(answer, asked_at, recover)
+        filled = sum(not run["detached"] for run in answer["runs"]) == free[INLINE]
+        self._batches.others_lack_workers = answer["waiting"] and filled and not self._stopping
+        if self._batches.others_lack_workers and context.lanes.free[INLINE]:
+            context.want_poll()  # A worker came free during this poll.
 
     def _launch(self, answer: dict[str, Any], server: Server, offered: dict[int, Session]) -> None:
         for fields in answer["runs"]:
@@ -248,6 +257,9 @@ class Processor:
             self._recover_at, self._dying = now + POLL_SECONDS, answer["dying"]
         if answer["recover_seconds"] is not None:
             self._recover_at, self._dying = now + answer["recover_seconds"], answer["dying"]
+            self._orphans_seen_at = self._orphans_seen_at or now
+        elif recovered:
+            self._orphans_seen_at = None
         self._poll_at = now + (DEFERRED_SECONDS if self._deferred else POLL_SECONDS)
         if answer["next_due_seconds"] is not None and not self._stopping:
             # Counting from the question errs early, and an early poll costs less than a late job.

@@ -85,6 +85,7 @@ class LeasedRun:
         self.worker = worker
         self._context = context
         self._server = server
+        self._launched_at = time.monotonic()
         self._finished = False
         self._aborted: Report | None = None
         self._delivery: Delivery | None = None
@@ -127,10 +128,18 @@ class LeasedRun:
             if self.run.login or self.run.database:
                 search_path = own_path
             if self._aborted or not await self._context.attach(self.run.run_id, self.worker.pid):
-                return _UNSTARTED
+                return self._not_attached()
         elif self.worker.closed:
             return _UNSTARTED
         return await actions.execute(self.run, self.worker, search_path)
+
+    def _not_attached(self) -> Report:
+        """Giving back a run whose timeout passed while it connected would only repeat that, unaudited."""
+        timeout = self.run.timeout_seconds
+        if timeout is None or time.monotonic() - self._launched_at < timeout:
+            return _UNSTARTED
+        self.abort("lost", "it timed out while connecting")
+        raise ConnectionLost
 
     async def _without_worker(self, reason: str) -> Report:
         """A login that fails is the job's error, unless nobody could have connected."""

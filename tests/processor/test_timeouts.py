@@ -1,0 +1,61 @@
+"""Timeouts and stop_job() at their edges, and what --once waits for."""
+
+from tests.jobs import Gate, call, due_job, history, notify, results, statuses
+from tests.support import wait_for
+
+
+def test_a_channels_longer_timeout_applies_to_its_very_next_event(db, processor):
+    action = "SELECT pg_sleep($1::float8)"
+    call(db, "register_channel", "chan", "sql", action, timeout="0.1 s")
+    processor()
+    results(db, notify(db, "chan", "0"))
+    call(db, "register_channel", "chan", "sql", action, timeout="1 hour")
+    assert [(row.status, row.message) for row in results(db, notify(db, "chan", "1"))] == [("ok", None)]
+
+
+def test_the_server_limits_a_batch_in_case_its_processor_freezes(db, connect):
+    call(db, "register_channel", "chan", "sql", "SELECT pg_sleep(60)", timeout="0.1 s")
+    event = notify(db, "chan")
+    connect(user="pgrelay").execute(
+        "SELECT pgrelay._limit_batch('chan'); SELECT pgrelay._run_batch('chan', 1)"
+    )
+    assert [row.message for row in history(db, event)] == ["timed out after 0.1 s"]
+
+
+def test_a_timeout_that_is_shorter_than_a_login_is_audited(db, processor):
+    processor()
+    (before,) = results(db, due_job(db, "warm-up"))
+    job = due_job(db, payload="SELECT pg_sleep(60)", timeout="1 ms", run_as="pgrelay", login=True)
+    # Each launch takes a run id, so this shows that there was only one.
+    assert [(row.id, row.status, row.sqlstate) for row in results(db, job)] == [
+        (before.id + 1, "error", "57014")
+    ]
+
+
+def test_stop_job_does_not_wait_for_a_run_that_has_locked_its_own_job(db, processor, gate):
+    job = due_job(db, payload=f"SELECT pgrelay.pause_job('job'); {Gate.WAIT}")
+    processor()
+    gate.reached()
+    db.execute("SET lock_timeout = '5s'")
+    assert call(db, "stop_job", "job")[0].job_id == job
+    assert [row.status for row in results(db, job)] == ["cancelled"]
+
+
+def test_a_timeout_ends_a_run_that_has_locked_its_own_lease(db, processor, gate):
+    job = due_job(db, payload=f"SELECT pgrelay.stop_job('job'); {Gate.WAIT}", timeout="1 s")
+    processor()
+    (pid,) = gate.reached()
+    wait_for(lambda: pid not in gate.waiting() and history(db, job), timeout=20)
+
+
+def test_once_waits_for_a_dead_processors_sql_and_then_fires_the_run(db, connect, processor):
+    job = due_job(db)
+    claimer, worker = connect(user="pgrelay"), connect(user="pgrelay")
+    (run,) = call(claimer, "claim")
+    call(claimer, "attach", run.run_id, worker.info.backend_pid)
+    claimer.close()
+    once = processor("--once")
+    wait_for(lambda: db.execute("SELECT orphaned_at FROM pgrelay.lease").fetchone()[0])
+    worker.close()
+    assert once.wait() == 0
+    assert statuses(db, job) == ["interrupted", "ok"]
