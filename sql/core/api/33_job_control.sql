@@ -106,7 +106,8 @@ LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 DECLARE
     v_id bigint := pgrelay._job_id(p_name);
 BEGIN
-    PERFORM pgrelay._add_run(v_id, now(), 1, NULL);
+    -- The time tells runs apart, in pgrelay.scheduled_for and in an email's Message-ID.
+    PERFORM pgrelay._add_run(v_id, clock_timestamp(), 1, NULL);
     RETURN QUERY SELECT * FROM pgrelay._job_state(v_id);
 END
 $$;

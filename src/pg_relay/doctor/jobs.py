@@ -62,7 +62,7 @@ def _runs_command(job: Row) -> str:
 def warned(db: Database) -> Iterator[Finding]:
     """A run can be ok and have done nothing: VACUUM only warns about a table that the role does not own."""
     query = """
-        SELECT j.name, r.message FROM pgrelay.list_scheduled_jobs() AS j
+        SELECT j.name, r.message FROM pgrelay.list_scheduled_jobs(true) AS j
         CROSS JOIN LATERAL (
             SELECT * FROM pgrelay.scheduled_job_runs(j.name, 2) WHERE status <> 'running' LIMIT 1) AS r
         WHERE j.last_status = 'ok' AND NOT j.paused AND r.status = 'ok' AND r.message IS NOT NULL

@@ -41,14 +41,14 @@ def zone_name(zone: str) -> str:
 
 
 def jobs(db: Database) -> list[Row]:
-    return db.rows("SELECT * FROM pgrelay.list_scheduled_jobs()")
+    return db.rows("SELECT * FROM pgrelay.list_scheduled_jobs(true)")
 
 
 def failing_jobs(db: Database) -> list[Row]:
     """Jobs whose last run failed, with what it said."""
     return db.rows("""
         SELECT j.name, j.state, r.finished_at, r.sqlstate, r.message, r.hint
-        FROM pgrelay.list_scheduled_jobs() AS j
+        FROM pgrelay.list_scheduled_jobs(true) AS j
         LEFT JOIN LATERAL (
             SELECT * FROM pgrelay.scheduled_job_runs(j.name, 10) WHERE status = 'error' LIMIT 1) AS r ON true
         WHERE j.last_status = 'error' AND NOT j.paused
@@ -59,7 +59,7 @@ def overdue_jobs(db: Database) -> list[Row]:
     """Jobs that health() would count as overdue."""
     return db.rows("""
         SELECT name, node, detached, extract(epoch FROM now() - next_run_at) AS late_seconds
-        FROM pgrelay.list_scheduled_jobs()
+        FROM pgrelay.list_scheduled_jobs(true)
         WHERE state = 'scheduled' AND next_run_at < now() - interval '1 minute'
           AND coalesce(channel, 'pg_relay.adhoc') NOT IN (
               SELECT name FROM pgrelay.list_channels() WHERE paused)
