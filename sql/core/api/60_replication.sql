@@ -61,6 +61,27 @@ BEGIN
 END
 $$;
 
+-- Subscriptions take turns at the queue, or two could deadlock over the same rows. One that applies an update
+-- or delete locks the row before any trigger fires, so the sender asks for the turn ahead of the statement.
+CREATE OR REPLACE FUNCTION pgrelay._on_queue_statement() RETURNS trigger
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    v_request tid;
+BEGIN
+    INSERT INTO pgrelay._turn_request DEFAULT VALUES RETURNING ctid INTO v_request;
+    DELETE FROM pgrelay._turn_request WHERE ctid = v_request;
+    RETURN NULL;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay._on_request_received() RETURNS trigger
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    LOCK TABLE pgrelay._merge_turn IN EXCLUSIVE MODE;
+    RETURN NULL;
+END
+$$;
+
 CREATE OR REPLACE FUNCTION pgrelay._on_takeover_received() RETURNS trigger
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
@@ -131,6 +152,7 @@ DECLARE
     v_columns text;
     v_excluded text;
 BEGIN
+    LOCK TABLE pgrelay._merge_turn IN EXCLUSIVE MODE;
     -- Waits for a local change that is under way, which may be the later one.
     EXECUTE format('LOCK TABLE %s IN SHARE ROW EXCLUSIVE MODE', v_table);
     SELECT value INTO v_value FROM pgrelay._shared_setting
@@ -164,6 +186,7 @@ BEGIN
              format('OLD.job_name IS NOT NULL AND OLD.node_id = %1$s AND NEW.node_id <> %1$s', v_node)),
             ('queue', 'row_received', '_on_row_received', 'BEFORE INSERT', 'true'),
             ('queue', 'move_received', '_on_row_received', 'BEFORE UPDATE', 'OLD.node_id <> NEW.node_id'),
+            ('_turn_request', 'request_received', '_on_request_received', 'BEFORE INSERT', 'true'),
             ('_takeover', 'takeover_received', '_on_takeover_received', 'BEFORE INSERT', 'true'),
             ('_shared_setting', 'setting_received', '_on_setting_received', 'AFTER INSERT OR UPDATE', 'true')
         ) AS t (table_name, name, function, event, condition)
@@ -178,6 +201,8 @@ BEGIN
             EXECUTE format('ALTER TABLE pgrelay.%I ENABLE REPLICA TRIGGER %I', v_trigger.table_name, v_trigger.name);
         END IF;
     END LOOP;
+    EXECUTE 'CREATE TRIGGER request_turn BEFORE UPDATE OR DELETE ON pgrelay.queue
+             FOR EACH STATEMENT EXECUTE FUNCTION pgrelay._on_queue_statement()';
 END
 $$;
 
@@ -199,7 +224,7 @@ BEGIN
         pgrelay.queue WHERE (term %% 1024 = %1$s), pgrelay._takeover WHERE (term %% 1024 = %1$s),
         pgrelay.lease WHERE (run_id / 1000000000000000 = %1$s), pgrelay._heartbeat WHERE (observer_id = %1$s),
         pgrelay._shared_setting WHERE (node_id IN (%2$s))', v_node, v_authors);
-    EXECUTE format('ALTER PUBLICATION pg_relay_history SET TABLE
+    EXECUTE format('ALTER PUBLICATION pg_relay_history SET TABLE pgrelay._turn_request,
         pgrelay.log WHERE (id / 1000000000000000 IN (%1$s)),
         pgrelay.health_snapshot WHERE (id / 1000000000000000 IN (%1$s))', v_authors);
 END

@@ -97,7 +97,10 @@ COMMENT ON TABLE pgrelay._unchecked_job IS
     'Jobs that have come or gone, to be checked for a namesake and for runs left behind. Not replicated.';
 
 CREATE TABLE pgrelay._merge_turn ();
-COMMENT ON TABLE pgrelay._merge_turn IS 'Locked by a subscription while it weighs one copy of a row against others.';
+COMMENT ON TABLE pgrelay._merge_turn IS 'Locked by a subscription while it changes rows that another may bring too.';
+
+CREATE TABLE pgrelay._turn_request (singleton boolean) WITH (vacuum_truncate = off);
+COMMENT ON TABLE pgrelay._turn_request IS 'Always empty. An insert tells subscriptions to lock _merge_turn.';
 
 ALTER TABLE pgrelay.cluster OWNER TO pgrelay_owner;
 ALTER TABLE pgrelay.node OWNER TO pgrelay_owner;
@@ -107,3 +110,4 @@ ALTER TABLE pgrelay._takeover OWNER TO pgrelay_owner;
 ALTER TABLE pgrelay._shared_setting OWNER TO pgrelay_owner;
 ALTER TABLE pgrelay._unchecked_job OWNER TO pgrelay_owner;
 ALTER TABLE pgrelay._merge_turn OWNER TO pgrelay_owner;
+ALTER TABLE pgrelay._turn_request OWNER TO pgrelay_owner;
