@@ -78,14 +78,22 @@ def join(name: str, dsn: str | None, peers: tuple[str, ...], address: str | None
     help="A node that this machine cannot reach at its address. May be repeated.",
 )
 @click.option("--force", is_flag=True, help="Cancel the jobs and events that are pinned to those nodes.")
+@click.option("--no-contact", is_flag=True, help="Treat those nodes as lost, without trying to reach them.")
 @_wait_option
-def remove(names: tuple[str, ...], dsn: str | None, peers: tuple[str, ...], force: bool, wait: float) -> None:
+def remove(
+    names: tuple[str, ...],
+    dsn: str | None,
+    peers: tuple[str, ...],
+    force: bool,
+    no_contact: bool,
+    wait: float,
+) -> None:
     """Take nodes out for good; the node at --dsn gets their rows. Needs a superuser on every node."""
     with _plain_errors():
-        lost = membership.remove(names, dsn or "", peers, force, wait)
+        lost = membership.remove(names, dsn or "", peers, force, not no_contact, wait)
     output = Output()
     output.line(f"Removed {', '.join(names)}.")
-    for name in lost:
+    for name in [] if no_contact else lost:
         output.line(
             f'Node "{name}" could not be reached and does not know. If it comes back, keep its Processors '
             "stopped and run this command again, with --peer for it."

@@ -23,6 +23,7 @@ _SUBSCRIPTIONS = """
     SELECT s.oid, s.subname FROM pg_subscription AS s JOIN pg_database AS d ON d.oid = s.subdbid
     WHERE d.datname = current_database()"""
 _SLOT = "pgrelay._slot_name(pgrelay._this_node(), %s::smallint)"
+_SLOT_FOR = f"pg_replication_slots WHERE database = current_database() AND slot_name = {_SLOT}"
 
 
 def subscribe(receiver: Node, sender: Node, address: str) -> None:
@@ -70,11 +71,21 @@ def await_delivery(sender: Node, receivers: Iterable[Node]) -> None:
     for receiver in receivers:
         sender.wait_until(
             f"{receiver.label} to catch up",
-            f"""SELECT NOT EXISTS (SELECT FROM pg_replication_slots
-                                   WHERE slot_name = {_SLOT} AND confirmed_flush_lsn < %s::pg_lsn)""",
+            f"SELECT NOT EXISTS (SELECT FROM {_SLOT_FOR} AND confirmed_flush_lsn < %s::pg_lsn)",
             receiver.id,
             position,
         )
+
+
+def is_subscribed(receiver: Node, sender: Node) -> bool:
+    return _subscription(receiver, sender.id)[1]
+
+
+def is_impostor(node: Node, other: Node) -> bool:
+    """Whether `other` is sending to some other database that has this one's identity."""
+    name = node.value("SELECT pgrelay._subscription_name(%s::smallint)", other.id)
+    disabled = node.rows(f"{_SUBSCRIPTIONS} AND s.subname = %s AND NOT s.subenabled", name)
+    return bool(disabled and other.value(f"SELECT active FROM {_SLOT_FOR}", node.id))
 
 
 def unsubscribe(receiver: Node, sender_id: int) -> None:
@@ -90,11 +101,11 @@ def drop_slot(sender: Node, receiver_id: int) -> None:
     sender.wait_until(
         "a replication slot to come free",
         f"""SELECT count(*) FILTER (WHERE pg_terminate_backend(active_pid) IS NOT NULL) = 0
-            FROM pg_replication_slots WHERE slot_name = {_SLOT}""",
+            FROM {_SLOT_FOR}""",
         receiver_id,
     )
     sender.rows(
-        f"SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = {_SLOT}",
+        f"SELECT pg_drop_replication_slot(slot_name) FROM {_SLOT_FOR}",
         receiver_id,
     )
 

@@ -55,6 +55,7 @@ def remove(
     dsn: str,
     peers: Sequence[str] = (),
     force: bool = False,
+    contact: bool = True,
     patience_seconds: float = PATIENCE_SECONDS,
 ) -> list[str]:
     """Gives the nodes' rows to the node at `dsn`. Returns the names of those that could not be reached."""
@@ -70,9 +71,9 @@ def remove(
         staying = [cluster.reach(member) for member in cluster.members if member.id not in leaving_ids]
         reached, lost = [], []
         for member in leaving:
-            try:
-                reached.append(cluster.reach(member))
-            except Unreachable:
+            if contact and (node := cluster.reach_if_up(member)):
+                reached.append(node)
+            else:
                 heir.rows("SELECT pgrelay._require_silent(%s::smallint)", member.id)
                 lost.append(member.name)
 
@@ -123,21 +124,38 @@ class _Cluster:
         if member.id not in self._nodes:
             hint = "Give a connection string for it with --peer."
             try:
-                self._admit(self._open(member.address))
+                node = self._open(member.address)
             except Failure as failure:
                 raise Unreachable(f'node "{member.name}": {failure.message}', hint) from None
+            if self._is_ours(node):
+                self._admit(node)
             if member.id not in self._nodes:
-                raise Unreachable(f'the address of node "{member.name}" leads to another node', hint)
+                raise Unreachable(f'the address of node "{member.name}" leads to another database', hint)
         return self._nodes[member.id]
+
+    def reach_if_up(self, member: Member) -> Node | None:
+        try:
+            return self.reach(member)
+        except Unreachable:
+            return None
+
+    def _is_ours(self, node: Node) -> bool:
+        identity = node.identity
+        return identity is not None and identity.cluster_id == self.id
 
     def _open(self, dsn: str) -> Node:
         return self._stack.enter_context(closing(Node(dsn, self._patience_seconds)))
 
     def _admit(self, node: Node) -> None:
-        identity = node.identity
-        if identity is None or identity.cluster_id != self.id:
+        if not self._is_ours(node):
             raise Failure(f"{node.label} is not a node of the same cluster as {self.first.label}")
-        self._nodes.setdefault(identity.node_id, node)
+        for suspect, other in ((self.first, node), (node, self.first)):
+            if links.is_impostor(suspect, other):
+                raise Failure(
+                    f"{suspect.label} is a restored copy of a node that is still in its cluster",
+                    "To make the copy stand alone, remove the other nodes from it with --no-contact.",
+                )
+        self._nodes.setdefault(node.id, node)
 
 
 def _checked(address: str) -> str:
@@ -182,7 +200,7 @@ def _drain(node: Node, leaving_ids: Collection[int], staying: Sequence[Node]) ->
         """SELECT NOT EXISTS (SELECT FROM pgrelay.lease AS l
                               WHERE l.node_id = pgrelay._this_node() AND pgrelay._lease_is_live(l))""",
     )
-    links.await_delivery(node, staying)
+    links.await_delivery(node, [each for each in staying if links.is_subscribed(each, node)])
 
 
 def _settle(nodes: Sequence[Node]) -> None:
