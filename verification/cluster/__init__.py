@@ -1,0 +1,1 @@
+"""Three real nodes and their Processors, in containers, put through failures."""
