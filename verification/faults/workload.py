@@ -86,6 +86,12 @@ def register(sql: Client, job: Job, spec: str | None = None) -> None:
     sql(call, job.name, spec or job.spec, payload, *job.options.values())
 
 
+# One transaction. Only the queued row knows the run's instant; were there no row, now() would stay owed.
+_RUN_BY_HAND = """
+    SELECT pgrelay.run_job_now('manual-inline');
+    INSERT INTO witness.owed SELECT 'manual-inline', coalesce(max(run_at), now()) FROM pgrelay.queue
+    WHERE job_id IS NOT NULL AND created_at = now()
+"""
 _GIVEN_UP = """
     SELECT g.id, coalesce(g.job_name, q.payload::jsonb ->> 'name') AS name, g.scheduled_for
     FROM pgrelay.log AS g JOIN pgrelay.queue AS q ON q.id = g.queue_id
@@ -155,7 +161,7 @@ class Workload:
             call = f"pgrelay.schedule_job(%s, '1 month', %s, p_start_at := {due})"
             self._owe(name, call, name, _script(_order(name, 0.8, [name])), due=due)
         if chance() < 0.03:
-            self._owe("manual-inline", "pgrelay.run_job_now('manual-inline')")
+            self._sql(_RUN_BY_HAND)
         if chance() < 0.2:
             retry_given_up(self._sql)
 
