@@ -43,7 +43,7 @@ verify: $(VENV)/.dev ## Check schedules against the independent reference on eve
 verify-mutants: $(VENV)/.dev ## Check that the verification catches deliberate bugs
 	$(BIN)/python -m verification.mutants $(ARGS)
 
-verify-cluster: $(VENV)/.dev ## Run the failover and multi-master scenarios
+verify-cluster: $(VENV)/.dev ## Run the multi-master scenarios in containers
 	$(BIN)/python -m verification.cluster $(ARGS)
 
 faults: $(VENV)/.dev ## Inject faults under load and check the guarantees

@@ -15,6 +15,8 @@ WARM_WORKERS = 2
 SPARE_SECONDS = 60
 # After this a worker is replaced, so ALTER ROLE ... SET and ALTER DATABASE ... SET take effect.
 LIFETIME_SECONDS = 600
+# A worker that has missed its pings is about to meet the server's idle timeout, which would interrupt its run.
+STALE_SECONDS = WORKER_IDLE_SECONDS - 3
 
 
 class Pool:
@@ -25,7 +27,10 @@ class Pool:
         """Up to `count` workers, the most recently used last."""
         taken: list[Session] = []
         while self._idle and len(taken) < count:
-            if not (session := self._idle.pop()).closed:
+            session = self._idle.pop()
+            if time.monotonic() - session.heard_at > STALE_SECONDS:
+                session.close()
+            if not session.closed:
                 taken.append(session)
         return taken[::-1]
 
