@@ -2,6 +2,7 @@
 
 import ast
 import re
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from pg_relay.install.errors import InstallError
 _PACKAGE = "pg_relay_server"
 _REFERENCE = re.compile(r"\$python\$\s*([\w.]+):(\w+)\s*\$python\$")
 _LOADER = Path(__file__).with_name("loader.py")
+# On Python 3.11, ast.parse() in two threads at once can raise SystemError.
+_PARSING = threading.Lock()
 
 # Every call runs the first two lines and the last. SD belongs to one version of one function, so
 # replacing the function makes live connections load the new source.
@@ -73,7 +76,9 @@ def _source(module: str, plpy_root: Path) -> str | None:
 
 def _imported_names(module: str, source: str) -> Iterator[str]:
     """Every dotted name that an import statement might mean as a module."""
-    for node in ast.walk(ast.parse(source, module)):
+    with _PARSING:
+        tree = ast.parse(source, module)
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
