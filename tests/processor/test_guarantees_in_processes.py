@@ -154,6 +154,19 @@ def test_a_long_inline_run_takes_one_worker(db, processor, gate):
     assert results(db, due_job(db, "quick"))[0].status == "ok"
 
 
+@pytest.mark.parametrize("odd", [Gate.WAIT, "SELECT pg_terminate_backend(pg_backend_pid())"])
+def test_in_a_burst_a_slow_or_fatal_job_harms_none_of_those_behind_it(db, processor, gate, odd):
+    with db.transaction():
+        jobs = [
+            due_job(db, str(n), payload=odd if n == 100 else f"SELECT work('{n}', 0)") for n in range(200)
+        ]
+    del jobs[100]
+    processor("--workers", 2)
+    wait_for(lambda: value(db, "SELECT count(*) FROM pgrelay.log WHERE status = 'ok'") == 199)
+    assert column(db, "SELECT what::integer FROM seen ORDER BY 1") == [n for n in range(200) if n != 100]
+    assert {(tuple(statuses(db, job)), queue_row(db, job).run_count) for job in jobs} == {(("ok",), 1)}
+
+
 def test_sigterm_lets_the_run_finish_and_starts_no_other(db, processor, gate):
     job = due_job(db, payload=Gate.WAIT)
     process = processor()

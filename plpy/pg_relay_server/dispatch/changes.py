@@ -16,6 +16,9 @@ class Result(NamedTuple):
     command_tag: str | None = None
     notices: list[str] | None = None
 
+    def fields(self) -> Row:
+        return {name: value for name, value in zip(self._fields, self, strict=True) if value is not None}
+
 
 _AUDIT = Statement(
     """

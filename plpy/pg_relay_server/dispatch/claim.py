@@ -13,9 +13,12 @@ from pg_relay_server.dispatch.room import DETACHED, INLINE, Room, channel_holder
 from pg_relay_server.dispatch.settle import SECOND_US, Outcome
 from pg_relay_server.dispatch.statement import Row, Statement, as_json
 
+_ADHOC = "pg_relay.adhoc"
 _EVENT_TRACKS = ("event", "solo")
 # How soon to come back to a limited channel that another claim had locked.
 _TURN_US = 50_000
+# A timeout counts from the claim, so only one that dwarfs the wait in a chain may be in one.
+_CHAINED_TIMEOUT_SECONDS = 10
 
 # When this backend last launched from each channel and track. It orders lines, and decides nothing else.
 _served_us: dict[tuple[str, str], int] = {}
@@ -73,6 +76,8 @@ class Claimer(NamedTuple):
     processor_id: str | None = None
     floors: Row | None = None
     """By channel, where its batches start looking. None if it runs no batches, only leases."""
+    chain: int = 1
+    """How many ad-hoc jobs it will take for one worker, to run one after another."""
 
 
 class Claim:
@@ -115,7 +120,7 @@ class Claim:
         Then lines take turns: by age alone, a backlog would come first until it had drained.
         """
         running = self._room.busy[channel_holder(line.channel)]
-        has_events = line.track in (*_EVENT_TRACKS, "keyed") and line.channel != "pg_relay.adhoc"
+        has_events = line.track in (*_EVENT_TRACKS, "keyed") and line.channel != _ADHOC
         return running, has_events, _served_us.get((line.channel, line.track), 0), line.head_us
 
     def _serve(self, line: Line, sharing_with: int) -> None:
@@ -128,6 +133,8 @@ class Claim:
                 lane, channel_holder(line.channel) if line.track in _EVENT_TRACKS else None
             )
         limit = -(-available // sharing_with)
+        chain = self._claimer.chain if (line.channel, line.track) == (_ADHOC, INLINE) else 1
+        limit *= chain
         if limit > 0 and line.max_concurrency is not None:
             vacancies = candidates.channel_vacancies(self._seen, line)
             if vacancies is None:
@@ -141,22 +148,33 @@ class Claim:
             locked = candidates.lock_key_heads(self._seen, line, limit, room.crowding_roles(), lanes)
         else:
             locked = candidates.lock_front(self._seen, line, limit, room.crowding_roles())
-        if self._launch(locked):
+        if self._launch(locked, chain):
             _served_us[line.channel, line.track] = self._seen.now_us
             self.again |= len(locked) == limit
 
-    def _launch(self, locked: list[Candidate]) -> bool:
+    def _launch(self, locked: list[Candidate], chain: int) -> bool:
         """Leases or resolves each row. True if any was dealt with."""
         changes = Changes()
         launches: dict[int, tuple[Candidate, Row]] = {}
         jobs_taken: set[int] = set()
+        places: list[tuple[int, Backend]] = []  # Behind the runs that got a worker.
         for row in locked:
             if row.history_id in jobs_taken:
                 continue
             jobs_taken.add(row.history_id)
             advance = self._advance_or_resolve(row, changes)
-            if advance is not None and self._room.take(DETACHED if row.detached else INLINE, _holder(row)):
-                launches[row.id] = row, self._lease_for(row, *advance)
+            if advance is None:
+                continue
+            if self._room.take(DETACHED if row.detached else INLINE, _holder(row)):
+                worker = self._worker_for(row)
+                if worker and _may_chain(row):
+                    places += [(place, worker) for place in range(1, chain)]
+            elif places and _may_chain(row):
+                places.remove(first := min(places))
+                worker = first[1]
+            else:
+                continue
+            launches[row.id] = row, self._lease_for(row, worker, *advance)
         changes.write()
         return (bool(launches) and self._lease(launches)) or bool(changes.audits)
 
@@ -202,20 +220,24 @@ class Claim:
             {field: getattr(row, field) for field in ("history_id", "scheduled_us", "attempt", "cause")}
             | {"channel": row.channel, "owner": row.owner, "job_name": row.job_name, "run_id": run_id}
             | {"started_us": now_us, "finished_us": now_us, "skipped_slots": missed}
-            | result._asdict()
+            | result.fields()
         )
         if row.is_job_row:
             changes.update(row.id, last_status=result.status, last_run_us=now_us, last_run_id=run_id)
 
-    def _lease_for(self, row: Candidate, next_us: int | None, missed: int) -> Row:
+    def _worker_for(self, row: Candidate) -> Backend | None:
+        uses_pool = not row.login and row.database is None and row.action_type != "notify" and not row.refusal
+        return self._idle_workers.pop() if uses_pool and self._idle_workers else None
+
+    def _lease_for(self, row: Candidate, worker: Backend | None, next_us: int | None, missed: int) -> Row:
         lease = {field: getattr(row, field) for field in _LEASE_FIELDS}
         lease.update(next_us=next_us, skipped_slots=missed, counts=row.is_job_row and row.attempt == 1)
         if row.timeout_seconds is not None:
             lease["deadline_us"] = self._seen.now_us + round(row.timeout_seconds * SECOND_US)
         if row.login:
             lease["login_role"] = row.run_as
-        elif self._idle_workers and row.database is None and row.action_type != "notify" and not row.refusal:
-            lease["worker_pid"], lease["worker_started_us"] = self._idle_workers.pop()
+        if worker:
+            lease["worker_pid"], lease["worker_started_us"] = worker
         return lease
 
     def _lease(self, launches: dict[int, tuple[Candidate, Row]]) -> bool:
@@ -254,6 +276,12 @@ _RUN_FIELDS = (
 def _settings(row: Candidate) -> object:
     """Numbers stay text: jsonb holds some that Python would round, or refuse to read or write."""
     return json.loads(row.settings or "null", parse_int=str, parse_float=str)
+
+
+def _may_chain(row: Candidate) -> bool:
+    """Not after an interruption: if a run keeps crashing the server, no other may share the blame."""
+    plain = row.by_admin and not row.login and row.database is None and not row.refusal
+    return plain and not row.refire and (row.timeout_seconds or 0) >= _CHAINED_TIMEOUT_SECONDS
 
 
 def _holder(row: Candidate) -> str | None:

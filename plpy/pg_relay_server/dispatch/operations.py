@@ -81,7 +81,7 @@ def _poll(request: Row) -> Row:
 
     still_leased = {report.get("pid") for report in reports if report["run_id"] in deferred}
     claim = Claim(
-        Claimer(started_us, processor_id, request["floors"]),
+        Claimer(started_us, processor_id, request["floors"], request["chain"]),
         Room(request["free"], request["reserve"], request["busy"]),
         [Backend(*worker) for worker in request["workers"] if worker[0] not in still_leased],
     )

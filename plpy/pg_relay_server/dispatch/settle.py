@@ -10,6 +10,11 @@ SECOND_US = 1_000_000
 MAX_BACKOFF_US = 3600 * SECOND_US
 MAX_INTERRUPTIONS = 3
 
+_AUDITED = (
+    *("run_id", "history_id", "job_name", "channel", "owner", "cause", "attempt", "pid"),
+    *("scheduled_us", "started_us", "finished_us"),
+)
+
 
 class Outcome(NamedTuple):
     result: Result
@@ -147,7 +152,11 @@ def _add_run(run: Run, run_at_us: int, attempt: int, changes: Changes) -> None:
 def _audit(run: Run, result: Result, skipped_slots: int, changes: Changes) -> None:
     logged = run.logs_ok or result.status != "ok" or result.message is not None
     if logged:
-        changes.audits.append(run._asdict() | result._asdict() | {"skipped_slots": skipped_slots})
+        changes.audits.append(
+            {field: getattr(run, field) for field in _AUDITED}
+            | result.fields()
+            | {"skipped_slots": skipped_slots}
+        )
     if run.job_name is not None:
         changes.update(run.history_id, last_status=result.status, last_run_us=run.started_us)
         changes.update(run.history_id, last_run_id=run.run_id if logged else None)

@@ -28,7 +28,11 @@ BEGIN
     FROM pgrelay.lease AS l CROSS JOIN LATERAL pg_stat_get_activity(coalesce(l.worker_pid, 0)) AS a
     WHERE l.run_id = p_run_id AND l.ending IS NOT NULL AND l.node_id = pgrelay._this_node()
       AND a.backend_start = l.worker_started_at AND a.pid <> pg_backend_pid()
-      AND a.usesysid = to_regrole(quote_ident(coalesce(l.login_role, 'pgrelay')))::oid;
+      AND a.usesysid = to_regrole(quote_ident(coalesce(l.login_role, 'pgrelay')))::oid
+      -- In a chain it may be executing another job. A later poll finds the lease alone.
+      AND NOT EXISTS (SELECT FROM pgrelay.lease AS o
+                      WHERE (o.worker_pid, o.worker_started_at) = (l.worker_pid, l.worker_started_at)
+                        AND o.ending IS NULL);
 END
 $$;
 

@@ -155,6 +155,7 @@ BEGIN
         RETURN NULL;
     END IF;
 
+    v_unused := pg_catalog.set_config('pgrelay.job_name', '', true);  -- RESET ALL leaves it so.
     v_times := ARRAY[pg_catalog.clock_timestamp()];
     FOR i IN 1 .. pg_catalog.cardinality(v_ids) LOOP
         IF v_expiry[i] <= v_times[i] THEN
@@ -162,16 +163,13 @@ BEGIN
         ELSE
             BEGIN
                 v_unused := pg_catalog.set_config('pgrelay.run_id', v_run_ids[i]::text, true)
-                    || pg_catalog.set_config('pgrelay.job_name', '', true)
                     || pg_catalog.set_config('pgrelay.scheduled_for', pg_catalog.to_json(v_due[i]) #>> '{}', true);
                 EXECUTE '/*pg_relay ' || v_run_ids[i]::text || '*/' || v_action USING v_payloads[i];
                 GET DIAGNOSTICS v_count = ROW_COUNT;
                 v_stop := pg_catalog.current_setting('pgrelay.cancelled', true) IS NOT DISTINCT FROM 'on';
                 RESET ALL;
-                IF current_user <> session_user THEN
+                IF current_user <> session_user OR pg_catalog.pg_my_temp_schema() <> 0::oid THEN
                     RESET ROLE;
-                END IF;
-                IF pg_catalog.pg_my_temp_schema() <> 0::oid THEN
                     DISCARD TEMP;
                 END IF;
                 v_rows[i] := v_count;

@@ -7,6 +7,7 @@ import os
 import random
 import socket
 import time
+from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
@@ -208,6 +209,7 @@ class Processor:
             "attach": [(run_id, pid) for run_id, pid, _ in told.attachments],
             "free": free,
             "reserve": context.lanes.reserve,
+            "chain": self._runs.chain,
             "floors": self._batches.floors(),
             "busy": context.lanes.busy,
             "workers": [(worker.pid, worker.started_us) for worker in offered],
@@ -230,17 +232,23 @@ class Processor:
             told.workers[run_id].close()
         self._launch(answer, server, {worker.pid: worker for worker in offered})
         self._plan(answer, asked_at, recover)
-        filled = sum(not run["detached"] for run in answer["runs"]) == free[INLINE]
+        filled = sum(not run["detached"] for run in answer["runs"]) >= free[INLINE]
         self._batches.others_lack_workers = answer["waiting"] and filled and not self._stopping
         if self._batches.others_lack_workers and context.lanes.free[INLINE]:
             context.want_poll()  # A worker came free during this poll.
 
     def _launch(self, answer: dict[str, Any], server: Server, offered: dict[int, Session]) -> None:
-        for fields in answer["runs"]:
-            run = Run.from_answer(fields)
-            self._runs.launch(run, server, offered.pop(run.worker_pid) if run.worker_pid else None)
-            if self._aborted_at is not None:
-                self._runs.active[run.run_id].abort("shutdown", "its Processor was shut down")
+        chains: defaultdict[int, list[Run]] = defaultdict(list)
+        for run in map(Run.from_answer, answer["runs"]):
+            if run.worker_pid:
+                chains[run.worker_pid].append(run)
+            else:
+                self._runs.launch([run], server, None)
+        for pid, runs in chains.items():
+            self._runs.launch(runs, server, offered.pop(pid))
+        if self._aborted_at is not None:
+            for leased in self._runs.active.values():
+                leased.abort("shutdown", "its Processor was shut down")
         for worker in offered.values():
             self.context.pool.put(worker)
         for run_id in self._runs.active.keys() & answer["hopeless"]:

@@ -15,7 +15,7 @@ WARM_WORKERS = 2
 SPARE_SECONDS = 60
 # After this a worker is replaced, so ALTER ROLE ... SET and ALTER DATABASE ... SET take effect.
 LIFETIME_SECONDS = 600
-# A worker that has missed its pings is about to meet the server's idle timeout, which would interrupt its run.
+# A worker that has missed its pings is near the server's idle timeout, which would interrupt its run.
 STALE_SECONDS = WORKER_IDLE_SECONDS - 3
 
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import threading
 import time
+from collections import deque
 from contextlib import suppress
 
 from pg_relay.processor import actions
@@ -19,6 +20,8 @@ log = logging.getLogger("pg_relay")
 NO_CONNECTION_SECONDS = 1.0
 # The database has signalled the worker; a result that was already on its way should still be believed.
 LAST_WORDS_SECONDS = 1.0
+MAX_CHAIN = 8
+QUICK_SECONDS = 0.05
 
 _UNSTARTED: Report = {"status": "unstarted"}
 _AUDITED_AS = {"recorded": "ok", "lost": "interrupted", "shutdown": "interrupted"}
@@ -26,44 +29,68 @@ _SERVER_IS_FULL = ("too many clients", "connection slots are reserved", "too man
 
 
 class Runs:
+    """While jobs are quick, a poll costs more than a run, so a worker takes a chain of several at once.
+
+    Each has its own lease, which names that worker. If one turns out slow, those behind it are given back.
+    """
+
     def __init__(self, context: Context) -> None:
         self._context = context
+        self._quick_in_a_row = 0
         self.active: dict[int, LeasedRun] = {}
 
-    def launch(self, run: Run, server: Server, worker: Session | None) -> None:
-        self._context.lanes.enter(run.lane, run.holder)
-        self.active[run.run_id] = leased = LeasedRun(run, self._context, server, worker)
-        self._context.spawn(self._see_through(leased))
+    @property
+    def chain(self) -> int:
+        return MAX_CHAIN if self._quick_in_a_row >= MAX_CHAIN else 1
 
-    async def _see_through(self, leased: "LeasedRun") -> None:
-        context, run = self._context, leased.run
-        started = time.monotonic()
-        # The database decides that a run has timed out; this only makes it look at the right moment.
-        timer = None
-        if run.timeout_seconds is not None:
-            timer = asyncio.get_running_loop().call_later(run.timeout_seconds, context.want_recovery)
-        report = await leased.perform()
-        if timer:
-            timer.cancel()
-        del self.active[run.run_id]
+    def launch(self, runs: list[Run], server: Server, worker: Session | None) -> None:
+        self._context.lanes.enter(runs[0].lane, runs[0].holder)
+        chain = deque(LeasedRun(run, self._context, server, worker) for run in runs)
+        self.active.update((leased.run.run_id, leased) for leased in chain)
+        self._context.spawn(self._see_through(chain))
+
+    async def _see_through(self, chain: "deque[LeasedRun]") -> None:
+        context, loop, chained = self._context, asyncio.get_running_loop(), len(chain) > 1
+        while chain:
+            leased = chain.popleft()
+            run, started = leased.run, time.monotonic()
+            timers = [loop.call_later(QUICK_SECONDS, self._give_back, chain)] if chained else []
+            if run.timeout_seconds is not None:
+                # The database decides that a run has timed out; this makes it look at the right moment.
+                timers.append(loop.call_later(run.timeout_seconds, context.want_recovery))
+            report = await leased.perform()
+            for timer in timers:
+                timer.cancel()
+            seconds = time.monotonic() - started
+            self._quick_in_a_row = self._quick_in_a_row + 1 if seconds < QUICK_SECONDS else 0
+            self._report(leased, report)
+            _log(run, report, seconds, context)
+
         context.lanes.leave(run.lane, run.holder)
-
-        worker = leased.worker
-        if worker and (run.login or run.database or report["status"] == "unstarted"):
-            worker.close()
-        if worker:
+        if worker := leased.worker:
             worker.used_at = time.monotonic()
-        if report["status"] == "recorded":
-            if report["notices"]:
-                context.outbox.notes.append(report | {"run_id": run.run_id})
-            if worker:
+            if run.login or run.database or report["status"] == "unstarted":
+                worker.close()
+            elif report["status"] == "recorded":
                 context.pool.put(worker)
-        else:
-            context.outbox.reports.append(report | {"run_id": run.run_id, "pid": worker and worker.pid})
-            if worker and not worker.closed:
+            elif not worker.closed:
                 context.outbox.workers[run.run_id] = worker
-        _log(run, report, time.monotonic() - started, context)
         context.want_poll()
+
+    def _give_back(self, chain: "deque[LeasedRun]") -> None:
+        self._quick_in_a_row = 0
+        while chain:
+            self._report(chain.popleft(), _UNSTARTED)
+        self._context.want_poll()
+
+    def _report(self, leased: "LeasedRun", report: Report) -> None:
+        run_id, outbox = leased.run.run_id, self._context.outbox
+        del self.active[run_id]
+        leased.reported = True
+        if report["status"] != "recorded":
+            outbox.reports.append(report | {"run_id": run_id, "pid": leased.worker and leased.worker.pid})
+        elif report["notices"]:
+            outbox.notes.append(report | {"run_id": run_id})
 
 
 def _log(run: Run, report: Report, seconds: float, context: Context) -> None:
@@ -86,7 +113,7 @@ class LeasedRun:
         self._context = context
         self._server = server
         self._launched_at = time.monotonic()
-        self._finished = False
+        self.reported = False
         self._aborted: Report | None = None
         self._delivery: Delivery | None = None
         self._delivered: asyncio.Future[Report] | None = None
@@ -105,7 +132,7 @@ class LeasedRun:
         asyncio.get_running_loop().call_later(delay, self._abort_if_active)
 
     def _abort_if_active(self) -> None:
-        if not self._finished:
+        if not self.reported:
             self.abort("lost", "its worker went silent")
 
     async def perform(self) -> Report:
@@ -113,8 +140,6 @@ class LeasedRun:
             return await (self._send_email() if self.run.action_type == "notify" else self._execute_sql())
         except ConnectionLost as error:
             return self._aborted or {"status": "lost", "message": f"its worker was lost: {error}"}
-        finally:
-            self._finished = True
 
     async def _execute_sql(self) -> Report:
         search_path = self._server.search_path
