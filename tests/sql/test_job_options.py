@@ -44,6 +44,7 @@ def test_bad_options_are_refused_and_change_nothing(db):
         ({"max_retries": -1}, "22023", "p_max_retries"),
         ({"start_at": "infinity"}, "22023", "p_start_at"),
         ({"log": "some"}, "22023", "some"),
+        ({"settings": json.dumps({f"app.s{n}": n for n in range(1001)})}, "22023", "limit of 1000"),
         ({"settings": "[1]"}, "22023", "not an object"),
         ({"settings": '{"wrok_mem": "1GB"}'}, "22023", "wrok_mem"),
         ({"settings": '{"ROLE": "postgres"}'}, "22023", "p_run_as"),

@@ -10,6 +10,8 @@ BEGIN
     PERFORM pgrelay._check_size('p_settings', p_settings::text);
     IF jsonb_typeof(p_settings) <> 'object' THEN
         PERFORM pgrelay._reject(format('p_settings is a JSON %s, not an object', jsonb_typeof(p_settings)), v_hint);
+    ELSIF (SELECT count(*) FROM jsonb_object_keys(p_settings)) > 1000 THEN
+        PERFORM pgrelay._reject('p_settings has more than the limit of 1000 settings', v_hint);
     END IF;
     FOR v_name, v_value IN SELECT lower(key), value FROM jsonb_each(p_settings) LOOP
         PERFORM pgrelay._check_name('the setting name', v_name);

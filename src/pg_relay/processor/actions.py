@@ -13,7 +13,6 @@ from pg_relay.processor.session import ConnectionLost, Reply, Session, SqlError,
 _RUN_COMMENT = re.compile(rb"/\*pg_relay (\d+)\*/")
 _PLAIN_VERB = re.compile(r"\s*(select|insert|update|delete|with)\s", re.IGNORECASE)
 
-_APPLY_SETTINGS = "SELECT pg_catalog.set_config(key, value, false) FROM pg_catalog.json_each_text($1)"
 
 _UNCLOSED = {
     "status": "error",
@@ -47,9 +46,10 @@ async def execute(run: Run, session: Session, search_path: str) -> Report:
         if settings is None:
             report = await _run_channel_action(run, session)
         elif at_once:
-            report = _succeeded(await session.enclosed(_APPLY_SETTINGS, settings, sql))
+            report = _succeeded(await session.enclosed(*_applying(settings), sql))
         else:
-            await session.call(_APPLY_SETTINGS, settings)
+            setup, arguments = _applying(settings)
+            await session.call(setup, *arguments)
             reply = await session.script(sql, discard_rows=True)
             report = _UNCLOSED if session.in_transaction else _succeeded(reply)
     except SqlError as error:
@@ -66,7 +66,7 @@ def _is_plain_statement(sql: str) -> bool:
     return ";" not in sql.rstrip("; \t\r\n") and _PLAIN_VERB.match(sql) is not None
 
 
-def _settings(run: Run, search_path: str) -> str:
+def _settings(run: Run, search_path: str) -> dict[str, str]:
     # The role goes first, so that it is that role's right to each setting that counts.
     settings = {"role": run.run_as} if run.run_as and not run.login else {}
     if run.run_as or run.database:
@@ -76,7 +76,13 @@ def _settings(run: Run, search_path: str) -> str:
     settings["pgrelay.job_name"] = run.job_name or ""
     settings["pgrelay.run_id"] = str(run.run_id)
     settings["pgrelay.scheduled_for"] = run.scheduled_for
-    return json.dumps(settings, ensure_ascii=False)
+    return settings
+
+
+def _applying(settings: dict[str, str]) -> tuple[str, list[str]]:
+    """A statement that applies the settings in order, and its arguments."""
+    calls = (f"pg_catalog.set_config(${n}, ${n + 1}, false)" for n in range(1, 2 * len(settings), 2))
+    return "SELECT " + ", ".join(calls), [text for pair in settings.items() for text in pair]
 
 
 def _succeeded(reply: Reply) -> Report:

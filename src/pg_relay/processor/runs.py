@@ -20,7 +20,8 @@ log = logging.getLogger("pg_relay")
 NO_CONNECTION_SECONDS = 1.0
 # The database has signalled the worker; a result that was already on its way should still be believed.
 LAST_WORDS_SECONDS = 1.0
-MAX_CHAIN = 8
+MAX_CHAIN = 16
+QUICK_RUNS_BEFORE_CHAINING = 4
 QUICK_SECONDS = 0.05
 
 _UNSTARTED: Report = {"status": "unstarted"}
@@ -41,7 +42,7 @@ class Runs:
 
     @property
     def chain(self) -> int:
-        return MAX_CHAIN if self._quick_in_a_row >= MAX_CHAIN else 1
+        return MAX_CHAIN if self._quick_in_a_row >= QUICK_RUNS_BEFORE_CHAINING else 1
 
     def launch(self, runs: list[Run], server: Server, worker: Session | None) -> None:
         self._context.lanes.enter(runs[0].lane, runs[0].holder)

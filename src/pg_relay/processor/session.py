@@ -100,13 +100,13 @@ class Session:
 
         return await self._exchange(send)
 
-    async def enclosed(self, setup: str, argument: str, sql: str) -> Reply:
+    async def enclosed(self, setup: str, arguments: list[str], sql: str) -> Reply:
         """`setup` and one statement in one transaction, then DISCARD ALL, all in a single round trip."""
 
         def send() -> None:
             pgconn = self._pgconn
             pgconn.enter_pipeline_mode()
-            pgconn.send_query_params(setup.encode(), [argument.encode()])
+            pgconn.send_query_params(setup.encode(), [argument.encode() for argument in arguments])
             pgconn.send_query_params(sql.encode(), None)
             pgconn.pipeline_sync()
             pgconn.send_query_params(b"DISCARD ALL", None)
