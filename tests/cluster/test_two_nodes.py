@@ -45,7 +45,8 @@ def pair(binaries, new_node, tmp_path):
         east, west = new_node("east"), Node("west", server.dsn())
         pg_relay("cluster", "init", "east", "--dsn", east.dsn)
         pg_relay("cluster", "join", "west", "--dsn", west.dsn, "--peer", east.dsn)
-        east.rows("SELECT pgrelay.configure_cluster(p_silence := '6 seconds')")
+        # Long at first, so that a loaded machine cannot make a live node look silent.
+        east.rows("SELECT pgrelay.configure_cluster(p_silence := '5 minutes')")
         for node in (east, west):
             node.rows(WITNESS)
             dsn = make_conninfo(node.dsn, user="pgrelay")
@@ -70,9 +71,16 @@ def test_two_nodes_share_work_and_one_is_adopted_by_hand(pair):
     wait_for(lambda: (runs(east, "for east"), runs(west, "for west")) == (100, 100))
     wait_for(lambda: [job.run_count for job in east.jobs("pinned") if job.run_count])
     assert runs(east, "for west") == runs(west, "for east") == 0
+    wait_for(
+        lambda: east.value(
+            "SELECT count(backed_beat_at) = 2 FROM pgrelay._heartbeat WHERE observer_id <> node_id"
+        )
+    )
     with pytest.raises(psycopg.errors.ObjectInUse, match='node "west" is not silent'):
         east.rows("SELECT pgrelay.adopt_node('west')")
 
+    east.rows("SELECT pgrelay.configure_cluster(p_silence := '6 seconds')")
+    agree(east, west)
     west_server.stop("immediate")
     wait_for(lambda: east.value("SELECT max(replication_lag) > '9 seconds' FROM pgrelay.list_nodes()"))
     assert runs(east, "tick") == 0
