@@ -1,5 +1,8 @@
 """Starting a cluster, joining and leaving it, and what is refused."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+
 import psycopg
 import pytest
 from click.testing import CliRunner
@@ -7,6 +10,8 @@ from click.testing import CliRunner
 from pg_relay import cluster
 from pg_relay.cli import main
 from pg_relay.cli.install import psycopg_client
+from pg_relay.cluster import links
+from pg_relay.cluster.node import Node
 from pg_relay.inspection.database import Failure
 from pg_relay.install import install, uninstall
 from pg_relay.install.errors import InstallError
@@ -105,6 +110,30 @@ def test_removed_nodes_jobs_and_history_stay_and_reach_a_later_node(new_node):
     agree(a, b)
     assert a.value("SELECT count(*) FROM pgrelay.log") == 2
     assert a.value("SELECT pgrelay.notify('work')") // 10**15 == 2
+
+
+def test_slot_is_dropped_although_its_receiver_keeps_coming_back(new_node):
+    a = new_node("a")
+    cluster.init("a", a.dsn)
+    slot = a.value("SELECT pgrelay._slot_name(0::smallint, 1::smallint)")
+
+    def keep_taking_the_slot():
+        while a.rows(SLOTS):
+            with suppress(psycopg.Error), open_connection(a.dsn) as receiver:
+                while True:
+                    receiver.execute("SELECT pg_replication_slot_advance(%s, pg_current_wal_lsn())", [slot])
+
+    with closing(Node(a.dsn, 60)) as sender, ThreadPoolExecutor() as threads:
+        for _ in range(20):
+            a.rows("SELECT pg_create_logical_replication_slot(%s, 'pgoutput')", slot)
+            receiver = threads.submit(keep_taking_the_slot)
+            try:
+                wait_for(lambda: a.rows(f"{SLOTS} AND active"), interval=0)
+                links.drop_slot(sender, 1)
+                assert a.rows(SLOTS) == []
+            finally:
+                wait_for(lambda: a.value("SELECT pgrelay._try_drop_slot(1::smallint)"))
+                receiver.result()
 
 
 def test_lost_node_is_removed_and_what_reached_only_one_survivor_is_kept(new_node):

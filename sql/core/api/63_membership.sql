@@ -193,6 +193,22 @@ BEGIN
 END
 $$;
 
+-- False if the slot was in use; its user has then been told to go. A receiver that is still subscribed can take
+-- the slot again at any moment, so the drop itself is the only test of whether it is free.
+CREATE OR REPLACE FUNCTION pgrelay._try_drop_slot(p_receiver smallint) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET client_min_messages = error AS $$
+DECLARE
+    v_name text := pgrelay._slot_name(pgrelay._this_node(), p_receiver);
+BEGIN
+    PERFORM pg_drop_replication_slot(slot_name) FROM pg_replication_slots
+    WHERE database = current_database() AND slot_name::text = v_name;
+    RETURN true;
+EXCEPTION WHEN object_in_use THEN
+    PERFORM pg_terminate_backend(active_pid) FROM pg_replication_slots WHERE slot_name::text = v_name;
+    RETURN false;
+END
+$$;
+
 CREATE OR REPLACE FUNCTION pgrelay._forget_removed() RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -99,14 +99,7 @@ def unsubscribe(receiver: Node, sender_id: int) -> None:
 
 def drop_slot(sender: Node, receiver_id: int) -> None:
     sender.wait_until(
-        "a replication slot to come free",
-        f"""SELECT count(*) FILTER (WHERE pg_terminate_backend(active_pid) IS NOT NULL) = 0
-            FROM {_SLOT_FOR}""",
-        receiver_id,
-    )
-    sender.rows(
-        f"SELECT pg_drop_replication_slot(slot_name) FROM {_SLOT_FOR}",
-        receiver_id,
+        "a replication slot to come free", "SELECT pgrelay._try_drop_slot(%s::smallint)", receiver_id
     )
 
 

@@ -81,6 +81,10 @@ def remove(
         for node in reached:
             _drain(node, leaving_ids, staying)
         _settle(staying)
+        # Receivers let go before their slots are dropped, or they would keep reconnecting to them.
+        for node in reached:
+            for member in cluster.members:
+                links.unsubscribe(node, member.id)
         for node in staying:
             _cut_links(node, leaving_ids)
 
