@@ -1,5 +1,7 @@
 """Events of `sql` channels under real Processors."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.jobs import (
@@ -114,6 +116,17 @@ def test_a_channels_timeout_ends_a_lone_event(db, processor, gate, slow):
     assert processor("--once").wait() == 0
     assert [(row.status, row.message) for row in history(db, event)] == [("error", "timed out after 0.3 s")]
     assert gate.waiting() == []
+
+
+def test_a_cancel_that_was_timed_from_the_start_of_the_batch_counts_as_a_timeout(db, connect, gate):
+    channel(db, Gate.WAIT, timeout="1 s")
+    event = notify(db, "chan")
+    worker = connect("pgrelay")
+    with ThreadPoolExecutor() as threads:
+        batch = threads.submit(worker.execute, "SELECT pg_sleep(1); SELECT pgrelay._run_batch('chan', 1)")
+        db.execute("SELECT pg_cancel_backend(%s)", gate.reached())
+        batch.result()
+    assert [(row.status, row.message) for row in history(db, event)] == [("error", "timed out after 1 s")]
 
 
 def test_an_event_that_kills_its_worker_harms_no_other(db, processor):

@@ -180,8 +180,10 @@ BEGIN
                 v_ok := pg_catalog.array_remove(v_ok, v_ids[i]);
                 v_collided := SQLSTATE = '40P01' AND i > 1;
                 v_stop := v_collided OR SQLSTATE = '57014';
+                -- Whoever times the first event started counting before it began.
                 v_other := CASE
-                    WHEN SQLSTATE = '57014' AND pg_catalog.clock_timestamp() >= v_times[i] + v_timeout
+                    WHEN SQLSTATE = '57014' AND pg_catalog.clock_timestamp()
+                         >= CASE WHEN i = 1 THEN pg_catalog.statement_timestamp() ELSE v_times[i] END + v_timeout
                         THEN pg_catalog.jsonb_build_object(
                             'status', 'timeout', 'timeout_seconds', pg_catalog.date_part('epoch', v_timeout))
                     WHEN v_collided OR (SQLSTATE = '57014' AND pg_catalog.cardinality(v_ids) > 1)
