@@ -12,7 +12,7 @@ from pg_relay.cli import main
 from pg_relay.cli.install import psycopg_client
 from pg_relay.cluster import links
 from pg_relay.cluster.node import Node
-from pg_relay.inspection.database import Failure
+from pg_relay.failure import Failure
 from pg_relay.install import install, uninstall
 from pg_relay.install.errors import InstallError
 from pg_relay.sandbox import Server, find_postgres
@@ -176,3 +176,21 @@ def test_restored_copy_of_a_node_cannot_harm_the_cluster_and_can_stand_alone(new
     a.rows("SELECT pgrelay.schedule_job('of a', '1 day', 'SELECT 1')")
     agree(a, b)
     assert b.rows("SELECT node FROM pgrelay.list_scheduled_jobs()") == [("a",), ("b",)]
+
+
+def test_node_that_is_launching_is_not_adopted_although_nobody_has_backed_it(new_node):
+    a, b = new_node("a"), new_node("b")
+    form_cluster(a, b)
+    a.rows("SELECT pgrelay.configure_cluster(p_silence := '1 hour')")
+    with b.deaf_to(a):
+        a.rows("SELECT pgrelay._beat()")
+        b.rows("SELECT pgrelay._beat()")
+        assert not b.value("SELECT pgrelay._fenced()")
+        arrived = wait_for(lambda: a.value("SELECT (pgrelay._view(1::smallint, 1::smallint)).beat_at"))
+        with pytest.raises(psycopg.errors.ObjectInUse, match="is not silent"):
+            a.rows("SELECT pgrelay.adopt_node('b')")
+
+        heard = "SELECT (pgrelay._view(0::smallint, 1::smallint)).beat_at FROM pgrelay._beat()"
+        wait_for(lambda: a.value(heard) == arrived)
+        with pytest.raises(psycopg.errors.ObjectInUse, match="is not silent"):
+            a.rows("SELECT pgrelay.adopt_node('b')")

@@ -71,11 +71,6 @@ def test_two_nodes_share_work_and_one_is_adopted_by_hand(pair):
     wait_for(lambda: (runs(east, "for east"), runs(west, "for west")) == (100, 100))
     wait_for(lambda: [job.run_count for job in east.jobs("pinned") if job.run_count])
     assert runs(east, "for west") == runs(west, "for east") == 0
-    wait_for(
-        lambda: east.value(
-            "SELECT count(backed_beat_at) = 2 FROM pgrelay._heartbeat WHERE observer_id <> node_id"
-        )
-    )
     with pytest.raises(psycopg.errors.ObjectInUse, match='node "west" is not silent'):
         east.rows("SELECT pgrelay.adopt_node('west')")
 

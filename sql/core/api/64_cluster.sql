@@ -57,17 +57,22 @@ CREATE OR REPLACE FUNCTION pgrelay._require_silent(p_node smallint) RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_fence interval := (SELECT pgrelay._fence_after(silence) FROM pgrelay.cluster);
+    v_since timestamptz := clock_timestamp() - v_fence;
+    v_theirs pgrelay._heartbeat := pgrelay._view(p_node, p_node);
+    v_mine pgrelay._heartbeat := pgrelay._view(pgrelay._this_node(), p_node);
     v_witness smallint;
 BEGIN
     SELECT v.observer_id INTO v_witness FROM pgrelay._views_of(p_node) AS v
     WHERE v.heir_ids = '{}' AND v.backed_beat_at IS NOT NULL AND CASE
-        WHEN v.observer_id = pgrelay._this_node() THEN v.backed_at > clock_timestamp() - v_fence
-        ELSE v.in_contact AND (pgrelay._view(pgrelay._this_node(), v.observer_id)).heard_at
-                              > clock_timestamp() - v_fence END
+        WHEN v.observer_id = pgrelay._this_node() THEN v.backed_at > v_since
+        ELSE v.in_contact AND (pgrelay._view(pgrelay._this_node(), v.observer_id)).heard_at > v_since END
     LIMIT 1;
-    -- With no Processor here nobody has been listening, and the other node's clock is all there is to go by.
-    IF (SELECT beat_at FROM pgrelay._identity) < clock_timestamp() - v_fence
-       AND (pgrelay._view(p_node, p_node)).beat_at > clock_timestamp() - v_fence THEN
+    -- One of two nodes launches without being backed: when it has just joined, or cannot hear this one. For a
+    -- beat that no Processor here has listened to, the other node's clock is all there is to go by.
+    IF (CASE WHEN (SELECT beat_at FROM pgrelay._identity) < v_since THEN v_theirs.beat_at > v_since
+             WHEN v_theirs.fenced OR v_mine.heir_ids <> '{}' THEN false
+             WHEN v_theirs.beat_at = v_mine.beat_at THEN v_mine.heard_at > v_since
+             ELSE v_theirs.beat_at > v_since END) THEN
         v_witness := pgrelay._this_node();
     END IF;
     IF v_witness IS NOT NULL THEN
