@@ -12,6 +12,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from pg_relay.cli import main
+from tests.jobs import Gate, due_job
 from tests.support import open_connection, wait_for
 
 JSON_AND_HTTP = {"PG_RELAY_LOG_FORMAT": "JSON", "PG_RELAY_HTTP": "127.0.0.1:0"}
@@ -65,6 +66,22 @@ def test_metrics_and_logs_tell_of_runs_without_users_text_getting_loose(db, sche
     (failure,) = [record for record in records(process) if record["message"] == "run ended"]
     assert {"level": "warning", "job": name, "sqlstate": "22P02"}.items() <= failure.items()
     assert "secret" not in process.log_text()
+
+
+def test_metrics_and_logs_tell_a_timeout_and_a_stop_from_a_lost_worker(db, processor):
+    gate = Gate(db)
+    due_job(db, "stopped", payload=Gate.WAIT)
+    process = processor(env=JSON_AND_HTTP)
+    db.execute("SELECT pg_terminate_backend(%s)", [lost := gate.reached()[0]])
+    wait_for(lambda: set(gate.waiting()) - {lost})
+    db.execute("SELECT pgrelay.stop_job('stopped')")
+    due_job(db, "late", payload=Gate.WAIT, timeout="1 s")
+
+    expected = {("pg_relay_runs_total", status): 1 for status in ("interrupted", "cancelled", "error")}
+    wait_for(lambda: expected.items() <= metrics(port_of(process)).items(), interval=0.1)
+    assert process.stop() == 0
+    logged = [(each["job"], each["status"]) for each in records(process) if each["message"] == "run ended"]
+    assert sorted(logged) == db.execute("SELECT job_name, status FROM pgrelay.log ORDER BY 1, 2").fetchall()
 
 
 def test_healthz_fails_while_the_database_is_away(server, db, processor):

@@ -1,6 +1,7 @@
 """Channels, events, concurrency control, purging and health, with no Processor."""
 
 import json
+import uuid
 
 import psycopg
 import pytest
@@ -244,3 +245,15 @@ def test_health_counts_what_is_due_overdue_and_failing(db, chan):
     assert (health.healthy, health.processors, health.due_depth, health.running) == (False, 0, 2, 1)
     assert (health.overdue_jobs, health.failing_jobs) == (1, 1)
     assert health.oldest_due_age.total_seconds() >= 3600
+
+
+def test_a_lost_batch_that_is_reported_twice_is_audited_once(db, chan):
+    event = notify(db, "chan")
+    report = {"ids": [event], "status": "lost", "message": "its worker was lost", "pid": 1}
+    report["started_us"] = value(db, "SELECT pgrelay._to_micros(clock_timestamp())")
+    request = {"processor": str(uuid.uuid4()), "recover": False, "lost_batches": [report], "chain": 1}
+    request |= {"free": {"inline": 0, "detached": 0}, "reserve": None, "busy": {}, "floors": {}}
+    request |= dict.fromkeys(["running", "reports", "notes", "attach", "workers"], ())
+    for _ in range(2):
+        db.execute("SELECT pgrelay._poll(1, %s)", [json.dumps(request)])
+    assert (statuses(db, event), queue_row(db, event).interruptions) == (["interrupted"], 1)

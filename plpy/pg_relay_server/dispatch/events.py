@@ -4,7 +4,8 @@ from pg_relay_server.dispatch.changes import Changes, Result, new_run_id
 from pg_relay_server.dispatch.settle import Outcome, Run, settle, timed_out
 from pg_relay_server.dispatch.statement import Row, Statement
 
-# An event that is due after $2 has been run and put off since the batch in question took it.
+# $2 is when a lost batch began. An event that is due or was audited since then has been dealt with: the
+# batch did commit, or its loss is being reported twice.
 _LOCK_EVENTS = Statement(
     """
     WITH event AS MATERIALIZED (
@@ -12,7 +13,9 @@ _LOCK_EVENTS = Statement(
         WHERE q.id = ANY ($1) AND num_nonnulls(q.run_id, q.job_id, q.job_name) = 0
           AND (NOT pgrelay._in_cluster() OR q.node_id = pgrelay._this_node())
           AND q.run_at <= coalesce(pgrelay._from_micros($2), 'infinity')
-          AND ($2 IS NULL OR q.resolution IS NULL)
+          AND ($2 IS NULL OR (q.resolution IS NULL AND (
+              SELECT max(g.started_at) >= pgrelay._from_micros($2) FROM pgrelay.log AS g
+              WHERE g.queue_id = q.id GROUP BY g.queue_id) IS NOT TRUE))
         FOR UPDATE SKIP LOCKED)
     SELECT (q).id, (q).id AS history_id, NULL::text AS job_name, (q).channel, (q).owner,
            pgrelay._cause(q) AS cause, (q).attempt, (q).interruptions,

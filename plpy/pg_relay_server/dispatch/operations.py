@@ -65,11 +65,11 @@ def _poll(request: Row) -> Row:
     deferred = finish({r["run_id"]: _outcome(r) for r in reports if r not in abandoned}, processor_id)
     if deferred:
         recover.take_back(deferred, processor_id, started_us)
-    deferred += [
-        report["run_id"]
+    endings = {
+        report["run_id"]: recover.abandon(report["run_id"], processor_id, report["status"], report["message"])
         for report in abandoned
-        if not recover.abandon(report["run_id"], processor_id, report["status"], report["message"])
-    ]
+    }
+    deferred += [run_id for run_id, ending in endings.items() if ending is None]
     for report in request["lost_batches"]:
         events.settle_lost_batch(report)
     for note in request["notes"]:
@@ -99,6 +99,7 @@ def _poll(request: Row) -> Row:
         else None,
         "dying": recovery.dying,
         "deferred": deferred,
+        "endings": [(run_id, ending) for run_id, ending in endings.items() if ending],
         "attached": attached,
         "hopeless": hopeless,
     }

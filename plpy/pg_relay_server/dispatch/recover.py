@@ -55,7 +55,7 @@ _ABANDON = Statement(
     SET claimer_pid = NULL, claimer_started_at = NULL, ending = coalesce(ending, $3),
         ending_detail = CASE WHEN ending IS NULL THEN $4 ELSE ending_detail END
     WHERE run_id = ANY (ARRAY({_OWN_LEASES} FOR UPDATE SKIP LOCKED))
-    RETURNING run_id
+    RETURNING ending
     """,
     *("bigint[]", "uuid", "text", "text"),
 )
@@ -133,9 +133,14 @@ def _outcome(lease: Row) -> Outcome:
     return Outcome(Result("interrupted", message), blameless=lease["ending"] == "shutdown")
 
 
-def abandon(run_id: int, processor_id: str, ending: str, detail: str) -> bool:
-    """The Processor gives up on a run whose SQL may still be executing. False if it must say so again."""
-    return bool(_ABANDON([run_id], processor_id, ending, detail)) or not _STILL_OWN([run_id], processor_id)
+def abandon(run_id: int, processor_id: str, ending: str, detail: str) -> str | None:
+    """The Processor gives up on a run whose SQL may still be executing.
+
+    Returns why the run really ended, or None if the Processor must say this again.
+    """
+    for lease in _ABANDON([run_id], processor_id, ending, detail):
+        return str(lease["ending"])
+    return None if _STILL_OWN([run_id], processor_id) else ending
 
 
 def take_back(run_ids: list[int], processor_id: str, started_us: int) -> None:

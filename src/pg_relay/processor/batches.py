@@ -217,12 +217,12 @@ class Batch:
         if result["collided"]:
             channel.serial_until = time.monotonic() + SERIAL_SECONDS
 
-        context.results["ok"] += result["ok"]
+        context.tally.count("ok", result["ok"])
         for run_id, notices in self._notices.items():
             context.outbox.note(run_id, notices)
+        for status in result["statuses"]:
+            context.tally.count(status)
         if result["statuses"]:
-            names = {"timeout": "error", "evicted": "interrupted"}
-            context.results.update(names.get(status, status) for status in result["statuses"])
             log.warning(
                 "events did not succeed",
                 extra={"fields": {"channel": channel.name, "count": len(result["statuses"])}},
@@ -248,6 +248,10 @@ class Batch:
             report = self._verdict or {"status": "lost", "message": f"its worker was lost: {error}"}
             await self._end_backend(worker)
         channel.held -= 1
+        if len(self._taken["ids"]) == 1:
+            self._context.tally.count(report["status"])
+        elif report["status"] != "error":
+            self._context.tally.count("evicted", len(self._taken["ids"]))
         log.warning(
             "a batch was lost", extra={"fields": {"channel": channel.name, "count": len(self._taken["ids"])}}
         )

@@ -4,13 +4,13 @@ import asyncio
 import logging
 import time
 import uuid
-from collections import Counter
 from collections.abc import Coroutine
 
 from pg_relay.processor.config import Config
 from pg_relay.processor.lanes import Lanes
 from pg_relay.processor.outbox import Outbox
 from pg_relay.processor.pool import Pool
+from pg_relay.processor.tally import Tally
 
 log = logging.getLogger("pg_relay")
 
@@ -24,8 +24,7 @@ class Context:
         self.lanes = Lanes(config.workers, config.detached_workers)
         self.pool = Pool()
         self.outbox = Outbox()
-        self.results: Counter[str] = Counter()
-        """How many runs have ended here, by status."""
+        self.tally = Tally()
         self.wake = asyncio.Event()
         self.poll_wanted = False
         self.recovery_wanted = False

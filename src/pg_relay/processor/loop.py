@@ -227,6 +227,8 @@ class Processor:
         answer: dict[str, Any] = json.loads(reply.value or b"")
 
         told.answer_attachments(answer["attached"])
+        for run_id, ending in answer["endings"]:
+            context.tally.explain(run_id, ending)
         self._deferred = [report for report in told.reports if report["run_id"] in answer["deferred"]]
         for run_id in told.workers.keys() & answer["deferred"]:
             told.workers[run_id].close()

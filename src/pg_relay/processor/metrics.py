@@ -15,6 +15,7 @@ from pg_relay import __version__
 from pg_relay.processor.connecting import CONTROL_IDLE_SECONDS, Refused, Unreachable, open_control
 from pg_relay.processor.loop import Processor
 from pg_relay.processor.session import ConnectionLost, SqlError
+from pg_relay.processor.tally import STATUSES
 
 log = logging.getLogger("pg_relay")
 
@@ -22,7 +23,6 @@ HEALTH_SECONDS = 5
 # However often it is scraped, a Processor asks the database no more often than this.
 FRESH_SECONDS = 1.0
 
-_STATUSES = ("ok", "error", "interrupted")
 _HEALTH = """
     SELECT json_build_object(
         'healthy', healthy::integer, 'processors', processors, 'due_rows', due_depth,
@@ -68,8 +68,8 @@ class _ThisProcessor(Collector):
         yield InfoMetricFamily("pg_relay_build", "This Processor's release.", {"version": __version__})
         yield GaugeMetricFamily("pg_relay_polling", "1 if /healthz says ok.", is_polling(self._processor))
         runs = CounterMetricFamily("pg_relay_runs", "Runs that this Processor saw end.", labels=["status"])
-        for status in _STATUSES:
-            runs.add_metric([status], context.results[status])
+        for status in STATUSES:
+            runs.add_metric([status], context.tally.counts[status])
         yield runs
         workers = GaugeMetricFamily("pg_relay_workers", "How many runs a lane can hold.", labels=["lane"])
         busy = GaugeMetricFamily("pg_relay_busy_workers", "How many it holds now.", labels=["lane"])

@@ -1,7 +1,6 @@
 """Runs under a lease, from launch to report."""
 
 import asyncio
-import logging
 import threading
 import time
 from collections import deque
@@ -14,8 +13,6 @@ from pg_relay.processor.mail import Delivery
 from pg_relay.processor.messages import Report, Run
 from pg_relay.processor.session import ConnectionLost, Session
 
-log = logging.getLogger("pg_relay")
-
 # Holding the run this long before giving it back keeps a full server from being asked in a tight loop.
 NO_CONNECTION_SECONDS = 1.0
 # The database has signalled the worker; a result that was already on its way should still be believed.
@@ -25,7 +22,6 @@ QUICK_RUNS_BEFORE_CHAINING = 4
 QUICK_SECONDS = 0.05
 
 _UNSTARTED: Report = {"status": "unstarted"}
-_AUDITED_AS = {"recorded": "ok", "lost": "interrupted", "shutdown": "interrupted"}
 _SERVER_IS_FULL = ("too many clients", "connection slots are reserved", "too many connections")
 
 
@@ -65,7 +61,7 @@ class Runs:
             seconds = time.monotonic() - started
             self._quick_in_a_row = self._quick_in_a_row + 1 if seconds < QUICK_SECONDS else 0
             self._report(leased, report)
-            _log(run, report, seconds, context)
+            context.tally.run_ended(run, report, seconds)
 
         context.lanes.leave(run.lane, run.holder)
         if worker := leased.worker:
@@ -92,19 +88,6 @@ class Runs:
             outbox.reports.append(report | {"run_id": run_id, "pid": leased.worker and leased.worker.pid})
         elif report["notices"]:
             outbox.notes.append(report | {"run_id": run_id})
-
-
-def _log(run: Run, report: Report, seconds: float, context: Context) -> None:
-    """A run's message is left out: it can quote the payload. The audit log has it."""
-    status: str = _AUDITED_AS.get(report["status"]) or report["status"]
-    if status == "unstarted":
-        return
-    context.results[status] += 1
-    level = logging.DEBUG if status == "ok" else logging.WARNING
-    if log.isEnabledFor(level):
-        fields = {"run_id": run.run_id, "job": run.job_name, "channel": run.channel, "status": status}
-        fields |= {"sqlstate": report.get("sqlstate"), "milliseconds": round(seconds * 1000)}
-        log.log(level, "run ended", extra={"fields": fields})
 
 
 class LeasedRun:
