@@ -75,6 +75,22 @@ def test_failures_exit_with_2_and_never_show_a_password(cli, dsn, empty_dsn):
         assert (result.exit_code, complaint in result.output, "hunter2" in result.output) == (2, True, False)
 
 
+@pytest.mark.parametrize(
+    "command", ["status", "install", "uninstall", "run", "import-cron", "cluster init a"]
+)
+def test_every_command_refuses_a_malformed_dsn_without_repeating_it(cli, dsn, command):
+    for ending in (" password=top secret", " password=secret\udcff", " connect_timeout=secret"):
+        result = cli(*command.split(), dsn=dsn + ending)
+        assert (result.exit_code > 0, "the DSN is malformed" in result.output) == (True, True)
+        assert "secret" not in result.output
+
+
+def test_times_at_the_edge_of_the_calendar_and_the_clock_do_not_break_a_listing(cli, db):
+    db.execute("SELECT pgrelay.schedule_once('never', '9999-12-31 23:00+00', 'SELECT 1')")
+    assert "9999-12-31T23:00:00+00:00" in cli("jobs", "--timezone", "Asia/Tokyo").stdout
+    assert "a day or more from UTC" in cli("jobs", "--timezone", "UTC+25").output
+
+
 @pytest.mark.sandbox
 def test_a_bare_name_is_a_database(ask, db):
     server = {"PGHOST": db.info.host, "PGPORT": str(db.info.port), "PGUSER": db.info.user}

@@ -9,7 +9,8 @@ import click
 from pg_relay.cli import options
 from pg_relay.cli.terminal import CommandFailed, Output, Span, database, inert
 from pg_relay.cluster import membership
-from pg_relay.inspection.database import Failure, Row
+from pg_relay.failure import Failure
+from pg_relay.inspection.database import Row
 
 _STATE_STYLES = {"live": "green", "fenced": "yellow", "joining": "yellow"}
 

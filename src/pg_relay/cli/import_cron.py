@@ -11,10 +11,13 @@ from typing import Any
 
 import click
 import psycopg
+from psycopg.conninfo import make_conninfo
 from psycopg.types.json import Jsonb
 
 from pg_relay.cli import options
 from pg_relay.cli.terminal import CommandFailed, Output, inert
+from pg_relay.dsn import parameters_of
+from pg_relay.failure import Failure
 from pg_relay.inspection.database import Row, instant
 
 # The same object as pgrelay._pg_cron_survey() makes; pg_cron's database need not have pg_relay.
@@ -80,16 +83,14 @@ class _Side:
 def _connected(dsn: str, flag: str) -> Iterator[_Side]:
     try:
         connection = psycopg.connect(
-            dsn,
+            make_conninfo(**parameters_of(dsn)),
             autocommit=True,
             prepare_threshold=None,
             client_encoding="UTF8",
             fallback_application_name="pg_relay import-cron",
         )
-    except psycopg.ProgrammingError:
-        # libpq's own message may quote a password.
-        hint = 'Write it as "host=... dbname=... user=..." or as a postgresql:// URI.'
-        raise _failed(f"{flag}: the DSN is malformed", hint) from None
+    except Failure as failure:
+        raise _failed(f"{flag}: {failure.message}", failure.hint or "") from None
     except psycopg.Error as error:
         raise _failed(f"{flag}: {' '.join(str(error).split())}") from None
     with closing(connection):
@@ -112,7 +113,6 @@ def _role_map(_context: click.Context, _option: click.Parameter, pairs: tuple[st
     "--from",
     "source_dsn",
     metavar="DSN",
-    callback=options.connection_string,
     help="pg_cron's database.  [default: as --dsn]",
 )
 @options.dsn_and_json("import-cron")
@@ -144,9 +144,9 @@ def import_cron(
 
     --dsn must be a superuser's. Exits with 1 if --apply leaves an active job in pg_cron.
     """
-    lateness = None if max_lateness.strip().lower() == "off" else max_lateness
     with _connected(dsn or "", "--dsn") as target, _connected(source_dsn or dsn or "", "--from") as source:
         _check_target(target)
+        lateness = _lateness(target, max_lateness)
         survey = _survey(source)
         report = target.value(
             "SELECT pgrelay._pg_cron_stage(%s, %s, %s, %s::interval)",
@@ -176,6 +176,17 @@ def _check_target(target: _Side) -> None:
             f'pg_relay is missing from database "{target.name}"',
             "Run pg_relay install, or name the right database with --dsn.",
         )
+
+
+def _lateness(target: _Side, text: str) -> str | None:
+    if text.strip().lower() == "off":
+        return None
+    if text.strip().isdigit() or not target.value("SELECT pgrelay._interval_bytes(%s) IS NOT NULL", text):
+        raise _failed(
+            f'--max-lateness "{text}" is not an interval with a unit',
+            'Use one such as "10 minutes", or "off".',
+        )
+    return text
 
 
 def _survey(source: _Side) -> Row:

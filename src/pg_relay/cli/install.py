@@ -8,6 +8,8 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 from pg_relay import install as installer
+from pg_relay.dsn import parameters_of
+from pg_relay.failure import Failure
 from pg_relay.install.apply import Client
 from pg_relay.install.errors import CONNECTION_HINT, InstallError
 
@@ -60,8 +62,10 @@ def sql(parts: tuple[str, ...], more_parts: tuple[str, ...], no_transaction: boo
 
 
 def psycopg_client(dsn: str) -> Client:
-    if dsn and "=" not in dsn and "://" not in dsn:
-        dsn = make_conninfo(dbname=dsn)  # As psql reads it.
+    try:
+        dsn = make_conninfo(**parameters_of(dsn))
+    except Failure as failure:
+        raise InstallError(failure.message, hint=failure.hint or "") from None
 
     def run(script: str) -> str:
         try:

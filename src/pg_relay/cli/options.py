@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
-from psycopg.conninfo import make_conninfo
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -21,14 +20,9 @@ def option(flag: str, *aliases: str, command: str = "", **settings: Any) -> Call
     )
 
 
-def connection_string(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
-    """A bare name is a database's, as for psql. A mangled URI is not: the server's error would repeat it."""
-    return make_conninfo(dbname=text) if text and not {"=", ":", "@"} & set(text) else text
-
-
 def dsn(function: _Function) -> _Function:
     text = "Connection string, URI or database name. Without it, libpq's variables decide."
-    return option("--dsn", callback=connection_string, help=text)(function)
+    return option("--dsn", help=text)(function)
 
 
 def dsn_and_json(command: str) -> Callable[[_Function], _Function]:

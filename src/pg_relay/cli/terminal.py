@@ -15,7 +15,8 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from pg_relay.inspection.database import Database, Failure, connect
+from pg_relay.failure import Failure
+from pg_relay.inspection.database import Database, connect
 
 Span = str | tuple[str, str]
 """Text, or text and its style."""

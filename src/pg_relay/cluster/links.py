@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from psycopg.conninfo import make_conninfo
 from psycopg.sql import SQL, Identifier, Literal
 
-from pg_relay.cluster.node import Node, parameters_of
+from pg_relay.cluster.node import Node
+from pg_relay.dsn import parameters_of
 
 # Without these, each end of a cut cable waits a minute before it gives up and a new connection can be made.
 _CONNECTION_DEFAULTS = {

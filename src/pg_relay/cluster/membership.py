@@ -4,8 +4,9 @@ from collections.abc import Collection, Sequence
 from contextlib import ExitStack, closing
 
 from pg_relay.cluster import links
-from pg_relay.cluster.node import Member, Node, Unreachable, parameters_of
-from pg_relay.inspection.database import Failure
+from pg_relay.cluster.node import Member, Node, Unreachable
+from pg_relay.dsn import parameters_of
+from pg_relay.failure import Failure
 
 PATIENCE_SECONDS = 600.0
 

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.conninfo import make_conninfo
 from psycopg.rows import namedtuple_row
 from psycopg.sql import Composed
 
-from pg_relay.inspection.database import Failure
+from pg_relay.dsn import parameters_of
+from pg_relay.failure import Failure
 
 Query = str | Composed
 
@@ -32,15 +33,6 @@ class Identity(NamedTuple):
 
 class Unreachable(Failure):
     pass
-
-
-def parameters_of(dsn: str) -> dict[str, Any]:
-    try:
-        return conninfo_to_dict(dsn)
-    except psycopg.ProgrammingError:
-        # libpq's own message may quote a password.
-        hint = 'Write it as "host=... dbname=... user=..." or as a postgresql:// URI.'
-        raise Failure("a connection string is malformed", hint) from None
 
 
 class Node:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from pg_relay import __version__
 from pg_relay.doctor.finding import Finding, ok, problem, warning
+from pg_relay.failure import Failure
 from pg_relay.inspection import state
-from pg_relay.inspection.database import Database, Failure
+from pg_relay.inspection.database import Database
 
 OLDEST_SERVER = 14
 

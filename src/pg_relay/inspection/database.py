@@ -7,12 +7,14 @@ zone rules give it.
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from datetime import datetime
+from datetime import datetime, timezone
 from typing import Any
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
 from psycopg.sql import Identifier
+
+from pg_relay.dsn import parameters_of
+from pg_relay.failure import Failure
 
 Row = dict[str, Any]
 
@@ -21,12 +23,6 @@ _SETTINGS = """
     SELECT pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true),
            pg_catalog.set_config('IntervalStyle', 'postgres', true),
            pg_catalog.set_config('jit', 'off', true)"""
-
-
-class Failure(Exception):
-    def __init__(self, message: str, hint: str | None = None) -> None:
-        super().__init__(message)
-        self.message, self.hint = message, hint
 
 
 class Database:
@@ -56,7 +52,11 @@ class Database:
     def use_zone(self, zone: str | None) -> None:
         """Reads and shows times in this zone from now on. None keeps the session's."""
         if zone is not None:
-            self._zone = self.row("SELECT pgrelay._checked_zone(%(zone)s) AS z", zone=zone.strip())["z"]
+            self._zone = self.row("SELECT pgrelay._checked_zone(%(zone)s) AS z", zone=zone)["z"]
+            if self.row("SELECT abs(extract(timezone FROM now())) >= 86400 AS far")["far"]:
+                raise Failure(
+                    f'time zone "{zone}" is a day or more from UTC', 'Use one such as "Europe/Berlin".'
+                )
 
     def login_refusal(self, role: str, database: str | None) -> str | None:
         """Why this machine and account cannot log in to the same server as that role, or None if they can."""
@@ -87,12 +87,7 @@ class Database:
 
 @contextmanager
 def connect(dsn: str | None) -> Iterator[Database]:
-    try:
-        given: dict[str, Any] = conninfo_to_dict(dsn or "")
-    except psycopg.ProgrammingError:
-        # libpq's own message may quote a password.
-        hint = 'Write it as "host=... dbname=... user=..." or as a postgresql:// URI.'
-        raise Failure("the DSN is malformed", hint) from None
+    given = parameters_of(dsn or "")
     defaults: dict[str, Any] = {"connect_timeout": 10, "fallback_application_name": "pg_relay command"}
     parameters: dict[str, Any] = defaults | given | {"client_encoding": "UTF8"}
     try:
@@ -107,6 +102,9 @@ def connect(dsn: str | None) -> Iterator[Database]:
 
 def instant(text: str) -> datetime:
     """Reads a timestamptz from the server's JSON, keeping its offset."""
+    if text.startswith("10000-"):  # The end of 9999, further east. The calendar repeats every 400 years.
+        earlier = instant(f"9600{text[5:]}").astimezone(timezone.utc)
+        return earlier.replace(year=9999)
     return datetime.strptime(text, "%Y-%m-%dT%H:%M:%S.%f%z" if "." in text else "%Y-%m-%dT%H:%M:%S%z")
 
 

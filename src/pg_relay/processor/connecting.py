@@ -8,8 +8,10 @@ from typing import Any
 from weakref import WeakSet
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.conninfo import make_conninfo
 
+from pg_relay.dsn import parameters_of
+from pg_relay.failure import Failure
 from pg_relay.processor.session import ConnectionLost, Session, SqlError, within
 
 ANSWER_SECONDS = 15
@@ -144,12 +146,9 @@ class Server:
 
 async def open_control(dsn: str) -> tuple[Session, Server]:
     try:
-        parameters: dict[str, Any] = conninfo_to_dict(dsn)
-    except psycopg.ProgrammingError:
-        # libpq's own message may quote a password.
-        raise Refused(
-            'the DSN is malformed. Write it as "host=... dbname=... user=pgrelay" or as a postgresql:// URI.'
-        ) from None
+        parameters = parameters_of(dsn)
+    except Failure as failure:
+        raise Refused(f"{failure.message}. {failure.hint}") from None
     if not parameters.keys() & {"user", "service"} and not os.environ.keys() & {"PGUSER", "PGSERVICE"}:
         parameters["user"] = "pgrelay"
     if "target_session_attrs" not in parameters and "," in str(
