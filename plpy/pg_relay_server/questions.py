@@ -69,10 +69,10 @@ def _describe(spec: str) -> list[str]:
     return [describe(_checked(spec))]
 
 
-def _remark(spec: str) -> list[str]:
-    from pg_relay_server.schedules.remarks import remark
+def _remarks(spec: str, zone: str) -> list[str]:
+    from pg_relay_server.schedules.remarks import remarks
 
-    return list(remark(spec, _checked(spec)) or ())
+    return [text for remark in remarks(spec, _checked(spec), zone) for text in remark]
 
 
 def _zone_of(text: str) -> list[str]:
@@ -132,7 +132,7 @@ def _instant(sent_hex: str) -> int:
 _QUESTIONS: "dict[str, Callable[..., list[str]]]" = {
     "preview": _preview,
     "describe": _describe,
-    "remark": _remark,
+    "remarks": _remarks,
     "zone_of": _zone_of,
     "previous": _previous,
     "between": _between,

@@ -68,6 +68,15 @@ def test_printed_sql_mends_the_fault(complaints, db, schedule, present, role):
     assert complaints() == []
 
 
+def test_removing_the_companion_under_a_job_is_pointed_out_at_once(cli, complaints, db, dsn, present):
+    db.execute("SELECT pgrelay.schedule_job('close', pgrelay.month_end('2330'), 'SELECT 1')")
+    present()
+    assert "will stop when they are next due (1): close" in cli("uninstall", "--parts", "schedule").output
+    assert [(found["check"], "close" in found["message"]) for found in complaints()] == [("specs", True)]
+    install(psycopg_client(dsn), ["schedule"])
+    assert complaints() == []
+
+
 def test_installing_again_mends_privileges(complaints, db, dsn, present):
     present()
     db.execute("GRANT EXECUTE ON FUNCTION pgrelay.claim TO PUBLIC")

@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 from psycopg import errors
 
+from tests.jobs import listed, notices_of, schedule
 from tests.support import wait_for
 
 
@@ -142,6 +143,20 @@ def test_alter_job_changes_only_what_is_given(db, role):
         *("template1", alice, False, "n"),
     )
     assert (job(db, jobid).owner, job(db, jobid).max_retries) == (alice, 3)
+
+
+def test_a_job_from_schedule_job_keeps_its_meaning_or_draws_a_warning(db):
+    job = schedule(db, spec="*/5 * * * * *", timezone="Europe/Berlin")
+    said = notices_of(db)
+    db.execute("SET cron.timezone = 'UTC'; SELECT cron.alter_job(jobid, schedule, 'SELECT 2') FROM cron.job")
+    assert (listed(db).spec, listed(db).timezone, said) == ("*/5 * * * * *", "Europe/Berlin", [])
+    db.execute("SELECT cron.alter_job(%s, '0 10 * * *')", [job])
+    assert ['from "Europe/Berlin" to time zone "UTC"' in message for _, message, _ in said] == [True]
+
+
+def test_an_insert_returns_the_row_as_the_view_shows_it(db):
+    insert = "INSERT INTO cron.job (schedule, command) VALUES ('@daily', 'SELECT 1') RETURNING *"
+    assert db.execute(insert).fetchall() == db.execute("SELECT * FROM cron.job").fetchall()
 
 
 def test_an_inactive_job_stays_so_and_does_not_catch_up(db):

@@ -62,6 +62,9 @@ def test_a_rule_may_wait_forty_years(sql):
         ("0 */24 * * *", "outside 1-23", '"24 hours"'),
         ("/5 * * * *", 'minute "/5"', '"*/5"'),
         ("0 0 ? * 1", 'day of month "?"', '"0 0 * * 1"'),
+        ("0 12 * * ? *", '"?"', '"0 12 * * *"'),
+        ("0 0 12 ? * MON", '"?"', '"0 0 12 * * MON"'),
+        ("0 12 ? * 2-6 *", '"?"', "Sunday as 1"),
         ("0 0 * * 5#2", '"5#2"', "8-14 as the day of month and +fri"),
         ("0 0 * * 5L", '"5L"', "nth_dow('fri', times, -1)"),
         ("0 0 15W 1 1", '"15W"', "business_day"),
@@ -104,6 +107,13 @@ def test_a_message_carries_no_control_characters(sql):
         ("5", ("notice", "5 seconds")),
         ("04:30", ("notice", "4 hours 30 minutes")),
         ("1 hour 30", ("notice", "1 hour 30 seconds")),
+        ("1h30", ("notice", "1 hour 30 seconds")),
+        ("Mon 09:00", ("warning", "9 hours")),
+        ("25 Dec 09:00", ("warning", "250 years")),
+        ("1,5 hours", ("warning", "1 day 5 hours")),
+        ("5:00 minutes", ("warning", "5 hours")),
+        ("every day at 9am in zone +05:30", ("warning", "5:30 west of Greenwich")),
+        *((spec, None) for spec in ("1 mon 2 days 04:05:06.7", "@ 1.5 Hours, 2 min", "P1DT2H", "1 decade")),
         *((spec, None) for spec in ("0 0 */2 * *", "0 0 */2 * +1", "0 0 13 * 5", "5s", "every day at 0430")),
     ],
 )
@@ -111,3 +121,20 @@ def test_remarks_are_made_only_on_specs_that_are_easily_misread(sql, spec, expec
     remarks = sql.connection.execute("SELECT * FROM pgrelay._spec_remarks(%s)", [spec]).fetchall()
     assert [remark.level for remark in remarks] == ([expected[0]] if expected else [])
     assert all(expected[1] in remark.message + remark.hint for remark in remarks)
+
+
+@pytest.mark.parametrize(
+    ("zone", "words"),
+    [("+05:30", '"UTC-5:30"'), ("utc-3", "3:00 east"), ("Etc/GMT+5", "5:00 west"), ("+5", ""), ("UTC+0", "")],
+)
+def test_a_zone_whose_sign_is_reversed_draws_a_warning(sql, zone, words):
+    remarks = "message || hint FROM pgrelay._spec_remarks('@daily', pgrelay._checked_zone(%s))"
+    assert [words in said for said in sql.column(remarks, zone)] == ([True] if words else [])
+
+
+@pytest.mark.parametrize(
+    "spec", ["0 9 * * MON - FRI", "0 3 * * * # nightly", "select * from t", "0 9 * * all", "0 0 12 ? * 2"]
+)
+def test_a_hint_suggests_nothing_that_is_invalid_or_means_something_else(sql, spec):
+    hint = sql.refusal("pgrelay._next_run(%s)", spec).message_hint
+    assert '"' not in hint and "nth_dow" not in hint

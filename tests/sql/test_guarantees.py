@@ -201,7 +201,10 @@ def test_guarantee_7_broken_spec(db):
     assert statuses(db, job) == ["ok", "error"]
     assert "pg_relay install" in history(db, job)[-1].hint
     assert (listed(db), call(db, "health")[0].failing_jobs) == (None, 1)
-    assert [row.state for row in call(db, "list_scheduled_jobs", broken_too=True)] == ["broken", "running"]
+    assert [row.state for row in call(db, "list_scheduled_jobs", include_broken=True)] == [
+        "broken",
+        "running",
+    ]
 
     db.execute(install_script(["schedule"]))
     assert due_job(db, spec=spec) == job

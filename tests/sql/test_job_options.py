@@ -47,6 +47,9 @@ def test_bad_options_are_refused_and_change_nothing(db):
         ({"settings": json.dumps({f"app.s{n}": n for n in range(1001)})}, "22023", "limit of 1000"),
         ({"settings": "[1]"}, "22023", "not an object"),
         ({"settings": '{"wrok_mem": "1GB"}'}, "22023", "wrok_mem"),
+        ({"settings": '{"work_mem": "256mb"}'}, "22023", "Valid units"),
+        ({"settings": '{"timezone": "Mars/Olympus"}'}, "22023", "Mars/Olympus"),
+        ({"settings": '{"shared_buffers": "1GB"}'}, "55P02", "restarting the server"),
         ({"settings": '{"ROLE": "postgres"}'}, "22023", "p_run_as"),
         ({"channel": "chan", "settings": "{}"}, "22023", "p_channel"),
         ({"channel": "CHAN"}, "42704", 'Did you mean "chan"'),
@@ -60,6 +63,28 @@ def test_bad_options_are_refused_and_change_nothing(db):
         assert (raised.value.sqlstate, words in str(raised.value)) == (sqlstate, True), raised.value
         assert "Traceback" not in str(raised.value)
     assert call(db, "list_scheduled_jobs") == [before]
+
+
+def test_checking_settings_leaves_the_session_as_it_was(db):
+    settings = "SELECT array_agg(setting ORDER BY name) FROM pg_settings WHERE name !~ '^plpgsql'"
+    before = value(db, settings)
+    with db.transaction():
+        schedule(db, settings='{"work_mem": "77MB", "TimeZone": "Japan", "statement_timeout": 1}')
+        assert value(db, settings) == before
+
+
+def test_a_job_that_would_expire_before_its_next_run_draws_a_warning(db):
+    said = notices_of(db)
+    for days, warnings in [(-1, 1), (1, 2), (3, 2)]:
+        schedule(db, spec="2 days", expire_at=value(db, "SELECT now() + %s * interval '1 day'", days))
+        assert ["will not run" in message for _, message, _ in said] == [True] * warnings
+
+
+def test_white_space_of_any_kind_is_no_new_schedule(db):
+    schedule(db, spec="1 day", timezone="Europe/Berlin")
+    before = listed(db)
+    schedule(db, spec="\u00a01\u202fDAY ", timezone=" Europe/Berlin\u00a0")
+    assert (listed(db).next_run_at, listed(db).timezone) == (before.next_run_at, "Europe/Berlin")
 
 
 def test_an_unknown_name_is_an_undefined_object(db):

@@ -214,7 +214,9 @@ class TestHandingWorkToTheQueue:
         assert [column(db, relay) for _ in range(3)] == [[2], [1], [0]]
         assert column(db, self.QUEUED) == ["3", "2", "1"]
 
-    def test_an_unknown_channel_leaves_the_rows_due(self, db):
+    def test_an_unknown_channel_is_refused_at_once_and_leaves_the_rows_due(self, db):
+        with pytest.raises(errors.UndefinedObject, match="no_such_channel"):
+            db.execute("SELECT pgrelay.relay_due('myapp.job', 'no_such_channel')")
         add_due(db, 1)
         with pytest.raises(errors.Error, match="no_such_channel"):
             db.execute("SELECT pgrelay.relay_due('myapp.job', 'no_such_channel')")

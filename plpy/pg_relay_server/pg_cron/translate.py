@@ -69,7 +69,7 @@ def translate(schedule: str) -> Translation:
             raise SpecError(f"{seconds} seconds is outside 1-59.", _GRAMMAR)
         return Translation("1 second" if seconds == 1 else f"{seconds} seconds", [])
 
-    words = _LEADING_COMMENTS.sub("", schedule, count=1).split()
+    words = re.findall(r"\S+", _LEADING_COMMENTS.sub("", schedule, count=1), re.ASCII)
     warnings: list[str] = []
     if words and words[0].startswith("@"):
         spec, surplus = _macro(words[0]), words[1:]

@@ -28,6 +28,9 @@ def parse_value(text: str) -> Calendar:
                 "Choose a day that those months have; the last day of a month is -1.",
             )
     except SpecError as error:
+        last = "".join(text.split()[-1:])
+        if last.isalpha() and last.isupper() and last.endswith(("T", "UTC")) and last in error.message:
+            error.hint += f' If {last} is a time zone, write "in zone {last}".'
         raise error.within("schedule", text) from None
     return value
 

@@ -9,6 +9,7 @@ from pg_relay_server.schedules.cron import (
     MONTH,
     SECOND,
     WEEKDAY,
+    Cron,
     CronError,
     Field,
 )
@@ -24,7 +25,7 @@ def explain(error: CronError, spec: str) -> SpecError:
     if error.problem == "never":
         found = SpecError(
             f"day of month {quoted(words[-3])} in month {quoted(words[-2])} never matches a real date",
-            "Choose a day that the month has, or write L for its last day.",
+            "Choose a day that the month has; L or $ is its last. To keep a job from running, pause it.",
         )
     elif any(word.startswith(",") or word.endswith(",") for word in words):
         found = SpecError(
@@ -73,12 +74,27 @@ def _shape(words: list[str]) -> SpecError:
     if first.startswith("@"):
         return SpecError("there is no such macro", f"The macros are {', '.join(MACROS)}.")
     hint = f"The fields are {_FIELDS}; a sixth, for seconds, goes first."
-    if len(words) == 7:
-        hint += f" There is no year field: try {quoted(' '.join(words[:6]).replace('?', '*'))}."
-    elif len(words) == 4:
+    if len(words) == 7 and _is_valid(words[:6]):
+        hint += f" There is no year field. {_from_quartz(words[:6])}"
+    elif len(words) == 4 and _is_valid([*words, "*"]):
         hint += f" If the last is missing, write {quoted(' '.join([*words, '*']))}."
     count = "1 field" if len(words) == 1 else f"{len(words)} fields"
     return SpecError(f"it has {count}, not 5 or 6", hint)
+
+
+def _is_valid(words: list[str]) -> bool:
+    try:
+        Cron([word.replace("?", "*") for word in words])
+    except CronError:
+        return False
+    return True
+
+
+def _from_quartz(words: list[str]) -> str:
+    """How to rewrite the fields, without the year, of a dialect that has ? and years."""
+    if any(map(str.isdigit, words[-1])):
+        return "Write * for any ?, and name the day of week: Quartz and AWS count Sunday as 1, not 0."
+    return f"Write {quoted(' '.join(words).replace('?', '*'))}." if _is_valid(words) else "Write * for ?."
 
 
 def _reversed(field: Field, item: str) -> SpecError:
@@ -127,13 +143,17 @@ def _unreadable(field: Field, item: str, words: list[str]) -> SpecError:
 def _other_dialect(field: Field, item: str, words: list[str]) -> str | None:
     """How to say here what another cron would have understood."""
     if item == "?":
-        return f"Write * in place of ?: {quoted(' '.join(words).replace('?', '*'))}."
+        if len(words) == 6 and "?" in (words[2], words[4]):  # AWS: no seconds, and a year.
+            return f"There is no year field. {_from_quartz(words[:5])}"
+        if len(words) == 5 and _is_valid(words):
+            return f"Write * in place of ?: {quoted(' '.join(words).replace('?', '*'))}."
+        return _from_quartz(words)
     if item.startswith("/"):
         return f"A step needs a start: write {quoted('*' + item)}."
-    if field is WEEKDAY and ("#" in item or item.endswith("l")):
-        day, _, nth = item.removesuffix("l").partition("#")
-        number = {str(n): n % 7 for n in range(8)}.get(day, field.names.get(day, 5))
-        name = WEEKDAY_NAMES[number][:3].lower()
+    day, _, nth = item.removesuffix("l").partition("#")
+    weekdays = {str(n): n % 7 for n in range(8)} | WEEKDAY.names
+    if field is WEEKDAY and day != item and day in weekdays:
+        name = WEEKDAY_NAMES[weekdays[day]][:3].lower()
         if nth not in ("1", "2", "3", "4", "5"):
             return f"For the last such day of the month, use pgrelay.nth_dow('{name}', times, -1)."
         days = f"{int(nth) * 7 - 6}-{min(int(nth) * 7, 31)}"

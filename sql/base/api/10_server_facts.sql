@@ -1,11 +1,16 @@
 -- What the engine asks the server, so that zones and intervals mean exactly what they mean in SQL.
 -- A function's own SET clause undoes its set_config() on the way out.
 
+-- Single spaces between words, and none around them. Pasted text brings no-break spaces.
+CREATE OR REPLACE FUNCTION pgrelay._squeezed(p_text text) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN btrim(regexp_replace(p_text, '[\s\u00a0\u2000-\u200a\u202f\u3000]+', ' ', 'g'));
+
 CREATE OR REPLACE FUNCTION pgrelay._checked_zone(p_zone text) RETURNS text
 LANGUAGE plpgsql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp SET TimeZone = 'UTC'
 AS $$
 BEGIN
-    RETURN set_config('TimeZone', p_zone, true);
+    RETURN set_config('TimeZone', pgrelay._squeezed(p_zone), true);
 EXCEPTION WHEN data_exception THEN
     RAISE invalid_parameter_value USING
         MESSAGE = format('time zone %s is not known to this server', to_json(left(p_zone, 200))),

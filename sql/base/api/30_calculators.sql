@@ -39,9 +39,10 @@ RETURN (pgrelay._ask('describe', spec))[1];
 COMMENT ON FUNCTION pgrelay.describe IS 'What a spec or a schedule value means, in plain English.';
 
 -- What to tell someone who registers a spec that is valid but easily means something else.
-CREATE OR REPLACE FUNCTION pgrelay._spec_remarks(p_spec text)
+CREATE OR REPLACE FUNCTION pgrelay._spec_remarks(p_spec text, p_timezone text DEFAULT NULL)
 RETURNS TABLE (level text, message text, hint text)
-LANGUAGE sql STABLE STRICT ROWS 1
+LANGUAGE sql STABLE ROWS 1
 BEGIN ATOMIC
-    SELECT remark[1], remark[2], remark[3] FROM pgrelay._ask('remark', p_spec) AS remark WHERE remark <> '{}';
+    SELECT said[i], said[i + 1], said[i + 2]
+    FROM pgrelay._ask('remarks', p_spec, coalesce(p_timezone, '')) AS said, generate_series(1, cardinality(said), 3) AS i;
 END;

@@ -1,5 +1,27 @@
 -- Checking what a job is to do, and as whom.
 
+-- Raises PostgreSQL's own error for a value that no role or database could use, such as work_mem = '256mb'.
+CREATE OR REPLACE FUNCTION pgrelay._check_setting_values(p_settings jsonb) RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_setting record;
+BEGIN
+    FOR v_setting IN
+        SELECT s.name, e.value FROM jsonb_each_text(p_settings) AS e JOIN pg_settings AS s ON lower(s.name) = lower(e.key)
+        WHERE s.context <> 'superuser' AND (s.context <> 'user' OR s.vartype <> 'string' OR s.name = 'TimeZone')
+          -- What these accept depends on what the session has already done.
+          AND s.name !~ '^(transaction_|temp_buffers$)'
+    LOOP
+        BEGIN
+            PERFORM pg_catalog.set_config(v_setting.name, v_setting.value, true);
+            RAISE transaction_rollback;
+        EXCEPTION WHEN transaction_rollback THEN
+            NULL;
+        END;
+    END LOOP;
+END
+$$;
+
 CREATE OR REPLACE FUNCTION pgrelay._check_settings(p_settings jsonb) RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -30,6 +52,7 @@ BEGIN
             NULL;  -- It exists, and whether the job's role may set it shows at launch.
         END;
     END LOOP;
+    PERFORM pgrelay._check_setting_values(p_settings);
 END
 $$;
 

@@ -17,13 +17,18 @@ BEGIN
 END
 $$;
 
+-- Whether a valid spec is a pgrelay.schedule value.
+CREATE OR REPLACE FUNCTION pgrelay._is_value(p_spec text) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN p_spec ILIKE '%every%';
+
 CREATE OR REPLACE FUNCTION pgrelay._remark_on_spec(p_spec text, p_timezone text) RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_remark record;
     v_zone text;
 BEGIN
-    FOR v_remark IN SELECT level, message, coalesce(hint, '') AS hint FROM pgrelay._spec_remarks(p_spec) LOOP
+    FOR v_remark IN SELECT * FROM pgrelay._spec_remarks(p_spec, p_timezone) LOOP
         IF v_remark.level = 'warning' THEN
             RAISE WARNING USING MESSAGE = v_remark.message, HINT = v_remark.hint;
         ELSE
@@ -31,12 +36,7 @@ BEGIN
         END IF;
     END LOOP;
 
-    IF p_spec ~* '^\s*every\s' THEN
-        IF p_timezone IS NOT NULL THEN
-            RAISE WARNING 'p_timezone does not apply to a pgrelay.schedule value, which is in UTC or its own zone'
-                USING HINT = format('Wrap the value in pgrelay.in_zone(..., %L).', p_timezone);
-        END IF;
-    ELSIF p_timezone IS NULL THEN
+    IF p_timezone IS NULL AND NOT pgrelay._is_value(p_spec) THEN
         SELECT timezone INTO v_zone FROM pgrelay.processor
         WHERE CASE WHEN regexp_replace(timezone, '^Etc/', '') <> regexp_replace(current_setting('TimeZone'), '^Etc/', '')
                    THEN pgrelay._alive(backend_pid, backend_started_at) END
@@ -50,10 +50,19 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION pgrelay._remark_on_expiry(p_run_at timestamptz, p_expire_at timestamptz) RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF p_expire_at <= greatest(p_run_at, now()) THEN
+        RAISE WARNING 'the job will not run: it expires at %, and is next due at %', p_expire_at, p_run_at
+            USING HINT = 'Give a later p_expire_at, or leave it out.';
+    END IF;
+END
+$$;
+
 CREATE OR REPLACE FUNCTION pgrelay._same_schedule(p_old pgrelay.queue, p_new pgrelay.queue) RETURNS boolean
 LANGUAGE sql STABLE
-RETURN lower(regexp_replace(p_old.spec, '\s+', ' ', 'g'))
-           IS NOT DISTINCT FROM lower(regexp_replace(p_new.spec, '\s+', ' ', 'g'))
+RETURN lower(pgrelay._squeezed(p_old.spec)) IS NOT DISTINCT FROM lower(pgrelay._squeezed(p_new.spec))
     AND p_old.timezone IS NOT DISTINCT FROM p_new.timezone
     AND (p_old.start_at IS NOT DISTINCT FROM p_new.start_at
          OR (p_new.spec IS NOT NULL AND greatest(p_old.start_at, p_new.start_at) <= now()));
@@ -124,7 +133,7 @@ BEGIN
             "paused": false, "refire": false, "spec_version": 1, "run_count": 0}');
         INSERT INTO pgrelay.queue SELECT p_job.* ON CONFLICT DO NOTHING;
         IF FOUND THEN
-            PERFORM pgrelay._wake(p_job.run_at);
+            PERFORM pgrelay._remark_on_expiry(p_job.run_at, p_job.expire_at), pgrelay._wake(p_job.run_at);
             RETURN p_job.id;
         END IF;
     END LOOP;
@@ -161,7 +170,7 @@ BEGIN
         channel = p_job.channel, track = p_job.track, key_hash = p_job.key_hash, owner = p_job.owner,
         by_admin = p_job.by_admin, pinned = p_job.pinned, node_id = p_job.node_id
     WHERE job_id = v_old.id;
-    PERFORM pgrelay._wake(v_old.run_at);
+    PERFORM pgrelay._remark_on_expiry(v_old.run_at, p_job.expire_at), pgrelay._wake(v_old.run_at);
     RETURN v_old.id;
 END
 $$;

@@ -27,7 +27,7 @@ CROSS JOIN LATERAL (
 ) AS s (restored)
 WHERE j.job_name IS NOT NULL AND (j.resolution IS NULL OR j.resolution = 'broken');
 
-CREATE OR REPLACE FUNCTION pgrelay.list_scheduled_jobs(p_broken_too boolean DEFAULT false) RETURNS TABLE (
+CREATE OR REPLACE FUNCTION pgrelay.list_scheduled_jobs(p_include_broken boolean DEFAULT false) RETURNS TABLE (
     job_id bigint, name text, spec text, description text, timezone text, state text, next_run_at timestamptz,
     last_run_at timestamptz, last_status text, run_count bigint, first_run_at timestamptz, payload text,
     channel text, expire_at timestamptz, detached boolean, run_as text, timeout interval, start_at timestamptz,
@@ -43,7 +43,7 @@ BEGIN
     WITH job AS MATERIALIZED (
         SELECT j.*, m.manages
         FROM pgrelay._job AS j CROSS JOIN LATERAL pgrelay._caller_manages(j.owner, j.by_admin) AS m (manages)
-        WHERE (m.manages OR v_sees_all) AND (p_broken_too OR j.state <> 'broken')),
+        WHERE (m.manages OR v_sees_all) AND (p_include_broken OR j.state <> 'broken')),
     described AS MATERIALIZED (
         SELECT s.spec, pgrelay._describe_if_valid(s.spec) AS words FROM (SELECT DISTINCT job.spec FROM job) AS s)
     SELECT j.job_id, j.name, j.spec, CASE WHEN j.spec IS NULL THEN 'Once' ELSE d.words END,

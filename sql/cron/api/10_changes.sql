@@ -44,13 +44,19 @@ LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_lateness text := nullif(lower(btrim(current_setting('pgrelay.cron_max_lateness', true))), '');
     v_read record := pgrelay._pg_cron_spec(p_schedule);
+    v_zone text := coalesce(nullif(current_setting('cron.timezone', true), ''), p_job.timezone, 'GMT');
     v_warning text;
 BEGIN
     p_job.spec := v_read.spec;
     FOREACH v_warning IN ARRAY v_read.warnings LOOP
         RAISE WARNING USING MESSAGE = v_warning;
     END LOOP;
-    p_job.timezone := coalesce(nullif(current_setting('cron.timezone', true), ''), p_job.timezone, 'GMT');
+    IF p_job.id IS NOT NULL AND pgrelay._checked_zone(v_zone) IS DISTINCT FROM p_job.timezone THEN
+        RAISE WARNING 'job "%" moves from % to time zone "%"', p_job.job_name,
+            coalesce('"' || p_job.timezone || '"', 'the Processor''s zone'), v_zone
+            USING HINT = 'A pg_cron schedule is read in cron.timezone. Set that, or use pgrelay.schedule_job().';
+    END IF;
+    p_job.timezone := v_zone;
     IF v_lateness <> 'off' AND pgrelay._interval_bytes(v_lateness) IS NULL THEN
         PERFORM pgrelay._reject(format('pgrelay.cron_max_lateness "%s" is not an interval', left(v_lateness, 200)),
                                 'Use one such as "10 minutes", or "off" to run a job however late.');
@@ -115,6 +121,11 @@ DECLARE
     v_jobname text;
     v_username text;
 BEGIN
+    -- cron.job shows a spec from schedule_job() as it is, and pg_cron's reading of that text could differ.
+    IF p_schedule = v_job.spec
+       AND NOT EXISTS (SELECT FROM pgrelay._pg_cron_job WHERE job_id = p_id AND schedule = p_schedule) THEN
+        p_schedule := NULL;
+    END IF;
     IF num_nonnulls(p_jobname, p_schedule, p_command, p_database, p_username) > 0 THEN
         SELECT jobname, username INTO v_jobname, v_username FROM pgrelay._pg_cron_job WHERE job_id = p_id;
         v_jobname := coalesce(p_jobname, CASE WHEN FOUND THEN v_jobname ELSE v_job.job_name END);

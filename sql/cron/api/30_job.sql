@@ -48,6 +48,9 @@ BEGIN
                 HINT = 'cron.schedule() updates a job of the same name.';
         END IF;
         NEW.jobid := cron._schedule(NEW.jobname, NEW.schedule, NEW.command, NEW.database, NEW.username, NEW.active);
+        SELECT coalesce(j.database, current_database()), j.run_as, NOT j.paused, 'localhost', current_setting('port')
+        INTO NEW.database, NEW.username, NEW.active, NEW.nodename, NEW.nodeport
+        FROM pgrelay.queue AS j WHERE j.id = NEW.jobid;
     ELSIF num_nulls(NEW.schedule, NEW.command, NEW.database, NEW.username, NEW.active) > 0
           OR (NEW.jobname IS NULL AND OLD.jobname IS NOT NULL) THEN
         RAISE not_null_violation USING MESSAGE = 'a column of cron.job cannot be set to NULL';

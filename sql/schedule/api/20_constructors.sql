@@ -73,7 +73,7 @@ COMMENT ON FUNCTION pgrelay.business_day IS
 
 CREATE OR REPLACE FUNCTION pgrelay.in_zone(s pgrelay.schedule, zone text) RETURNS pgrelay.schedule
 LANGUAGE sql IMMUTABLE STRICT
-RETURN pgrelay._construct('in_zone', s, pgrelay._checked_zone(btrim(zone)));
+RETURN pgrelay._construct('in_zone', s, pgrelay._checked_zone(zone));
 COMMENT ON FUNCTION pgrelay.in_zone IS 'The same days and times, on the clocks of this zone.';
 
 CREATE OR REPLACE FUNCTION pgrelay.in_months(s pgrelay.schedule, months text) RETURNS pgrelay.schedule

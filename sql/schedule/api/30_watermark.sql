@@ -82,6 +82,12 @@ DECLARE
     v_rows   pg_catalog.tid[];
     v_count  bigint := 0;
 BEGIN
+    -- Otherwise a mistyped channel would show only when the first row falls due.
+    IF NOT EXISTS (SELECT FROM pgrelay.list_channels() AS c WHERE c.name OPERATOR(pg_catalog.=) p_channel) THEN
+        RAISE undefined_object USING
+            MESSAGE = pg_catalog.format('there is no channel "%s" that this role may send to', p_channel),
+            HINT = 'See pgrelay.list_channels().';
+    END IF;
     EXECUTE v_statements[1] INTO v_tables, v_rows;
     IF v_rows IS NOT NULL THEN
         EXECUTE v_statements[2] INTO v_count USING v_tables, v_rows, p_channel;

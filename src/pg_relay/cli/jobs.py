@@ -62,4 +62,5 @@ def _spec(job: Row) -> str:
 
 def _schedule(job: Row) -> str:
     description: str = job["description"] or _spec(job)
-    return f"{description} ({job['timezone']})" if job["timezone"] else description
+    has_own_zone = _spec(job).lower().startswith("every")
+    return f"{description} ({job['timezone']})" if job["timezone"] and not has_own_zone else description

@@ -35,7 +35,7 @@ def preview(
         raise click.UsageError("the shell has turned the spec's * into file names. Put the spec in quotes.")
     with database(dsn, timezone) as db:
         now = instant(state.session(db)["now"])
-        report = _report(db, " ".join(words), count, after, compare_zones=timezone is None)
+        report = _report(db, " ".join(words), count, after, zone_given=timezone is not None)
     output = Output()
     if as_json:
         output.json(report)
@@ -62,7 +62,7 @@ def _has_expanded_star(words: tuple[str, ...]) -> bool:
     return bool(names) and names <= set(words)
 
 
-def _report(db: Database, spec: str, count: int, after: str | None, compare_zones: bool) -> Row:
+def _report(db: Database, spec: str, count: int, after: str | None, zone_given: bool) -> Row:
     report = db.row(
         """SELECT %(spec)s::text AS spec, pgrelay.describe(%(spec)s) AS description,
                   current_setting('TimeZone') AS timezone,
@@ -72,9 +72,13 @@ def _report(db: Database, spec: str, count: int, after: str | None, compare_zone
         count=count,
         after=after,
     )
-    report["remarks"] = db.rows("SELECT * FROM pgrelay._spec_remarks(%(spec)s)", spec=spec)
+    report["remarks"] = db.rows(
+        "SELECT * FROM pgrelay._spec_remarks(%(spec)s, %(zone)s)",
+        spec=spec,
+        zone=report["timezone"] if zone_given else None,
+    )
     others = [zone for zone in state.processor_zones(db) if zone != state.zone_name(report["timezone"])]
-    if compare_zones and others and state.depend_on_zone(db, [spec]):
+    if not zone_given and others and state.depend_on_zone(db, [spec]):
         report["remarks"].append(
             {
                 "level": "warning",

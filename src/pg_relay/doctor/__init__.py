@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 
 from pg_relay.doctor import installation, jobs, nodes, processors, roles
 from pg_relay.doctor.finding import Finding, ok, problem
+from pg_relay.failure import Failure
 from pg_relay.inspection import state
-from pg_relay.inspection.database import Database, Failure, connect
+from pg_relay.inspection.database import Database, connect
 
 Check = Callable[[Database], Iterator[Finding]]
 
@@ -29,6 +30,7 @@ _ON_A_PRIMARY: dict[str, Check] = {
     "job_roles": roles.of_jobs,
     "overdue": jobs.overdue,
     "failing": jobs.failing,
+    "specs": jobs.unreadable,
     "warnings": jobs.warned,
     "channels": jobs.paused_channels,
 }

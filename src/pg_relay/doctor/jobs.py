@@ -43,6 +43,19 @@ def failing(db: Database) -> Iterator[Finding]:
         yield ok("failing", "No job's last run failed.")
 
 
+def unreadable(db: Database) -> Iterator[Finding]:
+    query = """SELECT name FROM pgrelay.list_scheduled_jobs()
+               WHERE spec IS NOT NULL AND description IS NULL ORDER BY name"""
+    if names := [job["name"] for job in db.rows(query)]:
+        yield problem(
+            "specs",
+            f"{counted(len(names), 'job')} will stop when next due, as the spec cannot be read: "
+            f"{some_of(names)}.",
+            "If the schedule part was removed, run pg_relay install --parts schedule. "
+            "Otherwise pg_relay preview says what is wrong with each spec.",
+        )
+
+
 def _failure(job: Row) -> Finding:
     cause = (
         job["message"] or f"SQLSTATE {job['sqlstate'] or 'unknown'} (its owner and admins see the message)"
