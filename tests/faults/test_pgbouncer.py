@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import subprocess
 from contextlib import ExitStack
 
@@ -11,6 +10,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from pg_relay.sandbox.account import process_options
+from pg_relay.sandbox.server import free_port
 from tests.support import open_connection, wait_for
 
 PGBOUNCER = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
@@ -31,8 +31,7 @@ def pgbouncer(server, dsn):
     """Starts one in front of the server, and returns the DSN that goes through it."""
 
     def start(mode, ignored=""):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = free_port()
         users, config = server.socket_dir / f"users-{port}.txt", server.socket_dir / f"pgbouncer-{port}.ini"
         users.write_text('"postgres" ""\n"pgrelay" ""\n')
         config.write_text(

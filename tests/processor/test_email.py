@@ -1,5 +1,6 @@
 """`notify` channels, against a real SMTP server on loopback."""
 
+import asyncio
 import email
 import email.policy
 import json
@@ -12,6 +13,7 @@ import trustme
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
+from pg_relay.sandbox.server import free_port
 from tests.jobs import call, due_job, history, notify, queue_row, results, statuses
 from tests.support import wait_for
 
@@ -29,9 +31,9 @@ class Inbox:
         return self.replies.pop(0) if self.replies else "250 OK"
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+class RudeInbox(Inbox):
+    async def handle_QUIT(self, server, session, envelope):
+        await asyncio.Event().wait()
 
 
 @pytest.fixture
@@ -39,8 +41,8 @@ def smtp(tmp_path):
     """Starts a server. Returns its inbox and the environment of a Processor that uses and trusts it."""
     with ExitStack() as stack:
 
-        def start(scheme="smtp", replies=(), certified="127.0.0.1", password="p%40ss"):
-            inbox, port, options, login = Inbox(replies), free_port(), {}, ""
+        def start(scheme="smtp", replies=(), certified="127.0.0.1", password="p%40ss", inbox_type=Inbox):
+            inbox, port, options, login = inbox_type(replies), free_port(), {}, ""
             authority = trustme.CA()
             authority.cert_pem.write_to_path(tmp_path / "ca.pem")
             if scheme != "smtp":
@@ -160,3 +162,17 @@ def test_the_body_is_the_payload_even_where_a_line_starts_with_from(db, processo
     notify(db, "mail", body)
     assert processor("--once", env=env).wait() == 0
     assert inbox.received[0][1].get_content().splitlines() == body.splitlines()
+
+
+def test_an_accepted_email_is_sent_even_if_the_server_never_says_goodbye(db, processor, smtp):
+    inbox, env = smtp(inbox_type=RudeInbox)
+    mail_channel(db, timeout="20 s")
+    event = notify(db, "mail", "x")
+    assert processor("--once", env=env).wait() == 0
+    assert (statuses(db, event), len(inbox.received)) == (["ok"], 1)
+
+
+@pytest.mark.parametrize("sender", ["db@", "pg relay", "a@example.com, b@example.com"])
+def test_a_sender_that_is_no_address_is_refused_at_the_start(processor, sender):
+    process = processor("--once", "--smtp-from", sender)
+    assert (process.wait(), "--smtp-from" in process.log_text()) == (2, True)

@@ -12,7 +12,7 @@ from pg_relay.cli.options import option
 from pg_relay.processor import config, logs
 from pg_relay.processor.connecting import Refused
 from pg_relay.processor.loop import Processor
-from pg_relay.processor.mail import SmtpServer
+from pg_relay.processor.mail import SmtpServer, checked_sender
 
 log = logging.getLogger("pg_relay")
 
@@ -33,12 +33,24 @@ def _smtp_server(context: click.Context, parameter: click.Parameter, url: str | 
         raise click.BadParameter(str(error)) from None
 
 
+def _sender(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    try:
+        return checked_sender(text) if text else None
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 @click.command()
 @options.dsn
-@option("--workers", type=click.IntRange(1), default=config.DEFAULT_WORKERS, help="Inline runs at one time.")
+@option(
+    "--workers",
+    type=click.IntRange(1, config.MAX_WORKERS),
+    default=config.DEFAULT_WORKERS,
+    help="Inline runs at one time.",
+)
 @option(
     "--detached-workers",
-    type=click.IntRange(0),
+    type=click.IntRange(0, config.MAX_WORKERS),
     default=config.DEFAULT_DETACHED_WORKERS,
     help="Detached runs at one time.",
 )
@@ -57,7 +69,9 @@ def _smtp_server(context: click.Context, parameter: click.Parameter, url: str | 
     callback=_smtp_server,
     help="smtp://, smtp+starttls:// or smtps://[user:password@]host[:port].",
 )
-@option("--smtp-from", metavar="ADDRESS", help="The sender of emails whose channel names none.")
+@option(
+    "--smtp-from", metavar="ADDRESS", callback=_sender, help="The sender of emails whose channel names none."
+)
 @option(
     "--log-level",
     type=click.Choice(["debug", "info", "warning"], case_sensitive=False),

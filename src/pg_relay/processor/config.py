@@ -6,6 +6,7 @@ from pg_relay.processor.mail import SmtpServer
 
 DEFAULT_WORKERS = 8
 DEFAULT_DETACHED_WORKERS = 32
+MAX_WORKERS = 10_000
 DEFAULT_GRACE_SECONDS = 30.0
 
 

@@ -1,6 +1,7 @@
 """Sending the email of a `notify` channel."""
 
 import json
+import re
 import smtplib
 import socket
 import ssl
@@ -16,6 +17,7 @@ from pg_relay.processor.messages import MAX_MESSAGE_CHARACTERS, Report, Run
 SOCKET_SECONDS = 60
 
 _PORTS = {"smtp": 25, "smtp+starttls": 587, "smtps": 465}
+_MAILBOX = r"[^\s<>@,;]+@[\w-]+(?:\.[\w-]+)*"
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,12 @@ class SmtpServer:
         return cls(parts.scheme, parts.hostname, port, user, unquote(parts.password or ""))
 
 
+def checked_sender(text: str) -> str:
+    if not re.fullmatch(rf"\s*(?:{_MAILBOX}|[^<>\r\n]*<{_MAILBOX}>)\s*", text):
+        raise ValueError('write it as db@example.com or "Database <db@example.com>"')
+    return text.strip()
+
+
 class Delivery:
     """One attempt. `send` blocks, so it runs in a thread; `abort` may be called from another."""
 
@@ -75,7 +83,7 @@ class Delivery:
             return _error("the email has no sender", hint='Set PG_RELAY_SMTP_FROM, or "from" in the channel.')
         try:
             message = self._compose(settings, sender)
-        except ValueError as error:
+        except Exception as error:  # On an odd address, the header parser raises almost anything.
             return _error(f"the email cannot be composed: {error}", final=True)
 
         where = f"SMTP server {self._server.host}:{self._server.port}"
@@ -122,8 +130,8 @@ class Delivery:
             if server.user is not None:
                 self._client.login(server.user, server.password)
             refused = self._client.send_message(message)
-            with suppress(OSError):
-                self._client.quit()
+            with suppress(OSError):  # The email is accepted, so the answer to this is not waited for.
+                self._client.putcmd("QUIT")
             return refused
         finally:
             self._client.close()

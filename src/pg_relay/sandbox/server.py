@@ -32,7 +32,7 @@ class Server:
     def __init__(self, binaries: Binaries | None = None, settings: dict[str, str] | None = None) -> None:
         self.binaries = binaries or find_postgres()
         self.settings = _DEFAULT_SETTINGS | (settings or {})
-        self.port = _free_port()
+        self.port = free_port()
         # Not TMPDIR: a socket's path must be short, and the server's user must be able to reach it.
         self.socket_dir = Path(tempfile.mkdtemp(prefix="pg_relay-", dir="/tmp"))
         self.data_dir = self.socket_dir / "data"
@@ -83,7 +83,7 @@ class Server:
             if self._has_started or "Address already in use" not in log:
                 raise SandboxError(f"PostgreSQL did not start:\n{log[-2000:]}") from error
             self.log_path.unlink()
-            self.port = _free_port()
+            self.port = free_port()
             self.start()
         self._has_started = True
 
@@ -164,7 +164,8 @@ def _keyword(value: str) -> str:
     return value if value.isidentifier() else _quoted(value)
 
 
-def _free_port() -> int:
+def free_port() -> int:
+    """Below the range that outgoing connections use, so it stays free."""
     while True:
         port = random.SystemRandom().choice(_PORTS)  # Not the shared generator, which callers seed.
         with socket.socket() as probe:
