@@ -1,10 +1,15 @@
 """Shorthand for tests of jobs and events."""
 
+import json
+import uuid
+from datetime import date
+
 from psycopg import sql
 
 from tests.support import wait_for
 
-YEARLY = "0 0 1 1 *"
+# Months away, so that no occurrence falls within a test.
+YEARLY = f"0 0 1 {(date.today().month + 5) % 12 + 1} *"
 
 # Waits at the Gate, and shrugs off both statement_timeout and a cancel.
 STUBBORN = """
@@ -58,6 +63,14 @@ def notify(db, channel, payload=None, **options):
 
 def claim(db, limit=10):
     return call(db, "claim", limit, limit)
+
+
+def poll(db, workers=0, **told):
+    """What a Processor with that many free workers, and no idle connection, would be answered."""
+    request = {"processor": str(uuid.UUID(int=1)), "recover": False, "chain": 1, "busy": {}, "floors": {}}
+    request |= {"free": {"inline": workers, "detached": 0}, "reserve": None}
+    request |= dict.fromkeys(["running", "reports", "notes", "lost_batches", "attach", "workers"], ())
+    return json.loads(value(db, "SELECT pgrelay._poll(1, %s)", json.dumps(request | told)))
 
 
 def finish(db, run, status="ok", **options):

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from pg_relay_server.schedules.cache import Budget
 from pg_relay_server.schedules.civil import DAY_US, END_US, FIRST_US, SECOND_US
 from pg_relay_server.schedules.errors import SpecError
+from pg_relay_server.schedules.rule import Rule
 from pg_relay_server.schedules.specs import is_companion_value, parse
 from pg_relay_server.schedules.zones import Zone
 from pg_relay_server.server import read_interval, zone_offsets
@@ -15,9 +16,8 @@ from pg_relay_server.server import read_interval, zone_offsets
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pg_relay_server.schedules.interval import Interval
-    from pg_relay_server.schedules.rule import Rule
 
-__all__ = ["SpecError", "is_companion_value", "next_run", "skip_past"]
+__all__ = ["SpecError", "is_companion_value", "last_within", "next_run", "skip_past"]
 
 POSTGRES_EPOCH_US = 946_684_800 * SECOND_US
 _EPOCH = datetime(1970, 1, 1)
@@ -49,6 +49,19 @@ def skip_past(spec: str, since_us: int, now_us: int, zone: str) -> tuple[int | N
     check_year(since_us, clock)
     check_year(now_us, clock)
     return rule.skip_past(since_us, now_us, clock)
+
+
+def last_within(spec: str, after_us: int, until_us: int, zone: str) -> int | None:
+    """The last occurrence in (after_us, until_us]. An interval has none, as it counts from a launch."""
+    found_us = None
+    while isinstance(rule_for(spec), Rule) and after_us < until_us:
+        middle_us = (after_us + until_us) // 2
+        next_us = next_run(spec, middle_us, zone)
+        if next_us is not None and next_us <= until_us:
+            found_us = after_us = next_us
+        else:
+            until_us = middle_us
+    return found_us
 
 
 def rule_for(spec: str) -> "Rule | Interval":

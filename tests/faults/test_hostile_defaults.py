@@ -1,5 +1,6 @@
 """Every kind of work gets done in a database whose defaults a Processor must not depend on."""
 
+import re
 from datetime import datetime
 
 import pytest
@@ -90,7 +91,7 @@ def assert_it_all_gets_done(db, dsn, processor):
     running = [processor(dsn=dsn), processor(dsn=dsn)]
     waiting = """SELECT FROM pgrelay.queue
                  WHERE resolved_at IS NULL AND (spec IS NULL OR run_count < 2 OR last_status IS NULL)"""
-    wait_for(lambda: not rows(db, waiting))
+    wait_for(lambda: not rows(db, waiting) and rows(db, "SELECT processors FROM pgrelay.health()") == [(2,)])
     assert [each.stop() for each in running] == [0, 0]
 
     assert rows(db, "SELECT what, payload, due, count(*) FROM done GROUP BY 1, 2, 3 ORDER BY 1") == [
@@ -135,3 +136,13 @@ def test_an_application_may_queue_work_at_any_isolation_level(db, connect, proce
     second.execute("COMMIT")
     assert processor("--once").wait() == 0
     assert rows(db, "SELECT status, count(*) FROM pgrelay.log GROUP BY 1") == [("ok", 3)]
+
+
+def test_no_function_depends_on_standard_conforming_strings(db, dsn):
+    install(psycopg_client(dsn), ["cron"])
+    bodies = db.execute("""
+        SELECT proname, prosrc FROM pg_proc JOIN pg_language AS l ON l.oid = prolang
+        WHERE pronamespace::regnamespace::text IN ('pgrelay', 'cron') AND lanname IN ('sql', 'plpgsql')""")
+    literal = re.compile(r"--.*|(E?)'([^']*)'")
+    escaped = [(name, e) for name, body in bodies for e, text in literal.findall(body) if "\\" in text]
+    assert escaped and [name for name, e in escaped if not e] == []

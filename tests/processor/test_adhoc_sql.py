@@ -12,6 +12,7 @@ from tests.jobs import (
     due_job,
     history,
     listed,
+    make_due,
     notices_of,
     results,
     schedule,
@@ -208,3 +209,48 @@ def test_a_running_processor_stops_when_the_schema_outgrows_it(db, processor):
     db.execute(value(db, "SELECT pg_get_functiondef('pgrelay._poll'::regproc)").replace(":= 1;", ":= 2;"))
     assert process.wait() == 1
     assert "too old" in process.log_text()
+
+
+def test_a_roles_connection_limit_is_that_jobs_error(db, processor, role):
+    db.execute(f"ALTER ROLE {role} CONNECTION LIMIT 0")
+    (row,) = run_each(db, processor, "SELECT 1", run_as=role, login=True)
+    assert (row.status, "too many connections" in row.message) == ("error", True)
+
+
+def test_a_job_that_gets_no_connection_counts_as_overdue(db, server, processor):
+    processor()
+    wait_for(lambda: call(db, "health")[0].processors)
+    with open_connection(server.dsn()) as admin:
+        admin.execute(f"ALTER DATABASE {db.info.dbname} CONNECTION LIMIT 0")
+    with db.transaction():
+        make_due(db, schedule(db, database=db.info.dbname), "2 minutes")
+    wait_for(lambda: [(health.running, health.overdue_jobs) for health in call(db, "health")] == [(1, 1)])
+
+
+def test_state_that_no_reset_clears_outlives_neither_a_failure_nor_a_jobs_settings(db, processor):
+    jobs = [
+        due_job(db, "temporary", payload="CREATE TEMP TABLE scratch AS SELECT 1"),
+        due_job(db, "settings", settings='{"temp_buffers": "64MB"}'),
+        due_job(db, "failure", payload="SELECT 1 / 0"),
+        due_job(db, "next"),
+    ]
+    assert processor("--once", "--workers", 1).wait() == 0
+    rows = [row for job in jobs for row in history(db, job)]
+    assert [row.status for row in rows] == ["ok", "ok", "error", "ok"]
+    assert rows[3].backend_pid not in (rows[1].backend_pid, rows[2].backend_pid)
+
+
+def test_a_changed_default_reaches_a_running_processor(db, processor):
+    schedule(db, spec="0.2 s", payload="SELECT public.work(current_schema || current_setting('work_mem'), 0)")
+    processor()
+    wait_for(lambda: column(db, "SELECT what FROM seen"))
+    db.execute(f"""CREATE SCHEMA app AUTHORIZATION pgrelay;
+                   ALTER DATABASE {db.info.dbname} SET search_path = app, public;
+                   ALTER ROLE pgrelay IN DATABASE {db.info.dbname} SET work_mem = '77MB'""")
+    wait_for(lambda: "app77MB" in column(db, "SELECT what FROM seen"))
+
+
+def test_a_warning_is_audited_although_the_database_hides_them(db, processor):
+    db.execute(f"ALTER DATABASE {db.info.dbname} SET client_min_messages = error")
+    (row,) = run_each(db, processor, "DO $$ BEGIN RAISE WARNING 'mind'; END $$")
+    assert row.message == "WARNING: mind"

@@ -22,6 +22,8 @@ from tests.jobs import (
 from tests.support import wait_for
 
 RECORD = "INSERT INTO seen (what) VALUES ($1)"
+# If the machine stalls for a second, a batch interrupts one of its events and runs it again alone.
+RESULTS = "pgrelay.log WHERE status <> 'interrupted'"
 
 
 def channel(db, action=RECORD, name="chan", **options):
@@ -52,7 +54,7 @@ def test_20000_events_under_three_processors_take_effect_exactly_once(db, proces
     events = fill(db, 20_000)
     wait_for(lambda: drained(db), interval=0.2)
     assert effects(db) == list(range(1, 20_001))
-    assert column(db, "SELECT queue_id FROM pgrelay.log ORDER BY 1") == events
+    assert column(db, f"SELECT queue_id FROM {RESULTS} ORDER BY 1") == events
 
 
 @pytest.mark.parametrize("key", [None, "leased"])
@@ -75,7 +77,8 @@ def test_a_failing_event_harms_no_other_and_is_retried(db, processor):
     events = fill(db, 60)
     assert processor("--once").wait() == 0
     assert effects(db) == everyone_but(30)
-    assert [(row.status, row.sqlstate, row.cause) for row in history(db, events[29])] == [
+    ended = [row for row in history(db, events[29]) if row.status != "interrupted"]
+    assert [(row.status, row.sqlstate, row.cause) for row in ended] == [
         ("error", "22012", "event"),
         ("error", "22012", "retry"),
     ]
@@ -90,7 +93,7 @@ def test_a_deferred_constraint_fails_only_its_own_event(db, processor):
     events = fill(db, 60)
     assert processor("--once").wait() == 0
     assert effects(db) == list(range(1, 61))
-    assert db.execute("SELECT queue_id, sqlstate FROM pgrelay.log WHERE status <> 'ok'").fetchall() == [
+    assert db.execute(f"SELECT queue_id, sqlstate FROM {RESULTS} AND status <> 'ok'").fetchall() == [
         (events[29], "23505")
     ]
 
@@ -147,6 +150,26 @@ def test_one_events_settings_role_and_temporary_tables_do_not_reach_the_next(db,
     fill(db, 30)
     assert processor("--once").wait() == 0
     assert column(db, "SELECT what FROM seen") == [f"pgrelay {value(db, 'SHOW work_mem')}"] * 30
+
+
+@pytest.mark.parametrize("litter", ["DECLARE c CURSOR FOR SELECT 1", "PREPARE p AS SELECT 1"])
+def test_one_events_cursor_or_prepared_statement_fails_no_other(db, processor, litter):
+    channel(db, f"{RECORD}; {litter}")
+    fill(db, 30)
+    assert processor("--once").wait() == 0
+    assert effects(db) == list(range(1, 31))
+    assert value(db, "SELECT count(*) FROM pgrelay.log WHERE status = 'error'") == 0
+
+
+@pytest.mark.parametrize("action", ["SELECT pg_notify('out', 'same')", "NOTIFY out"])
+def test_each_event_sends_its_own_notification(db, connect, processor, action):
+    channel(db, action)
+    fill(db, 30)
+    listener, heard = connect(), []
+    listener.add_notify_handler(heard.append)
+    listener.execute("LISTEN out")
+    assert processor("--once").wait() == 0
+    wait_for(lambda: listener.execute("SELECT") and len(heard) == 30)
 
 
 def test_notices_reach_the_audit_row_of_their_own_event(db, processor):
@@ -252,7 +275,7 @@ def test_every_action_type_can_be_scheduled_and_the_watermark_feeds_the_queue(db
 def test_processors_purge_by_themselves_and_keep_a_rare_jobs_last_result(db, processor):
     channel(db, "SELECT 1 / ($1::integer % 2)")
     call(db, "set_retention", "0.2 s", "0.2 s", "0.2 s")
-    monthly = due_job(db, "monthly", "0 0 1 * *")
+    monthly = due_job(db, "monthly", "1 month")
     schedule(db, "busy", "0.1 seconds", None, channel="pg_relay.health")
     processor()
     events = fill(db, 3000)

@@ -74,7 +74,9 @@ def test_guarantee_5_a_job_that_overruns_starts_on_whole_multiples(db, processor
 
 
 def test_guarantee_7_a_running_processor_notices_that_the_companion_is_gone(db, processor):
-    job = due_job(db, spec=value(db, "SELECT pgrelay.daily('04:30')::text"))
+    job = due_job(
+        db, spec=value(db, "SELECT pgrelay.fortnightly(to_char(now() - '2 days'::interval, 'dy'), 'noon')")
+    )
     processor()
     results(db, job)
     db.execute(uninstall_script(["schedule"]))
@@ -214,3 +216,28 @@ def test_a_finish_waits_for_a_locked_job_without_stalling_the_processor(db, conn
     results(db, due_job(db, "other"))
     idle.commit()
     assert ([row.status for row in results(db, job)], listed(db).state) == (["ok"], "paused")
+
+
+@pytest.mark.parametrize("channel", [None, "chan"])
+def test_a_result_outlasts_its_processor_and_an_open_transaction_on_the_job(
+    db, connect, processor, gate, channel
+):
+    work = f"SELECT work('once', 0); {Gate.WAIT}; DO $$ BEGIN RAISE WARNING 'mind'; END $$"
+    call(db, "register_channel", "chan", "sql", work)
+    job = due_job(db, payload=work, channel=channel)
+    process = processor()
+    (worker,) = gate.reached()
+    deploy = connect(autocommit=False)
+    call(deploy, "resume_job", "job")
+    gate.open()
+    deploy.execute("ALTER TABLE seen ADD note text")
+    assert process.stop() == 0
+    assert (listed(db).state, listed(db).run_count) == ("running", 1)
+    unlocked_at = value(db, "SELECT clock_timestamp()")
+    deploy.commit()
+
+    assert processor("--once").wait() == 0
+    (run,) = history(db, job)
+    assert (run.status, run.message, run.backend_pid) == ("ok", "WARNING: mind", worker)
+    assert run.finished_at < unlocked_at
+    assert column(db, "SELECT what FROM seen") == ["once"]

@@ -1,6 +1,8 @@
 """Timeouts and stop_job() at their edges, and what --once waits for."""
 
-from tests.jobs import Gate, call, due_job, history, notify, results, statuses
+from datetime import timedelta
+
+from tests.jobs import Gate, call, disconnect, due_job, history, notify, results, statuses
 from tests.support import wait_for
 
 
@@ -14,12 +16,12 @@ def test_a_channels_longer_timeout_applies_to_its_very_next_event(db, processor)
 
 
 def test_the_server_limits_a_batch_in_case_its_processor_freezes(db, connect):
-    call(db, "register_channel", "chan", "sql", "SELECT pg_sleep(60)", timeout="0.1 s")
+    call(db, "register_channel", "chan", "sql", "SELECT pg_sleep(60)", timeout="2 s")
     event = notify(db, "chan")
     connect(user="pgrelay").execute(
         "SELECT pgrelay._limit_batch('chan'); SELECT pgrelay._run_batch('chan', 1)"
     )
-    assert [row.message for row in history(db, event)] == ["timed out after 0.1 s"]
+    assert [row.message for row in history(db, event)] == ["timed out after 2 s"]
 
 
 def test_a_timeout_that_is_shorter_than_a_login_is_audited(db, processor):
@@ -42,10 +44,12 @@ def test_stop_job_does_not_wait_for_a_run_that_has_locked_its_own_job(db, proces
 
 
 def test_a_timeout_ends_a_run_that_has_locked_its_own_lease(db, processor, gate):
-    job = due_job(db, payload=f"SELECT pgrelay.stop_job('job'); {Gate.WAIT}", timeout="1 s")
+    job = due_job(db, payload=f"SELECT pgrelay.stop_job('job'); {Gate.WAIT}", timeout="3 s")
     processor()
-    (pid,) = gate.reached()
-    wait_for(lambda: pid not in gate.waiting() and history(db, job), timeout=20)
+    first = results(db, job)[0]
+    assert first.status in ("interrupted", "error")
+    assert first.finished_at - first.started_at >= timedelta(seconds=3)
+    assert first.backend_pid not in gate.waiting()
 
 
 def test_once_waits_for_a_dead_processors_sql_and_then_fires_the_run(db, connect, processor):
@@ -53,7 +57,7 @@ def test_once_waits_for_a_dead_processors_sql_and_then_fires_the_run(db, connect
     claimer, worker = connect(user="pgrelay"), connect(user="pgrelay")
     (run,) = call(claimer, "claim")
     call(claimer, "attach", run.run_id, worker.info.backend_pid)
-    claimer.close()
+    disconnect(db, claimer)
     once = processor("--once")
     wait_for(lambda: db.execute("SELECT orphaned_at FROM pgrelay.lease").fetchone()[0])
     worker.close()

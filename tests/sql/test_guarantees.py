@@ -6,6 +6,7 @@ import pytest
 
 from pg_relay.install import install_script, uninstall_script
 from tests.jobs import (
+    backend_is_gone,
     call,
     claim,
     disconnect,
@@ -14,11 +15,13 @@ from tests.jobs import (
     history,
     listed,
     make_due,
+    poll,
     queue_row,
     schedule,
     statuses,
     value,
 )
+from tests.support import wait_for
 
 
 def schedule_state(row):
@@ -245,3 +248,24 @@ def test_an_open_transaction_on_one_job_holds_up_no_other(db, connect):
     idle = connect(autocommit=False)
     call(idle, "resume_job", "held")
     assert [run.job_name for run in claim(db, limit=1)] == ["free"]
+
+
+def test_a_lost_run_fires_again_although_the_outage_outlasted_its_timeout(db):
+    job = due_job(db)
+    (run,) = poll(db, workers=1)["runs"]
+    db.execute("UPDATE pgrelay.lease SET deadline_at = now()")
+    answer = poll(db, workers=1, reports=[{"run_id": run["run_id"], "status": "lost", "message": "crash"}])
+    assert statuses(db, job) == ["interrupted"]
+    assert [again["scheduled_for"] for again in answer["runs"]] == [run["scheduled_for"]]
+
+
+def test_a_worker_is_not_ended_while_it_may_be_running_another_job_of_its_chain(db, connect):
+    due_job(db, "stopped"), due_job(db, "innocent")
+    worker = connect("pgrelay")
+    runs = {run.job_name: run for run in claim(db)}
+    for run in runs.values():
+        call(db, "attach", run.run_id, worker.info.backend_pid)
+    call(db, "stop_job", "stopped")
+    assert finish(worker, runs["innocent"])
+    claim(db)
+    wait_for(lambda: backend_is_gone(db, worker.info.backend_pid))

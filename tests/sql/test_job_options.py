@@ -2,7 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone
 
 import psycopg
 import pytest
@@ -144,6 +144,37 @@ def test_a_launch_past_max_lateness_is_skipped(db):
     assert listed(db).next_run_at > value(db, "SELECT now()")
     make_due(db, job, "50 minutes")
     assert len(claim(db)) == 1
+
+
+def test_an_occurrence_that_is_in_time_runs_although_earlier_ones_are_skipped(db):
+    recent = value(db, "SELECT date_trunc('minute', now() - interval '5 minutes') AT TIME ZONE 'UTC'")
+    job = schedule(db, spec=f"{recent.minute} {recent.hour} * * *", timezone="UTC", max_lateness="1 hour")
+    make_due(db, job, "2 days 1 hour")
+    (run,) = claim(db) + claim(db)
+    assert run.scheduled_for == recent.replace(tzinfo=timezone.utc)
+    assert [(row.status, row.skipped_slots) for row in history(db, job)] == [("skipped", 2)]
+
+
+def test_a_detached_job_does_not_take_its_channels_timeout(db):
+    call(db, "register_channel", "chan", "sql", "SELECT 1", timeout="1 minute")
+    due_job(db, "inline", channel="chan"), due_job(db, "detached", channel="chan", detached=True)
+    assert {run.job_name: run.timeout for run in claim(db)} == {
+        "inline": timedelta(minutes=1),
+        "detached": None,
+    }
+
+
+@pytest.mark.parametrize("end", ["expire_at = now()", "spec = 'unreadable'"])
+def test_on_failure_is_notified_when_a_retry_expires_or_the_spec_breaks(db, end):
+    call(db, "register_channel", "alarm", "sql", "SELECT 1")
+    call(db, "pause_channel", "alarm")
+    job = due_job(db, max_retries=1, on_failure="alarm")
+    finish(db, claim(db)[0], "error")
+    db.execute(f"UPDATE pgrelay.queue SET {end} WHERE id = %s", [job])
+    make_due(db, job if "spec" in end else value(db, "SELECT id FROM pgrelay.queue WHERE job_id = %s", job))
+    assert claim(db) == []
+    alert = json.loads(value(db, "SELECT string_agg(payload, '') FROM pgrelay.queue WHERE channel = 'alarm'"))
+    assert (alert["job"], alert["run_id"]) == ("job", history(db, job)[-1].id)
 
 
 def test_the_refire_after_a_crash_is_never_too_late(db, connect):

@@ -1,7 +1,6 @@
 """Channels, events, concurrency control, purging and health, with no Processor."""
 
 import json
-import uuid
 
 import psycopg
 import pytest
@@ -14,7 +13,9 @@ from tests.jobs import (
     history,
     listed,
     make_due,
+    notices_of,
     notify,
+    poll,
     queue_row,
     schedule,
     statuses,
@@ -89,6 +90,8 @@ def test_bad_channels_are_refused(db):
         (email(to=[]), 'no "to"'),
         (email(to="ops"), "not an address"),
         (email(to="a@example.com; b@example.com"), "not an address"),
+        (email(to="a@example..com"), "not an address"),
+        (email(to="a@example.com."), "not an address"),
         (email(to="a@example.com", bcc="b@example.com"), '"bcc"'),
         (email(to="a@example.com\nBcc: b@example.com"), "one line"),
         (email(to="a@example.com", subject="x\r\nBcc: b@example.com"), "one line"),
@@ -251,9 +254,22 @@ def test_a_lost_batch_that_is_reported_twice_is_audited_once(db, chan):
     event = notify(db, "chan")
     report = {"ids": [event], "status": "lost", "message": "its worker was lost", "pid": 1}
     report["started_us"] = value(db, "SELECT pgrelay._to_micros(clock_timestamp())")
-    request = {"processor": str(uuid.uuid4()), "recover": False, "lost_batches": [report], "chain": 1}
-    request |= {"free": {"inline": 0, "detached": 0}, "reserve": None, "busy": {}, "floors": {}}
-    request |= dict.fromkeys(["running", "reports", "notes", "attach", "workers"], ())
     for _ in range(2):
-        db.execute("SELECT pgrelay._poll(1, %s)", [json.dumps(request)])
+        poll(db, lost_batches=[report])
     assert (statuses(db, event), queue_row(db, event).interruptions) == (["interrupted"], 1)
+
+
+def test_a_retention_that_lost_its_unit_draws_a_warning(db):
+    said = notices_of(db)
+    call(db, "set_retention", "90 days", "90")
+    assert [message.startswith("p_log is 90 seconds") for _, message, _ in said] == [True]
+
+
+def test_a_batch_starts_at_the_floor_that_it_is_given(db, chan):
+    events = [notify(db, "chan", run_at=f"2020-01-0{day}") for day in (1, 2, 3)]
+    said = notices_of(db)
+    with db.transaction(force_rollback=True):
+        db.execute("SELECT pgrelay._run_batch('chan', 1); SELECT pgrelay._run_batch('chan', 1)")
+    floor = json.loads(said[1][1])["floor"]
+    db.execute("SELECT pgrelay._run_batch('chan', 9, %s)", [json.dumps(floor)])
+    assert [statuses(db, event) for event in events] == [[], ["ok"], ["ok"]]

@@ -50,6 +50,7 @@ class Candidate(NamedTuple):
     key_hash: int | None
     owner: str
     by_admin: bool
+    alerts: bool
     refusal: str | None
     channel: str
     action_type: str
@@ -66,6 +67,12 @@ class Candidate(NamedTuple):
     @property
     def is_job_row(self) -> bool:
         return self.job_name is not None and self.id == self.history_id
+
+    @property
+    def uses_pool(self) -> bool:
+        """Otherwise it needs no connection, or one of its own."""
+        own_connection = self.login or self.database is not None or self.settings is not None
+        return not (own_connection or self.action_type == "notify" or self.refusal)
 
 
 # Hops through each channel's tracks from head to head. Plain events are looked for apart, from the
@@ -102,7 +109,8 @@ _SURVEY = Statement(
             SELECT q.track, q.run_at FROM pgrelay.queue AS q
             WHERE q.node_id = open.node_id AND q.channel = open.channel AND q.track = 'event' AND {_WAITING}
               AND q.run_at >= coalesce(
-                  CASE WHEN open.batched THEN ($1 -> open.channel ->> 0)::timestamptz END, '-infinity')
+                  CASE WHEN open.batched THEN pgrelay._from_micros(($1 -> open.channel ->> 0)::bigint) END,
+                  '-infinity')
             ORDER BY q.run_at LIMIT 1) AS n
     ) AS head ON true
     """,
@@ -132,7 +140,7 @@ def _locking(which: str) -> str:
                coalesce((j).expire_at <= pgrelay._from_micros($3), false) AS expired,
                (extract(epoch FROM (q).max_lateness) * 1000000)::bigint AS max_lateness_us,
                (q).spec, coalesce((q).timezone, current_setting('TimeZone')) AS zone, (q).key_hash,
-               (j).owner, (j).by_admin,
+               (j).owner, (j).by_admin, (j).on_failure IS NOT NULL AS alerts,
                CASE WHEN (j).run_as IS NOT NULL OR ((j).job_name IS NOT NULL AND NOT (j).by_admin)
                     THEN pgrelay._launch_refusal((j).owner, (j).by_admin, (j).run_as, c.name,
                                                  CASE WHEN (j).resolution IS NOT NULL THEN (j).job_name END)
@@ -140,7 +148,7 @@ def _locking(which: str) -> str:
                c.name AS channel, c.action_type, c.action, (j).payload,
                coalesce((j).detached, false) AS detached,
                date_part('epoch', coalesce(
-                   (j).timeout, c.timeout, CASE WHEN (j).detached IS NOT TRUE THEN interval '300 seconds' END
+                   (j).timeout, CASE WHEN (j).detached IS NOT TRUE THEN coalesce(c.timeout, '300 seconds') END
                )) AS timeout_seconds,
                (j).run_as, coalesce((j).login, false) AS login, (j).database, (j).settings::text,
                CASE WHEN c.action_type = 'notify' THEN concat_ws(

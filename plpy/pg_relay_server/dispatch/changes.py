@@ -120,6 +120,12 @@ class Changes:
     def update(self, row_id: int, **fields: object) -> None:
         self.updates.setdefault(row_id, {"id": row_id}).update(fields)
 
+    def alert(self, job_id: int, run_id: int, attempt: int, scheduled_us: int, result: Result) -> None:
+        self.alerts.append(
+            {"job_id": job_id, "run_id": run_id, "attempt": attempt, "scheduled_us": scheduled_us}
+            | {"sqlstate": result.sqlstate, "message": result.message}
+        )
+
     def write(self) -> None:
         if self.audits:
             _AUDIT(as_json(self.audits))

@@ -205,6 +205,11 @@ class Claim:
         first_attempt = row.attempt == 1 and not row.refire
         if first_attempt and row.max_lateness_us is not None and lateness_us > row.max_lateness_us:
             message = f"it was {lateness_us / SECOND_US:.1f} s late, which is more than p_max_lateness"
+            # The latest of the occurrences that have passed since then may still be in time.
+            if row.spec and (
+                timely_us := calculator.last_within(row.spec, now_us - row.max_lateness_us, now_us, row.zone)
+            ):
+                next_us, missed, self.again = timely_us, max(missed - 1, 0), True
             self._audit(row, changes, Result("skipped", message), missed)
             changes.update(row.id, run_at_us=next_us, resolution=None if next_us is not None else "done")
             return None
@@ -222,12 +227,15 @@ class Claim:
             | {"started_us": now_us, "finished_us": now_us, "skipped_slots": missed}
             | result.fields()
         )
+        # Either way a failure stands, and no retry is coming.
+        if row.alerts and (result.status == "error" or row.attempt > 1):
+            changes.alert(row.history_id, run_id, row.attempt, row.scheduled_us, result)
+            self.again = True
         if row.is_job_row:
             changes.update(row.id, last_status=result.status, last_run_us=now_us, last_run_id=run_id)
 
     def _worker_for(self, row: Candidate) -> Backend | None:
-        uses_pool = not row.login and row.database is None and row.action_type != "notify" and not row.refusal
-        return self._idle_workers.pop() if uses_pool and self._idle_workers else None
+        return self._idle_workers.pop() if row.uses_pool and self._idle_workers else None
 
     def _lease_for(self, row: Candidate, worker: Backend | None, next_us: int | None, missed: int) -> Row:
         lease = {field: getattr(row, field) for field in _LEASE_FIELDS}
@@ -280,8 +288,8 @@ def _settings(row: Candidate) -> object:
 
 def _may_chain(row: Candidate) -> bool:
     """Not after an interruption: if a run keeps crashing the server, no other may share the blame."""
-    plain = row.by_admin and not row.login and row.database is None and not row.refusal
-    return plain and not row.refire and (row.timeout_seconds or 0) >= _CHAINED_TIMEOUT_SECONDS
+    plain = row.by_admin and row.uses_pool and not row.refire
+    return plain and (row.timeout_seconds or 0) >= _CHAINED_TIMEOUT_SECONDS
 
 
 def _holder(row: Candidate) -> str | None:

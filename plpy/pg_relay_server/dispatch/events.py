@@ -30,7 +30,15 @@ _LOCK_EVENTS = Statement(
 )
 
 _ANNOTATE = Statement(
-    "UPDATE pgrelay.log SET notices = $2, message = coalesce(message, $3) WHERE id = $1",
+    """
+    WITH kept AS (
+        UPDATE pgrelay.lease
+        SET outcome = jsonb_set(outcome::jsonb, '{result}', jsonb_build_object('notices', $2, 'message', $3)
+                                                            || (outcome::jsonb -> 'result'))::text
+        WHERE run_id = (SELECT run_id FROM pgrelay.lease WHERE run_id = $1 AND outcome IS NOT NULL
+                        FOR UPDATE SKIP LOCKED))
+    UPDATE pgrelay.log SET notices = $2, message = coalesce(message, $3) WHERE id = $1
+    """,
     "bigint",
     "text[]",
     "text",
@@ -78,5 +86,5 @@ def _settle_event(run: Run, report: Row, changes: Changes) -> None:
 
 
 def annotate(run_id: int, notices: list[str], warning: str | None) -> None:
-    """Adds notices, which only the Processor sees, to an audit row that committed with its action."""
+    """Adds notices, which only the Processor sees, to a result that committed with its action."""
     _ANNOTATE(run_id, notices, warning)

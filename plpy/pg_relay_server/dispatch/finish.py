@@ -1,18 +1,21 @@
 """Ending leases whose outcome is known."""
 
+import json
+
 from pg_relay_server.dispatch.changes import Changes, Result
 from pg_relay_server.dispatch.settle import Outcome, Run, settle
-from pg_relay_server.dispatch.statement import Statement
+from pg_relay_server.dispatch.statement import Statement, as_json
+
+_RUNS = """
+    pgrelay.lease AS l
+    JOIN pgrelay.queue AS q ON q.id = l.queue_id
+    JOIN pgrelay.queue AS j ON j.id = coalesce(q.job_id, q.id)
+    WHERE l.run_id = ANY ($1) AND ($2 IS NULL OR l.processor_id = $2)
+      AND (NOT pgrelay._in_cluster() OR (q.run_id = l.run_id AND j.node_id = l.node_id))"""
 
 _LOCK_RUNS = Statement(
-    """
-    WITH ended AS MATERIALIZED (
-        SELECT l, q, j FROM pgrelay.lease AS l
-        JOIN pgrelay.queue AS q ON q.id = l.queue_id
-        JOIN pgrelay.queue AS j ON j.id = coalesce(q.job_id, q.id)
-        WHERE l.run_id = ANY ($1) AND ($2 IS NULL OR l.processor_id = $2)
-          AND (NOT pgrelay._in_cluster() OR (q.run_id = l.run_id AND j.node_id = l.node_id))
-        FOR UPDATE OF j, q, l SKIP LOCKED)
+    f"""
+    WITH ended AS MATERIALIZED (SELECT l, q, j FROM {_RUNS} FOR UPDATE OF j, q, l SKIP LOCKED)
     SELECT (l).run_id, (q).id, (j).id AS history_id, (l).job_name, (l).channel, (j).owner, (l).cause,
            (l).attempt, (q).interruptions, pgrelay._to_micros((l).due_at) AS due_us,
            pgrelay._to_micros((l).scheduled_for) AS scheduled_us,
@@ -38,6 +41,34 @@ _STILL_LEASED = Statement(
     "uuid",
 )
 
+# With no backend left on it, any claim settles the lease as soon as its rows are free.
+_KEEP_OUTCOME = Statement(
+    f"""
+    UPDATE pgrelay.lease SET
+        outcome = coalesce(outcome, json_build_object(
+            'result', $3, 'final', $4, 'finished_us', pgrelay._to_micros(clock_timestamp()), 'pid', worker_pid
+        )::text),
+        claimer_pid = NULL, claimer_started_at = NULL, worker_pid = NULL, worker_started_at = NULL
+    WHERE run_id = ANY (ARRAY(SELECT l.run_id FROM {_RUNS} FOR UPDATE OF l SKIP LOCKED))
+    RETURNING run_id
+    """,
+    *("bigint[]", "uuid", "json", "boolean"),
+)
+
+
+def keep(run_id: int, outcome: Outcome, processor_id: str | None = None) -> bool:
+    """Leaves a result on its lease, for a run whose rows are locked. False if it must be reported again.
+
+    An uncommitted pause_job() can hold them for longer than the run's timeout, or its Processor, lasts.
+    """
+    result = as_json(outcome.result.fields())
+    return outcome.started and bool(_KEEP_OUTCOME([run_id], processor_id, result, outcome.final))
+
+
+def kept_outcome(text: str) -> Outcome:
+    kept = json.loads(text)
+    return Outcome(Result(**kept.pop("result")), kept.pop("final"), as_it_ended=kept)
+
 
 def finish(outcomes: dict[int, Outcome], processor_id: str | None = None) -> list[int]:
     """Settles each run whose lease still exists, and is the given Processor's.
@@ -49,8 +80,8 @@ def finish(outcomes: dict[int, Outcome], processor_id: str | None = None) -> lis
     changes = Changes()
     for row in _LOCK_RUNS(list(outcomes), processor_id):
         stopped = row.pop("stopped")
-        run = Run(**row)
-        outcome = outcomes[run.run_id]
+        outcome = outcomes[row["run_id"]]
+        run = Run(**row | (outcome.as_it_ended or {}))
         if stopped and not outcome.started:
             outcome = Outcome(Result("cancelled", stopped))
         settle(run, outcome, changes)

@@ -8,7 +8,7 @@ from typing import Any
 from pg_relay_server.dispatch import events, recover
 from pg_relay_server.dispatch.changes import Result
 from pg_relay_server.dispatch.claim import Backend, Claim, Claimer
-from pg_relay_server.dispatch.finish import finish
+from pg_relay_server.dispatch.finish import finish, keep
 from pg_relay_server.dispatch.room import Room
 from pg_relay_server.dispatch.settle import Outcome
 from pg_relay_server.dispatch.statement import Row, Statement, as_json
@@ -41,7 +41,8 @@ def _claim(free: dict[str, int]) -> list[Row]:
 
 
 def _finish(report: Row) -> bool:
-    return not finish({report["run_id"]: _outcome(report)})
+    run_id, outcome = report["run_id"], _outcome(report)
+    return not finish({run_id: outcome}) or keep(run_id, outcome)
 
 
 def _outcome(report: Row) -> Outcome:
@@ -62,7 +63,9 @@ def _poll(request: Row) -> Row:
 
     if looks_at_leases and request["running"]:
         recover.take_back(request["running"], processor_id, started_us)
-    deferred = finish({r["run_id"]: _outcome(r) for r in reports if r not in abandoned}, processor_id)
+    outcomes = {report["run_id"]: _outcome(report) for report in reports if report not in abandoned}
+    locked = finish(outcomes, processor_id)
+    deferred = [run_id for run_id in locked if not keep(run_id, outcomes[run_id], processor_id)]
     if deferred:
         recover.take_back(deferred, processor_id, started_us)
     endings = {
@@ -76,7 +79,7 @@ def _poll(request: Row) -> Row:
         events.annotate(note["run_id"], note["notices"], note["message"])
     attached = [run_id for run_id, pid in request["attach"] if _ATTACH(run_id, pid)[0]["attached"]]
 
-    recovery = recover.recover() if looks_at_leases else recover.Recovery()
+    recovery = recover.recover() if looks_at_leases or locked else recover.Recovery()
     hopeless = recover.hopeless(request["running"], processor_id) if looks_at_leases else []
 
     still_leased = {report.get("pid") for report in reports if report["run_id"] in deferred}

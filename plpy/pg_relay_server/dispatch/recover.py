@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from pg_relay_server.dispatch.changes import Result
-from pg_relay_server.dispatch.finish import finish
+from pg_relay_server.dispatch.finish import finish, kept_outcome
 from pg_relay_server.dispatch.settle import Outcome, timed_out
 from pg_relay_server.dispatch.statement import Row, Statement
 
@@ -25,7 +25,8 @@ _LOCK_SUSPECTS = Statement(
 
 _EXAMINE = Statement(
     f"""
-    SELECT run_id, ending, ending_detail, pgrelay._alive(claimer_pid, claimer_started_at) AS claimer_alive,
+    SELECT run_id, ending, ending_detail, outcome,
+           pgrelay._alive(claimer_pid, claimer_started_at) AS claimer_alive,
            pgrelay._alive(worker_pid, worker_started_at) AS worker_alive,
            deadline_at <= clock_timestamp() AS overdue,
            date_part('epoch', deadline_at - launched_at) AS timeout_seconds,
@@ -86,6 +87,7 @@ class Recovery(NamedTuple):
     dying: int = 0
     """Workers that have been told to end and still exist."""
     orphaned: int = 0
+    """Leases that are waiting for their worker to end, or for a lock on their rows."""
 
 
 def recover() -> Recovery:
@@ -120,11 +122,12 @@ def recover() -> Recovery:
         if lease["worker_alive"]:
             _END_WORKER(run_id)
             dying += 1
-    finish(outcomes)
-    return Recovery(dying, orphaned)
+    return Recovery(dying, orphaned + len(finish(outcomes)))
 
 
 def _outcome(lease: Row) -> Outcome:
+    if lease["outcome"]:
+        return kept_outcome(lease["outcome"])
     if lease["ending"] == "stop":
         return Outcome(Result("cancelled", lease["ending_detail"]))
     if lease["ending"] == "timeout":

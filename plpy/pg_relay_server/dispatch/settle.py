@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pg_relay_server import calculator
 from pg_relay_server.dispatch.changes import Changes, Result
+from pg_relay_server.dispatch.statement import Row
 
 SECOND_US = 1_000_000
 MAX_BACKOFF_US = 3600 * SECOND_US
@@ -24,6 +25,8 @@ class Outcome(NamedTuple):
     """An interruption that does not count towards MAX_INTERRUPTIONS."""
     started: bool = True
     """False if the action never began, which leaves nothing to audit."""
+    as_it_ended: Row | None = None
+    """The Run's finished_us and pid, if it is settled some time later."""
 
 
 class Run(NamedTuple):
@@ -106,10 +109,7 @@ def _conclude(run: Run, result: Result, final: bool, changes: Changes) -> int:
     if failed and not final and not run.withdrawn and run.attempt <= run.max_retries:
         retry_us = run.finished_us + backoff_us(run.retry_delay_us, run.attempt)
     elif failed and run.alerts:
-        changes.alerts.append(
-            {"job_id": run.history_id, "run_id": run.run_id, "attempt": run.attempt}
-            | {"scheduled_us": run.scheduled_us, "sqlstate": result.sqlstate, "message": result.message}
-        )
+        changes.alert(run.history_id, run.run_id, run.attempt, run.scheduled_us, result)
 
     changes.update(run.id, interruptions=0, refire=False)
     # An unmoved run_at means that the claim found no further occurrence.

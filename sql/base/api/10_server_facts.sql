@@ -4,7 +4,7 @@
 -- Single spaces between words, and none around them. Pasted text brings no-break spaces.
 CREATE OR REPLACE FUNCTION pgrelay._squeezed(p_text text) RETURNS text
 LANGUAGE sql IMMUTABLE
-RETURN btrim(regexp_replace(p_text, '[\s\u00a0\u2000-\u200a\u202f\u3000]+', ' ', 'g'));
+RETURN btrim(regexp_replace(p_text, E'[\\s\\u00a0\\u2000-\\u200a\\u202f\\u3000]+', ' ', 'g'));
 
 CREATE OR REPLACE FUNCTION pgrelay._checked_zone(p_zone text) RETURNS text
 LANGUAGE plpgsql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp SET TimeZone = 'UTC'

@@ -19,7 +19,7 @@ BEGIN
         PERFORM pgrelay._reject(
             format('%s "%s..." has %s characters; the limit is 200', p_what, left(p_name, 40), length(p_name)),
             'Use a shorter one.');
-    ELSIF p_name IS NULL OR p_name !~ '\S' THEN
+    ELSIF p_name IS NULL OR p_name !~ E'\\S' THEN
         PERFORM pgrelay._reject(format('%s is empty', p_what), 'Give 1 to 200 characters.');
     END IF;
     PERFORM pgrelay._check_encoding(p_name);

@@ -11,10 +11,11 @@ CREATE OR REPLACE FUNCTION pgrelay._backend_started_at(p_pid integer) RETURNS ti
 LANGUAGE sql STABLE
 RETURN (SELECT a.backend_start FROM pg_stat_get_activity(coalesce(p_pid, 0)) AS a);
 
--- Only the node that runs a lease can see its backends; elsewhere it is taken to be live.
+-- Only the node that runs a lease can see its backends; elsewhere it is taken to be live. So is one with an
+-- outcome, because its row will not be put back.
 CREATE OR REPLACE FUNCTION pgrelay._lease_is_live(p_lease pgrelay.lease) RETURNS boolean
 LANGUAGE sql VOLATILE
-RETURN p_lease.node_id <> pgrelay._this_node() OR pg_is_in_recovery()
+RETURN p_lease.node_id <> pgrelay._this_node() OR pg_is_in_recovery() OR p_lease.outcome IS NOT NULL
     OR pgrelay._alive(p_lease.claimer_pid, p_lease.claimer_started_at)
     OR pgrelay._alive(p_lease.worker_pid, p_lease.worker_started_at);
 
@@ -49,7 +50,7 @@ LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp SET client_min_messa
     SELECT pg_terminate_backend(pid) FROM ours
     WHERE silent AND CASE
         WHEN controls IS NOT NULL THEN wait_event IN ('ClientWrite', 'ClientRead')
-        WHEN wait_event = 'ClientWrite' THEN substring(query FROM '^/\*batch of ([0-9a-f-]{36})\*/')
+        WHEN wait_event = 'ClientWrite' THEN substring(query FROM E'^/\\*batch of ([0-9a-f-]{36})\\*/')
             NOT IN (SELECT controls::text FROM ours WHERE controls IS NOT NULL)
     END
 $$;

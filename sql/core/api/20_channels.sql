@@ -39,8 +39,8 @@ LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_hint constant text := 'For example: {"to": ["ops@example.com"], "cc": "Ann <ann@example.com>", '
                             '"from": "db@example.com", "subject": "Nightly close"}';
-    v_mailbox constant text := '[^][()<>@,;:\\"[:space:]]+@[^][()<>@,;:\\"[:space:]]+';
-    v_address constant text := format('\s*(%1$s|([^][()<>@,;:\\"]*|"[^"\\]*"\s*)<%1$s>)\s*', v_mailbox);
+    v_mailbox constant text := format(E'%1$s(\\.%1$s)*@%1$s(\\.%1$s)*', E'[^][()<>@,;:.\\\\"[:space:]]+');
+    v_address constant text := format(E'\\s*(%1$s|([^][()<>@,;:\\\\"]*|"[^"\\\\]*"\\s*)<%1$s>)\\s*', v_mailbox);
     v_action jsonb;
     v_key text;
     v_value jsonb;
@@ -106,7 +106,7 @@ BEGIN
     IF v_type IS NULL OR v_type NOT IN ('sql', 'notify') THEN
         PERFORM pgrelay._reject(format('unknown action type "%s"', left(p_action_type, 200)),
                                 'Use "sql" to run statements or "notify" to send email.');
-    ELSIF p_action IS NULL OR p_action !~ '\S' THEN
+    ELSIF p_action IS NULL OR p_action !~ E'\\S' THEN
         PERFORM pgrelay._reject(format('channel "%s" has no action', p_name),
                                 'Give SQL for a "sql" channel, or JSON with "to" for a "notify" channel.');
     ELSIF v_type = 'notify' THEN
@@ -117,8 +117,9 @@ BEGIN
                                  senders, node_restricted, batched)
     VALUES (p_name, v_type, p_action, coalesce(p_max_retries, 0), coalesce(p_retry_delay, '10 seconds'),
             p_max_concurrency, p_timeout, p_senders, coalesce(p_node_restricted, false),
-            -- SET CONSTRAINTS is the one setting that cannot be reset between the events of a batch.
-            v_type = 'sql' AND p_max_concurrency IS NULL AND p_action !~* '\mset\s+constraints\M')
+            -- SET CONSTRAINTS cannot be reset between the events of a batch, and like NOTIFYs would be merged.
+            v_type = 'sql' AND p_max_concurrency IS NULL
+                AND p_action !~* E'\\m(set\\s+constraints|pg_notify|notify(?!\\s*[(]))\\M')
     ON CONFLICT (name) DO UPDATE SET
         action_type = excluded.action_type, action = excluded.action, max_retries = excluded.max_retries,
         retry_delay = excluded.retry_delay, max_concurrency = excluded.max_concurrency,

@@ -133,7 +133,7 @@ BEGIN
     END IF;
 
     p_job.channel := 'pg_relay.adhoc';
-    IF p_job.payload IS NULL OR p_job.payload !~ '\S' THEN
+    IF p_job.payload IS NULL OR p_job.payload !~ E'\\S' THEN
         PERFORM pgrelay._reject(format('job "%s" has nothing to run', p_job.job_name),
                                 'Give SQL in p_payload, or a channel in p_channel.');
     END IF;

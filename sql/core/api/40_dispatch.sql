@@ -73,14 +73,12 @@ CREATE OR REPLACE FUNCTION pgrelay.finish(
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     v_status text := lower(btrim(p_status));
-    v_queue_id bigint := (SELECT queue_id FROM pgrelay.lease WHERE run_id = p_run_id);
 BEGIN
     PERFORM pgrelay._require_read_committed();
     IF v_status IS NULL OR v_status NOT IN ('ok', 'error') THEN
         PERFORM pgrelay._reject(format('unknown status "%s"', left(p_status, 200)), 'Use "ok" or "error".');
     END IF;
-    PERFORM FROM pgrelay.queue WHERE id = (SELECT job_id FROM pgrelay.queue WHERE id = v_queue_id) FOR UPDATE;
-    PERFORM FROM pgrelay.queue WHERE id = v_queue_id FOR UPDATE;
+    -- The one lock that this waits for. The job's row may be held by a transaction that waits for the action.
     PERFORM FROM pgrelay.lease
     WHERE run_id = p_run_id
       AND (pg_backend_pid(), pgrelay._backend_started_at(pg_backend_pid()))

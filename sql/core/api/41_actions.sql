@@ -56,7 +56,7 @@ SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     v_now timestamptz := clock_timestamp();
     v_node smallint := pgrelay._this_node();
-    v_floor_at timestamptz := coalesce((p_floor ->> 0)::timestamptz, '-infinity');
+    v_floor_at timestamptz := coalesce(pgrelay._from_micros((p_floor ->> 0)::bigint), '-infinity');
     v_floor_id bigint := coalesce((p_floor ->> 1)::bigint, 0);
     -- Transactions commit a little out of order, so the floor stays this far behind.
     v_settled_at timestamptz := v_now - interval '100 milliseconds';
@@ -92,8 +92,8 @@ BEGIN
     RAISE INFO USING ERRCODE = 'RL001', MESSAGE = json_build_object(
         'ids', coalesce(ids, '{}'), 'more', v_more IS TRUE, 'timeout_seconds', date_part('epoch', timeout),
         'started_us', pgrelay._to_micros(v_now), 'search_seconds', date_part('epoch', clock_timestamp() - v_now),
-        'floor', CASE WHEN v_first_run_at < v_settled_at THEN json_build_array(v_first_run_at, ids[1])
-                      ELSE json_build_array(v_settled_at, 0) END)::text;
+        'floor', CASE WHEN v_first_run_at < v_settled_at THEN json_build_array(pgrelay._to_micros(v_first_run_at), ids[1])
+                      ELSE json_build_array(pgrelay._to_micros(v_settled_at), 0) END)::text;
 END
 $$;
 
@@ -186,6 +186,9 @@ BEGIN
                          >= CASE WHEN i = 1 THEN pg_catalog.statement_timestamp() ELSE v_times[i] END + v_timeout
                         THEN pg_catalog.jsonb_build_object(
                             'status', 'timeout', 'timeout_seconds', pg_catalog.date_part('epoch', v_timeout))
+                    -- A cursor or prepared statement that an earlier event left behind.
+                    WHEN SQLSTATE IN ('42P03', '42P05') AND i > 1
+                        THEN '{"status": "unstarted", "message": null, "started": false}'
                     WHEN v_collided OR (SQLSTATE = '57014' AND pg_catalog.cardinality(v_ids) > 1)
                         THEN pg_catalog.jsonb_build_object(
                             'status', 'evicted', 'message', 'it held up other events, so it will run on its own')

@@ -43,12 +43,23 @@ $$;
 COMMENT ON FUNCTION pgrelay.purge_log IS
     'Removes audit rows that old, except each live job''s latest, and returns how many.';
 
+CREATE OR REPLACE FUNCTION pgrelay._check_retention(p_what text, p_value interval) RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pgrelay._check_duration(p_what, p_value);
+    IF p_value < '10 minutes' THEN
+        RAISE WARNING '% is % seconds, and Processors will remove whatever is older', p_what, date_part('epoch', p_value)
+            USING HINT = 'A number without a unit is seconds. For days, write it as in "90 days".';
+    END IF;
+END
+$$;
+
 CREATE OR REPLACE FUNCTION pgrelay.set_retention(
     p_queue interval DEFAULT NULL, p_log interval DEFAULT NULL, p_snapshots interval DEFAULT NULL,
     OUT queue interval, OUT log interval, OUT snapshots interval)
 LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT pgrelay._check_duration('p_queue', p_queue), pgrelay._check_duration('p_log', p_log),
-           pgrelay._check_duration('p_snapshots', p_snapshots);
+    SELECT pgrelay._check_retention('p_queue', p_queue), pgrelay._check_retention('p_log', p_log),
+           pgrelay._check_retention('p_snapshots', p_snapshots);
     UPDATE pgrelay.retention AS r
     SET queue = coalesce(p_queue, r.queue), log = coalesce(p_log, r.log), snapshots = coalesce(p_snapshots, r.snapshots)
     RETURNING r.queue, r.log, r.snapshots

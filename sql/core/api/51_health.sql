@@ -27,6 +27,13 @@ BEGIN
     FROM pgrelay._job AS j JOIN pgrelay.channel AS c ON c.name = coalesce(j.channel, 'pg_relay.adhoc')
     WHERE j.node_id = v_node;
 
+    -- While the server is full, a job is leased and given back again and again without starting.
+    overdue_jobs := overdue_jobs + (
+        SELECT count(*) FROM pgrelay.lease AS l JOIN pgrelay.channel AS c ON c.name = l.channel
+        WHERE l.node_id = v_node AND l.job_name IS NOT NULL AND l.due_at < v_now - interval '1 minute'
+          AND l.processor_id IS NOT NULL AND l.worker_pid IS NULL AND c.action_type <> 'notify'
+          AND pgrelay._alive(l.claimer_pid, l.claimer_started_at));
+
     SELECT count(*) INTO running FROM pgrelay.lease AS l WHERE l.node_id = v_node AND pgrelay._lease_is_live(l);
 
     absent_nodes := 0;

@@ -105,7 +105,7 @@ DECLARE
     v_id smallint;
 BEGIN
     PERFORM pgrelay._check_name('the node name', p_name);
-    IF p_address IS NULL OR p_address !~ '\S' OR p_address ~* 'password\s*=|://[^/@]*:[^/@]*@' THEN
+    IF p_address IS NULL OR p_address !~ E'\\S' OR p_address ~* E'password\\s*=|://[^/@]*:[^/@]*@' THEN
         PERFORM pgrelay._reject(format('the address of node "%s" is empty, or has a password in it', v_name),
                                 'Give a connection string by which the other servers reach it, without a password.');
     END IF;

@@ -54,11 +54,11 @@ RETURN EXISTS (SELECT FROM pgrelay.queue WHERE job_name = p_name AND (resolution
 CREATE OR REPLACE FUNCTION pgrelay._pg_cron_free_name(p_jobname text, p_username text, p_tag text) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    v_stem text := CASE WHEN p_jobname ~ '\S' THEN p_jobname ELSE 'cron_' || p_tag END;
+    v_stem text := CASE WHEN p_jobname ~ E'\\S' THEN p_jobname ELSE 'cron_' || p_tag END;
     v_name text := left(v_stem, 200);
     v_try integer := 0;
 BEGIN
-    WHILE v_name !~ '\S' OR pgrelay._job_name_is_taken(v_name) LOOP
+    WHILE v_name !~ E'\\S' OR pgrelay._job_name_is_taken(v_name) LOOP
         v_try := v_try + 1;
         v_name := concat(left(v_stem, 120), '@', p_username, '_' || nullif(v_try, 1));
     END LOOP;

@@ -112,7 +112,7 @@ RETURN array_remove(ARRAY[
          THEN 'it starts to run, although cron.launch_active_jobs is off' END,
     CASE WHEN p_job.spec IN ('@yearly', '@annually')
          THEN format('it runs on 1 January, although pg_cron 1.6.5 never runs %s', p_job.spec) END,
-    CASE WHEN p_job.payload ~* '\mcron"?\s*\.'
+    CASE WHEN p_job.payload ~* E'\\mcron"?\\s*\\.'
          THEN format('its command uses schema cron, which in database "%s" means pg_cron until the "cron" part '
                      'replaces it there', p_job.database) END
 ], NULL);

@@ -61,7 +61,7 @@ BEGIN
     RETURN (
         SELECT jsonb_build_object(
             'source', concat((pg_control_system()).system_identifier, '/', e.oid),
-            'timezone', coalesce(CASE WHEN x.default_version !~ '^1\.[0-4](-|$)'
+            'timezone', coalesce(CASE WHEN x.default_version !~ E'^1\\.[0-4](-|$)'
                                       THEN current_setting('cron.timezone', true) END, 'GMT'),
             'host', coalesce(current_setting('cron.host', true), ''), 'port', current_setting('port')::integer,
             'launches', coalesce(current_setting('cron.launch_active_jobs', true)::boolean, true),

@@ -132,12 +132,14 @@ CREATE TABLE pgrelay.lease (
     login_role text,
     orphaned_at timestamptz,
     ending text,
-    ending_detail text
+    ending_detail text,
+    outcome text
 ) WITH (autovacuum_vacuum_threshold = 1000, autovacuum_vacuum_cost_delay = 0, vacuum_truncate = off);
 COMMENT ON TABLE pgrelay.lease IS 'Runs in progress. A lease lasts as long as either of its two backends.';
 COMMENT ON COLUMN pgrelay.lease.due_at IS 'The row''s run_at before the claim, for putting it back.';
 COMMENT ON COLUMN pgrelay.lease.orphaned_at IS 'When the worker was first seen to outlive the claimer.';
 COMMENT ON COLUMN pgrelay.lease.ending IS 'Why the worker is being ended: stop, timeout, shutdown or lost.';
+COMMENT ON COLUMN pgrelay.lease.outcome IS 'The result of a run that ended while its row was locked, as JSON.';
 
 CREATE UNIQUE INDEX lease_job ON pgrelay.lease (job_name, node_id) WHERE job_name IS NOT NULL;
 CREATE UNIQUE INDEX lease_key ON pgrelay.lease (key_hash, node_id) WHERE key_hash IS NOT NULL;

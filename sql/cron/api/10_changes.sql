@@ -78,7 +78,7 @@ DECLARE
     v_id bigint;
 BEGIN
     PERFORM cron._check_given('schedule', p_schedule), cron._check_given('command', p_command);
-    PERFORM pgrelay._check_name('the job name', p_jobname) WHERE p_jobname ~ '\S';
+    PERFORM pgrelay._check_name('the job name', p_jobname) WHERE p_jobname ~ E'\\S';
     PERFORM cron._check_may_act_for(v_username);
     -- A further pass is for a name that another transaction registered meanwhile.
     WHILE v_id IS NULL LOOP
@@ -130,7 +130,7 @@ BEGIN
         SELECT jobname, username INTO v_jobname, v_username FROM pgrelay._pg_cron_job WHERE job_id = p_id;
         v_jobname := coalesce(p_jobname, CASE WHEN FOUND THEN v_jobname ELSE v_job.job_name END);
         v_username := coalesce(p_username, v_username, v_job.owner);
-        PERFORM pgrelay._check_name('the job name', p_jobname) WHERE p_jobname ~ '\S';
+        PERFORM pgrelay._check_name('the job name', p_jobname) WHERE p_jobname ~ E'\\S';
         IF p_username IS NOT NULL THEN
             PERFORM cron._check_may_act_for(p_username);
             v_job := pgrelay._pg_cron_run_as(v_job, p_username);

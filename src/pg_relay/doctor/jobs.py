@@ -26,6 +26,9 @@ def overdue(db: Database) -> Iterator[Finding]:
     if late:
         names = some_of([f"{job['name']} by {duration(job['late_seconds'])}" for job in late])
         yield problem("overdue", f"{counted(len(late), 'job')} overdue: {names}.", fix)
+    elif health["overdue_jobs"]:
+        fix = "See the Processor's log. If the server is full, raise max_connections."
+        yield problem("overdue", f"{counted(health['overdue_jobs'], 'job')} waiting for a connection.", fix)
     elif (health["oldest_due_seconds"] or 0) > BACKLOG_SECONDS:
         waited = duration(health["oldest_due_seconds"])
         yield warning("overdue", f"{counted(health['due_depth'], 'row')} due, the oldest for {waited}.", fix)

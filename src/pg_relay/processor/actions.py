@@ -58,6 +58,8 @@ async def execute(run: Run, session: Session, search_path: str) -> Report:
         session.on_notice = None
     if not at_once:
         await _reset(session, everything=settings is not None)
+    if settings is not None and report["status"] == "error":
+        session.close()  # It may have been cut off before releasing what no reset does, such as a dblink.
     return {"message": notices.warning, "notices": notices.lines()} | report
 
 

@@ -179,7 +179,8 @@ class Batch:
             actions.collect(self._notices[run_id], result)
 
     def _begin(self, taken: dict[str, Any]) -> None:
-        self._channel.floor.learn(self._floor, taken["floor"], taken["search_seconds"])
+        if not self._context.config.once:  # It would exit before the next search of the whole line.
+            self._channel.floor.learn(self._floor, taken["floor"], taken["search_seconds"])
         if not taken["ids"]:
             return
         self._taken = taken
@@ -222,11 +223,11 @@ class Batch:
             context.outbox.note(run_id, notices)
         for status in result["statuses"]:
             context.tally.count(status)
-        if result["statuses"]:
+        if failures := sum(status != "unstarted" for status in result["statuses"]):
             log.warning(
-                "events did not succeed",
-                extra={"fields": {"channel": channel.name, "count": len(result["statuses"])}},
+                "events did not succeed", extra={"fields": {"channel": channel.name, "count": failures}}
             )
+        if result["statuses"]:
             context.want_poll()
 
     async def _lose(self, worker: Session, error: ConnectionLost | SqlError) -> None:

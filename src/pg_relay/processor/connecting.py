@@ -34,6 +34,7 @@ _SETTINGS = {
     "statement_timeout": "0",
     "lock_timeout": "0",
     "exit_on_error": "off",
+    "client_min_messages": "notice",
     "tcp_keepalives_idle": "10",
     "tcp_keepalives_interval": "3",
     "tcp_keepalives_count": "3",
@@ -104,7 +105,7 @@ def _pooler() -> Refused:
     )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Server:
     """The server that the control connection reached. A lease means nothing on any other."""
 
@@ -123,6 +124,12 @@ class Server:
                 self.workers.add(worker)
             else:
                 worker.close("the server has restarted or changed")
+
+    async def reread_search_path(self) -> None:
+        """Workers are given ours at start-up, which hides the default from them."""
+        session, identity = await _open(self.parameters, self.worker_settings, "pg_relay worker")
+        session.close()
+        self.search_path = identity["search_path"]
 
     async def open_worker(
         self, login_role: str | None = None, database: str | None = None

@@ -7,8 +7,8 @@ first event. An event can commit below the floor, so the whole line is still sea
 
 import time
 
-Position = list[str | int]
-"""A run_at and an id, as the database wrote them."""
+Position = list[int]
+"""A run_at in epoch microseconds, and an id."""
 
 SLOW_SEARCH_SECONDS = 0.005
 # Whole searches take at most this share of one worker, and come at most once a second.
@@ -44,4 +44,4 @@ class Floor:
     def lower(self, position: Position) -> None:
         """A batch left events behind that it had taken."""
         if self.position is not None:
-            self.position = list(position)
+            self.position = list(min(self.position, position))

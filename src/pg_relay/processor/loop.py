@@ -41,6 +41,14 @@ FAREWELL_SECONDS = 5.0
 # A killed Processor's SQL usually ends within half a second, and `once` stays to fire those runs again.
 ONCE_ORPHAN_SECONDS = 3.0
 
+# After "more to do" comes all that decides a new worker's default settings.
+_TIDY = """
+    SELECT json_build_array(pgrelay._tidy(), pg_conf_load_time(), (
+               SELECT sum(hashtext(s::text)) FROM pg_db_role_setting AS s
+               WHERE s.setrole IN (0, 'pgrelay'::regrole::oid)
+                 AND s.setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database())))),
+           pgrelay._end_stuck_backends($1)"""
+
 _CONNECTION_HINT = "Check --dsn or PGHOST, that the server is up, and that pg_hba.conf admits pgrelay."
 
 
@@ -179,13 +187,15 @@ class Processor:
         return context.config.once and not context.poll_wanted and not self._batches.pending
 
     async def _tidy(self, control: Session, server: Server) -> None:
-        sql = "SELECT pgrelay._tidy(), pgrelay._end_stuck_backends($1)"
-        more = (await within(ANSWER_SECONDS, control, sql, f"{CONTROL_IDLE_SECONDS} s")).value == b"t"
+        reply = await within(ANSWER_SECONDS, control, _TIDY, f"{CONTROL_IDLE_SECONDS} s")
+        more, *defaults = json.loads(reply.value or b"")
         self._tidy_at = time.monotonic() + (0 if more else TIDY_SECONDS)
         if not more:
-            self.context.spawn(self._maintain_pool(server))
+            self.context.spawn(self._maintain_pool(server, defaults))
 
-    async def _maintain_pool(self, server: Server) -> None:
+    async def _maintain_pool(self, server: Server, defaults: object) -> None:
+        with suppress(Refused, Unreachable):
+            await self.context.pool.follow_defaults(server, defaults)
         with suppress(Refused):
             await self.context.pool.maintain(server, self.context.lanes.in_use)
 

@@ -1,7 +1,7 @@
 """Idle workers: connections as pgrelay to the Processor's own database.
 
 Workers for p_login and p_database are never kept, since an idle one would block DROP DATABASE and outlast
-a revoked login.
+a revoked login. Nor are those for p_settings: some, such as temp_buffers, last as long as the session.
 """
 
 import asyncio
@@ -13,7 +13,7 @@ from pg_relay.processor.session import ConnectionLost, Session, SqlError, within
 
 WARM_WORKERS = 2
 SPARE_SECONDS = 60
-# After this a worker is replaced, so ALTER ROLE ... SET and ALTER DATABASE ... SET take effect.
+# After this a worker is replaced, which frees whatever its backend has cached.
 LIFETIME_SECONDS = 600
 # A worker that has missed its pings is near the server's idle timeout, which would interrupt its run.
 STALE_SECONDS = WORKER_IDLE_SECONDS - 3
@@ -22,6 +22,8 @@ STALE_SECONDS = WORKER_IDLE_SECONDS - 3
 class Pool:
     def __init__(self) -> None:
         self._idle: list[Session] = []
+        self._defaults: object = None
+        self._defaults_changed_at = 0.0
 
     def take(self, count: int) -> list[Session]:
         """Up to `count` workers, the most recently used last."""
@@ -40,7 +42,7 @@ class Pool:
         return (await server.open_worker())[0]
 
     def put(self, session: Session) -> None:
-        if time.monotonic() - session.opened_at > LIFETIME_SECONDS:
+        if session.opened_at < max(time.monotonic() - LIFETIME_SECONDS, self._defaults_changed_at):
             session.close()
         if not session.closed:
             self._idle.append(session)
@@ -48,6 +50,14 @@ class Pool:
     def close(self) -> None:
         for session in self.take(len(self._idle)):
             session.close()
+
+    async def follow_defaults(self, server: Server, defaults: object) -> None:
+        """A session keeps the defaults that it started with, so a change to them replaces the workers."""
+        if self._defaults not in (None, defaults):
+            await server.reread_search_path()
+            self._defaults_changed_at = time.monotonic()
+            self.close()
+        self._defaults = defaults
 
     async def maintain(self, server: Server, busy: int) -> None:
         """Keeps a few workers ready, lets the rest go, and pings so the server's idle timeout spares them."""

@@ -22,7 +22,7 @@ QUICK_RUNS_BEFORE_CHAINING = 4
 QUICK_SECONDS = 0.05
 
 _UNSTARTED: Report = {"status": "unstarted"}
-_SERVER_IS_FULL = ("too many clients", "connection slots are reserved", "too many connections")
+_SERVER_IS_FULL = ("too many clients", "connection slots are reserved")
 
 
 class Runs:
@@ -66,7 +66,7 @@ class Runs:
         context.lanes.leave(run.lane, run.holder)
         if worker := leased.worker:
             worker.used_at = time.monotonic()
-            if run.login or run.database or report["status"] == "unstarted":
+            if run.login or run.database or run.settings is not None or report["status"] == "unstarted":
                 worker.close()
             elif report["status"] == "recorded":
                 context.pool.put(worker)
