@@ -25,6 +25,11 @@ def wait_for(condition, timeout=DEADLINE_SECONDS, interval=0.02, message=None):
     return result
 
 
+def heed_sigint():
+    """For a child process, which inherits SIGINT as ignored if the tests were started in the background."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def open_connection(dsn, **options):
     return psycopg.connect(dsn, **{"autocommit": True, "row_factory": namedtuple_row} | options)
 

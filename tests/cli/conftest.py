@@ -8,6 +8,7 @@ from psycopg.conninfo import make_conninfo
 
 from pg_relay import __version__
 from pg_relay.cli import main
+from tests.jobs import YEARLY
 
 
 @pytest.fixture
@@ -51,7 +52,7 @@ def role(db):
 
 @pytest.fixture
 def schedule(db):
-    def schedule(name, spec="0 0 1 1 *", sql="SELECT 1", **options):
+    def schedule(name, spec=YEARLY, sql="SELECT 1", **options):
         named = "".join(f", p_{option} := %s" for option in options)
         db.execute(f"SELECT pgrelay.schedule_job(%s, %s, %s{named})", [name, spec, sql, *options.values()])
 

@@ -11,7 +11,7 @@ from psycopg.conninfo import make_conninfo
 from rich.cells import cell_len
 
 from pg_relay.inspection.wording import duration
-from tests.support import wait_for
+from tests.support import heed_sigint, wait_for
 
 
 def test_status_exits_with_1_until_all_is_well(cli, ask, db, schedule, finish_run, present):
@@ -134,7 +134,7 @@ def test_follow_shows_each_result_once_even_of_a_run_that_began_long_ago(
 
     path = tmp_path / "out"
     command = [sys.executable, "-m", "pg_relay", "runs", "--follow", "--json", "-n", "1", "--dsn", dsn]
-    with path.open("w") as out, subprocess.Popen(command, stdout=out) as follower:
+    with path.open("w") as out, subprocess.Popen(command, stdout=out, preexec_fn=heed_sigint) as follower:
         try:
             wait_for(path.read_text)
             expected += [finish_run("quick") for _ in range(3)]

@@ -106,7 +106,7 @@ def test_stalled_clients_and_a_blocked_scrape_hold_up_neither_jobs_nor_shutdown(
     process = processor(env=JSON_AND_HTTP)
     port = port_of(process)
     with ExitStack() as clients:
-        for request in [b"GET /metrics HTTP/1.0\r\n\r\n", b"\xff\x00 nonsense\r\n\r\n", *[b"GET /hea"] * 40]:
+        for request in [b"\xff\x00 nonsense\r\n\r\n", *[b"GET /hea"] * 40, b"GET /metrics HTTP/1.0\r\n\r\n"]:
             clients.enter_context(socket.create_connection(("127.0.0.1", port))).sendall(request)
         wait_for(lambda: db.execute(scraping).rowcount)
         db.execute("SELECT pgrelay.run_job_now('job')")

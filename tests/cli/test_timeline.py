@@ -65,8 +65,9 @@ def test_a_pile_up_shows_in_the_picture_and_by_name(cli, db, schedule):
 
     for number in range(9):
         schedule(f"more{number}", f"0 {hour} * * *")
-    (bars,) = [line for line in cli("timeline").stdout.splitlines() if line.startswith("at once")]
-    assert (bars.index("#"), set(bars.removeprefix("at once"))) == (column, set(" _#"))
+    rows = {line.split()[0]: line for line in cli("timeline").stdout.splitlines() if line}
+    bars = rows["at"].removeprefix("at once")
+    assert (rows["at"].index("#"), set(bars)) == (rows["a"].rindex("o"), set(" _#"))
 
 
 def test_the_axis_follows_a_clock_change():

@@ -1,5 +1,7 @@
 """Servers that can be nodes. If the default PostgreSQL is older than 16, one that is not is fetched."""
 
+import uuid
+
 import pytest
 
 from pg_relay.cli.install import psycopg_client
@@ -29,7 +31,7 @@ def new_node(host, request):
     nodes = []
 
     def new_node(name):
-        dbname = f"{request.path.stem}_{name}_{id(nodes)}_{len(nodes)}"
+        dbname = f"{request.path.stem}_{name}_{uuid.uuid4().hex[:8]}"
         with open_connection(host.dsn()) as admin:
             admin.execute(f"CREATE DATABASE {dbname}")
         nodes.append(Node(name, host.dsn(dbname)))

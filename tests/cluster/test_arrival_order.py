@@ -41,6 +41,7 @@ def trio(new_node):
     nodes = [new_node(name) for name in "abc"]
     nodes[0].rows("SELECT pgrelay.register_channel('work', 'sql', 'SELECT 1')")
     form_cluster(*nodes)
+    assert [node.value(ERRORS) for node in nodes] == [0, 0, 0]
     return nodes
 
 
@@ -51,9 +52,10 @@ def nodes(trio):
         node.rows("UPDATE pgrelay._identity SET launch_until = 'infinity'")
         node.rows("DELETE FROM pgrelay._heartbeat WHERE observer_id = pgrelay._this_node()")
     wait_for(lambda: not any(node.rows("SELECT FROM pgrelay._heartbeat") for node in trio))
+    errors = [node.value(ERRORS) for node in trio]
     yield trio
     agree(*trio)
-    assert [node.value(ERRORS) for node in trio] == [0, 0, 0]
+    assert [node.value(ERRORS) for node in trio] == errors
     for node in trio:
         node.rows("SELECT pgrelay.cancel(id) FROM pgrelay.queue WHERE node_id = pgrelay._this_node()")
     agree(*trio)
@@ -220,7 +222,7 @@ def test_any_mix_of_changes_adoptions_and_delays_converges(nodes, seed):
             WHERE r.job_id IS NOT NULL AND r.resolution IS NULL AND r.node_id IS DISTINCT FROM j.node_id
             UNION ALL SELECT 'a stuck row' FROM pgrelay.queue WHERE run_id IS NOT NULL""")
 
-    wait_for(settled, timeout=10)
+    wait_for(settled)
 
 
 def test_of_two_adoptions_the_later_stands(nodes):

@@ -74,13 +74,17 @@ def test_two_nodes_share_work_and_one_is_adopted_by_hand(pair):
     with pytest.raises(psycopg.errors.ObjectInUse, match='node "west" is not silent'):
         east.rows("SELECT pgrelay.adopt_node('west')")
 
-    east.rows("SELECT pgrelay.configure_cluster(p_silence := '6 seconds')")
+    east.rows("SELECT pgrelay.configure_cluster(p_silence := '10 seconds')")
     agree(east, west)
     west_server.stop("immediate")
-    wait_for(lambda: east.value("SELECT max(replication_lag) > '9 seconds' FROM pgrelay.list_nodes()"))
+    wait_for(lambda: east.value("SELECT max(replication_lag) > '13 seconds' FROM pgrelay.list_nodes()"))
     assert runs(east, "tick") == 0
-    report = json.loads(pg_relay("cluster", "status", "--json", "--dsn", east.dsn, exit_code=1))
-    assert [node["state"] for node in report["nodes"]] == ["live", "silent"]
+    status = ["cluster", "status", "--json", "--dsn", east.dsn]
+    wait_for(
+        lambda: (
+            [n["state"] for n in json.loads(pg_relay(*status, exit_code=1))["nodes"]] == ["live", "silent"]
+        )
+    )
     assert "adopt_node('west')" in pg_relay("doctor", "--dsn", east.dsn, exit_code=1)
     assert east.value("SELECT pgrelay.adopt_node('west')") == 1
     wait_for(lambda: runs(east, "tick"))

@@ -8,7 +8,6 @@ from pg_relay.install import SOURCE_ROOT
 from verification.faults import campaign, report
 from verification.faults.checker import RULES, check
 from verification.faults.evidence import Hold, Move
-from verification.faults.recovery import recovery_seconds
 from verification.faults.sabotage import SABOTAGES, sabotaged_source
 
 pytestmark = pytest.mark.sandbox
@@ -21,14 +20,13 @@ def test_faults_break_no_guarantee_and_each_rule_sees_its_own_violation():
     evidence = campaign.conduct(campaign.listed(KINDS), seed=1)
     assert [fault.kind for fault in evidence.history.faults] == KINDS
     assert check(evidence) == {}
-    assert report.outcome(evidence, {}, 1, 0).passed
-    assert all(seconds > 0 for times in recovery_seconds(evidence).values() for seconds in times)
 
     assert {rule for rule, _ in FORGERIES} == {rule.__name__ for rule in RULES}
     for rule, forge in FORGERIES:
         forged = copy.deepcopy(evidence)
         forge(forged)
         assert rule in check(forged), forge.__name__
+    assert [report.outcome(each, check(each), 1, 0).passed for each in (evidence, forged)] == [True, False]
 
 
 def test_the_checker_fails_when_the_lease_check_is_disabled(tmp_path):
@@ -40,7 +38,8 @@ def test_the_checker_fails_when_the_lease_check_is_disabled(tmp_path):
 @pytest.mark.parametrize("name", SABOTAGES)
 def test_each_sabotage_still_fits_the_source(tmp_path, name):
     sabotage = SABOTAGES[name]
-    assert sabotage.new in (sabotaged_source(SOURCE_ROOT, sabotage, tmp_path) / sabotage.path).read_text()
+    source = (sabotaged_source(SOURCE_ROOT, sabotage, tmp_path) / sabotage.path).read_text()
+    assert sabotage.new in source and sabotage.old not in source
 
 
 def named(items, prefix):

@@ -10,7 +10,7 @@ import psycopg
 import pytest
 
 from pg_relay.sandbox import SandboxError, Server, find_postgres
-from tests.support import open_connection, wait_for
+from tests.support import heed_sigint, open_connection, wait_for
 
 pytestmark = pytest.mark.sandbox
 
@@ -39,7 +39,7 @@ def test_a_server_does_not_outlive_its_maker(interruption):
         stderr=subprocess.DEVNULL,
         text=True,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=heed_sigint,
     ) as maker:
         folder, port = maker.stdout.readline().split()
         dsn = f"host=127.0.0.1 port={port} user=postgres"

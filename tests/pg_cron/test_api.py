@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 from psycopg import errors
 
-from tests.jobs import listed, notices_of, schedule
+from tests.jobs import YEARLY, listed, notices_of, schedule
 from tests.support import wait_for
 
 
@@ -221,7 +221,7 @@ def test_bad_calls_fail_clearly_and_change_nothing(db):
 def test_jobs_run_and_their_history_reads_and_cleans_as_in_pg_cron(db, processor, role):
     outsider = role(member_of=None)
     db.execute("CREATE TABLE seen (who text); GRANT INSERT ON seen TO PUBLIC")
-    schedule = "SELECT cron.schedule_in_database(%s, '@yearly', %s, NULL, %s)"
+    schedule = f"SELECT cron.schedule_in_database(%s, '{YEARLY}', %s, NULL, %s)"
     commands = {
         "INSERT INTO seen VALUES (session_user)": ("succeeded", "INSERT 0 1"),
         "SELECT 1": ("succeeded", "1 row"),
