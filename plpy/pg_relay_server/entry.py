@@ -1,5 +1,7 @@
 """SQL's one way into the engine. Each PL/Python function compiles its own copy, hence only one."""
 
+from bisect import bisect_left, bisect_right
+
 from pg_relay_server.calculator import POSTGRES_EPOCH_US, next_run, rule_for
 from pg_relay_server.schedules.cache import Budget
 from pg_relay_server.schedules.errors import SpecError
@@ -8,9 +10,11 @@ from pg_relay_server.schedules.rule import Rule
 # Up to here a float8 of seconds is exact to the microsecond; whole seconds are exact in any year.
 _FLOAT_EXACT_US = 2**32 * 1_000_000
 
-# The last answer for each spec: (from, until, zone, companion, answer). It holds for every instant in
-# [from, until), which in an UPDATE is most rows.
-_answers: dict[str, tuple[bytes, bytes, str, bool, str]] = {}
+# An answer holds from the instant that it was asked for until that occurrence, which in an UPDATE covers most
+# rows. For each spec: the zone, the companion flag, where its windows end, and each one's start and answer.
+_answers: dict[str, tuple[str, bool, list[bytes], list[tuple[bytes, str]]]] = {}
+_NO_WINDOW = (b"\xff" * 9, "")  # Stands after the last, and starts after every instant.
+_MOST_WINDOWS = 400
 _answers_budget = Budget(_answers, 2_000_000)
 
 
@@ -23,8 +27,12 @@ def call(spec: str, after: bytes, zone: str, companion: bool, question: list[str
     `after` is from `timestamptz_send()`, which unlike text or a float is exact under every setting.
     """
     known = _answers.get(spec)
-    if known and known[0] <= after < known[1] and known[2] == zone and known[3] is companion:
-        return known[4]
+    if known and known[0] == zone and known[1] is companion:
+        start, seconds = known[3][bisect_right(known[2], after)]
+        if start <= after:
+            return seconds
+    else:
+        known = None
     if question:
         from pg_relay_server.questions import answer
 
@@ -47,7 +55,16 @@ def call(spec: str, after: bytes, zone: str, companion: bool, question: list[str
         seconds = f"{found_us}e-6"
     else:
         return None
-    if not known:
-        _answers_budget.spend(len(spec) + 60)
-    _answers[spec] = after, until, zone, companion, seconds
+    if not known or len(known[2]) == _MOST_WINDOWS:
+        _answers_budget.spend(len(spec) + 150)
+        _answers[spec] = zone, companion, [until], [(after, seconds), _NO_WINDOW]
+        return seconds
+    _, _, ends, windows = known
+    place = bisect_left(ends, until)
+    if ends[place : place + 1] == [until]:
+        windows[place] = after, seconds
+    else:
+        _answers_budget.spend(50)
+        ends.insert(place, until)
+        windows.insert(place, (after, seconds))
     return seconds

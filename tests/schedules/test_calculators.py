@@ -187,3 +187,15 @@ def test_describe(sql, spec, english):
 def test_a_malformed_call_to_the_engine_does_not_change_later_answers(sql):
     sql.value(r"pgrelay._engine('@daily', '\x00' || timestamptz_send('2030-01-01'), 'UTC', false, '{}')")
     assert sql.value("pgrelay._next_run('@daily', '2027-01-01') = '2027-01-02'")
+
+
+@pytest.mark.parametrize(
+    "spec", ["0 9 * * 1,4", "*/20 * * * *", "every last day of the month at 23:30", "5 hours"]
+)
+def test_remembered_answers_are_those_worked_out_afresh(sql, spec):
+    sql.set("TimeZone", "Europe/Berlin")
+    sql.value("setseed(0.5)")
+    agreements = """count(*) FILTER (WHERE pgrelay._next_run(%s, at) = (SELECT pgrelay.preview(%s, 1, at)))
+        FROM (SELECT timestamptz '1999-11-01' + floor(random() * 20000) * interval '10 minutes' AS at
+              FROM generate_series(1, 3000)) AS instants"""
+    assert sql.value(agreements, spec, spec) == 3000
