@@ -195,6 +195,26 @@ def test_an_event_cancelled_by_an_earlier_one_of_its_batch_does_not_run(db, proc
     assert effects(db) == everyone_but(31)
 
 
+def test_an_event_that_cancels_itself_or_an_earlier_one_still_ends_ok(db, processor):
+    channel(
+        db,
+        f"{RECORD}; SELECT pgrelay.cancel(id) FROM pgrelay.queue WHERE payload IN ('29', '30') AND $1 = '30'",
+    )
+    events = fill(db, 60)
+    assert processor("--once", "--workers", 1).wait() == 0
+    assert effects(db) == list(range(1, 61))
+    assert column(db, "SELECT queue_id FROM pgrelay.log WHERE status = 'ok' ORDER BY 1") == events
+    assert value(db, "SELECT count(*) FROM pgrelay.queue") == 0
+
+
+def test_once_runs_an_event_that_commits_behind_a_backlogs_progress(db, processor):
+    channel(db, f"{RECORD}; SELECT pgrelay.notify('chan', '0', '2020-01-01') WHERE $1 = '499'")
+    db.execute(f"ALTER DATABASE {db.info.dbname} SET pgrelay.wake = off")
+    fill(db, 500)
+    assert processor("--once").wait() == 0
+    assert effects(db) == list(range(501))
+
+
 def test_an_expired_event_in_a_batch_is_discarded(db, processor):
     channel(db)
     event = notify(db, "chan", "1", expire_at="2020-01-01")

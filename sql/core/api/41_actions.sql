@@ -91,6 +91,7 @@ BEGIN
     -- all that anyone knows of it.
     RAISE INFO USING ERRCODE = 'RL001', MESSAGE = json_build_object(
         'ids', coalesce(ids, '{}'), 'more', v_more IS TRUE, 'timeout_seconds', date_part('epoch', timeout),
+        'last', json_build_array(pgrelay._to_micros(v_last_run_at), ids[p_limit]),
         'started_us', pgrelay._to_micros(v_now), 'search_seconds', date_part('epoch', clock_timestamp() - v_now),
         'floor', CASE WHEN v_first_run_at < v_settled_at THEN json_build_array(pgrelay._to_micros(v_first_run_at), ids[1])
                       ELSE json_build_array(pgrelay._to_micros(v_settled_at), 0) END)::text;

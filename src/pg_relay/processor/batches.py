@@ -14,7 +14,7 @@ from psycopg.pq.abc import PGresult
 from pg_relay.processor import actions
 from pg_relay.processor.connecting import ANSWER_SECONDS, Refused, Server, Unreachable
 from pg_relay.processor.context import Context
-from pg_relay.processor.floor import Floor, Position
+from pg_relay.processor.floor import Bookmark, Floor, Position
 from pg_relay.processor.messages import INLINE, Notices, Report
 from pg_relay.processor.session import ConnectionLost, Session, SqlError, cancel, diagnostic, within
 
@@ -48,6 +48,7 @@ class Channel:
     """Starts at one and grows while batches are quick, so slow actions spread over the workers."""
     serial_until: float = 0
     floor: Floor = field(default_factory=Floor)
+    bookmark: Bookmark = field(default_factory=Bookmark)
     held: int = 0
     """Lost batches that are being dealt with. Until then a new batch would only meet the same event."""
 
@@ -120,7 +121,8 @@ class Batch:
         self._channel = channel
         self._context = context
         self._server = server
-        self._floor = channel.floor.start()
+        self._bookmark = channel.bookmark.start()
+        self._floor = self._bookmark or channel.floor.start()
         self._worker: Session | None = None
         self._taken: dict[str, Any] | None = None
         self._notices: defaultdict[int, Notices] = defaultdict(Notices)
@@ -181,14 +183,15 @@ class Batch:
     def _begin(self, taken: dict[str, Any]) -> None:
         if not self._context.config.once:  # It would exit before the next search of the whole line.
             self._channel.floor.learn(self._floor, taken["floor"], taken["search_seconds"])
+        self._channel.bookmark.learn(taken["last"], taken["more"])
+        if taken["more"] or self._bookmark:  # After the end of a backlog comes one search from the front.
+            self._channel.pending = True
+            self._context.wake.set()
         if not taken["ids"]:
             return
         self._taken = taken
         timeout = taken["timeout_seconds"]
         self._watch(timeout if len(taken["ids"]) == 1 else min(timeout, EVICT_SECONDS), self._cancel)
-        if taken["more"]:
-            self._channel.pending = True
-            self._context.wake.set()
 
     def _watch(self, seconds: float, *call: Any) -> None:
         if self._watchdog:

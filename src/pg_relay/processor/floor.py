@@ -1,4 +1,4 @@
-"""Keeping batches quick while an old snapshot stops VACUUM.
+"""Where a batch starts looking, so that it stays quick however many consumed events are still in the index.
 
 Under a long transaction or a pg_dump, every consumed event stays in the index, and a search from the front of
 the line walks over them all. Once that is slow, batches start from a floor: where the last one found its
@@ -13,6 +13,7 @@ Position = list[int]
 SLOW_SEARCH_SECONDS = 0.005
 # Whole searches take at most this share of one worker, and come at most once a second.
 WHOLE_SEARCH_SHARE = 0.05
+BOOKMARK_SECONDS = 0.1
 
 
 class Floor:
@@ -45,3 +46,22 @@ class Floor:
         """A batch left events behind that it had taken."""
         if self.position is not None:
             self.position = list(min(self.position, position))
+
+
+class Bookmark:
+    """In a backlog, a batch starts where the last one ended, and so passes no row that others have taken.
+
+    What was left behind or committed late is found by starting from the front now and then, and at the end.
+    """
+
+    def __init__(self) -> None:
+        self._position: Position | None = None
+        self._front_at = 0.0
+
+    def start(self) -> Position | None:
+        if time.monotonic() >= self._front_at:
+            self._position, self._front_at = None, time.monotonic() + BOOKMARK_SECONDS
+        return self._position
+
+    def learn(self, last: Position, more: bool) -> None:
+        self._position = last if more else None
