@@ -194,3 +194,18 @@ def test_node_that_is_launching_is_not_adopted_although_nobody_has_backed_it(new
         wait_for(lambda: a.value(heard) == arrived)
         with pytest.raises(psycopg.errors.ObjectInUse, match="is not silent"):
             a.rows("SELECT pgrelay.adopt_node('b')")
+
+
+def test_result_that_a_removed_node_left_on_a_lease_is_audited_by_its_heir(new_node):
+    a, b = new_node("a"), new_node("b")
+    form_cluster(a, b)
+    for node in (a, b):
+        node.rows("UPDATE pgrelay._identity SET launch_until = 'infinity'")
+    b.rows("SELECT pgrelay.schedule_job('job', '1 day', 'SELECT 1', p_start_at := now())")
+    (run,) = b.rows("SELECT * FROM pgrelay.claim()")
+    with open_connection(b.dsn, autocommit=False) as holder:
+        holder.execute("SELECT pgrelay.resume_job('job')")
+        assert b.value("SELECT pgrelay.finish(%s, 'ok', 'kept')", run.run_id)
+    cluster.remove(["b"], a.dsn, patience_seconds=60)
+    assert a.rows("SELECT FROM pgrelay.claim()") == []
+    assert a.rows("SELECT status, message FROM pgrelay.log") == [("ok", "kept")]

@@ -1,6 +1,6 @@
-"""Where batches start looking while VACUUM is held back."""
+"""Where batches start looking."""
 
-from pg_relay.processor.floor import SLOW_SEARCH_SECONDS, Floor
+from pg_relay.processor.floor import SLOW_SEARCH_SECONDS, Bookmark, Floor
 
 
 def floor_at(position):
@@ -23,3 +23,11 @@ def test_the_floor_never_passes_events_that_a_batch_left_behind():
     floor.lower([20, 2])
     floor.learn(started_from, [40, 4], 0)
     assert floor.position == [10, 1]
+
+
+def test_a_bookmark_outlasts_a_slow_search_and_goes_with_the_backlog():
+    bookmark = Bookmark()
+    bookmark.learn(None, [10, 1], search_seconds=60)
+    assert bookmark.start() == [10, 1]
+    bookmark.learn([10, 1], None, search_seconds=0)
+    assert bookmark.start() is None

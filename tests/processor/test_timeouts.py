@@ -63,3 +63,16 @@ def test_once_waits_for_a_dead_processors_sql_and_then_fires_the_run(db, connect
     worker.close()
     assert once.wait() == 0
     assert statuses(db, job) == ["interrupted", "ok"]
+
+
+def test_once_looks_at_a_result_that_a_channel_job_left_on_its_lease(db, connect, processor, gate):
+    call(db, "register_channel", "chan", "sql", f"SELECT FROM seen; {Gate.WAIT}")
+    job = due_job(db, channel="chan")
+    once = processor("--once")
+    gate.reached()
+    holder = connect(autocommit=False)
+    call(holder, "resume_job", "job")
+    gate.open()
+    # This is granted as the action commits, and then holds the job for well under what --once waits.
+    holder.execute("LOCK TABLE seen; SELECT pg_sleep(0.2); COMMIT")
+    assert (once.wait(), statuses(db, job)) == (0, ["ok"])

@@ -15,6 +15,7 @@ from tests.jobs import (
     history,
     listed,
     make_due,
+    notices_of,
     poll,
     queue_row,
     schedule,
@@ -269,3 +270,16 @@ def test_a_worker_is_not_ended_while_it_may_be_running_another_job_of_its_chain(
     assert finish(worker, runs["innocent"])
     claim(db)
     wait_for(lambda: backend_is_gone(db, worker.info.backend_pid))
+
+
+def test_a_run_that_has_ended_under_a_lock_cannot_be_stopped(db, connect):
+    job = due_job(db)
+    (run,) = claim(db)
+    holder = connect(autocommit=False)
+    said = notices_of(holder)
+    call(holder, "resume_job", "job")
+    assert finish(db, run)
+    call(holder, "stop_job", "job")
+    holder.commit()
+    assert (claim(db), statuses(db, job)) == ([], ["ok"])
+    assert [message for _, message, _ in said] == ['job "job" is not running']

@@ -68,8 +68,11 @@ def test_bad_options_are_refused_and_change_nothing(db):
 def test_checking_settings_leaves_the_session_as_it_was(db):
     settings = "SELECT array_agg(setting ORDER BY name) FROM pg_settings WHERE name !~ '^plpgsql'"
     before = value(db, settings)
+    every = "SELECT jsonb_object_agg(name, setting) FROM pg_settings WHERE context = 'user'"
+    changed = {"work_mem": "77MB", "TimeZone": "Japan", "statement_timeout": 1, "exit_on_error": True}
     with db.transaction():
-        schedule(db, settings='{"work_mem": "77MB", "TimeZone": "Japan", "statement_timeout": 1}')
+        accepted = {name: text for name, text in value(db, every).items() if name != "client_encoding"}
+        schedule(db, settings=json.dumps(accepted | changed))
         assert value(db, settings) == before
 
 

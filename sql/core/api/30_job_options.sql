@@ -9,8 +9,8 @@ BEGIN
     FOR v_setting IN
         SELECT s.name, e.value FROM jsonb_each_text(p_settings) AS e JOIN pg_settings AS s ON lower(s.name) = lower(e.key)
         WHERE s.context <> 'superuser' AND (s.context <> 'user' OR s.vartype <> 'string' OR s.name = 'TimeZone')
-          -- What these accept depends on what the session has already done.
-          AND s.name !~ '^(transaction_|temp_buffers$)'
+          -- What these accept depends on what the session has done, or setting them could end it.
+          AND s.name !~ '^(transaction_|temp_buffers$|exit_on_error$)'
     LOOP
         BEGIN
             PERFORM pg_catalog.set_config(v_setting.name, v_setting.value, true);

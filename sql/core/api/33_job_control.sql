@@ -128,7 +128,7 @@ BEGIN
         UPDATE pgrelay.lease AS l SET ending = 'stop', ending_detail = format('stopped by %s', pgrelay._caller())
         FROM pgrelay.queue AS q
         WHERE l.job_name = p_name AND l.node_id = pgrelay._this_node() AND q.id = l.queue_id
-          AND pgrelay._caller_manages(q.owner, q.by_admin)
+          AND l.outcome IS NULL AND pgrelay._caller_manages(q.owner, q.by_admin)
         RETURNING l.run_id, coalesce(q.job_id, q.id) INTO v_run_id, job_id;
         EXIT WHEN FOUND OR v_id IS NOT NULL;
         v_id := pgrelay._job_id(p_name);

@@ -15,9 +15,10 @@ RETURN CASE WHEN strpos(rtrim(p_action, E'; \t\r\n'), ';') = 0 THEN
     END
 END;
 
+-- True if the job was locked, so that the result has been left on the lease.
 -- pgspot: PS001, PS005, PS017 the action needs the session's search_path, and has the same rights as this code.
 CREATE OR REPLACE FUNCTION pgrelay._run_action(
-    p_run_id bigint, p_job_name text, p_scheduled_for text, p_action text, p_payload text) RETURNS void
+    p_run_id bigint, p_job_name text, p_scheduled_for text, p_action text, p_payload text) RETURNS boolean
 LANGUAGE plpgsql VOLATILE AS $$
 DECLARE
     v_rows bigint;
@@ -33,6 +34,7 @@ BEGIN
     IF NOT pgrelay.finish(p_run_id, p_command_tag := pgrelay._tag_prefix(p_action) || v_rows::text) THEN
         RAISE object_not_in_prerequisite_state USING MESSAGE = 'the run has lost its lease';
     END IF;
+    RETURN EXISTS (SELECT FROM pgrelay.lease WHERE run_id = p_run_id);
 END
 $$;
 

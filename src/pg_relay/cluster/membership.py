@@ -203,7 +203,8 @@ def _drain(node: Node, leaving_ids: Collection[int], staying: Sequence[Node]) ->
     node.wait_until(
         "its runs to finish",
         """SELECT NOT EXISTS (SELECT FROM pgrelay.lease AS l
-                              WHERE l.node_id = pgrelay._this_node() AND pgrelay._lease_is_live(l))""",
+                              WHERE l.node_id = pgrelay._this_node() AND l.outcome IS NULL
+                                AND pgrelay._lease_is_live(l))""",
     )
     links.await_delivery(node, [each for each in staying if links.is_subscribed(each, node)])
 

@@ -92,11 +92,11 @@ def _succeeded(reply: Reply) -> Report:
 
 
 async def _run_channel_action(run: Run, session: Session) -> Report:
-    await session.call(
+    reply = await session.call(
         "SELECT pgrelay._run_action($1, $2, $3, $4, $5)",
         *(str(run.run_id), run.job_name, run.scheduled_for, run.action, run.payload),
     )
-    return {"status": "recorded"}
+    return {"status": "recorded", "on_lease": reply.value == b"t"}
 
 
 async def _reset(session: Session, *, everything: bool) -> None:

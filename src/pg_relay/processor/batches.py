@@ -183,7 +183,8 @@ class Batch:
     def _begin(self, taken: dict[str, Any]) -> None:
         if not self._context.config.once:  # It would exit before the next search of the whole line.
             self._channel.floor.learn(self._floor, taken["floor"], taken["search_seconds"])
-        self._channel.bookmark.learn(taken["last"], taken["more"])
+        last = taken["last"] if taken["more"] else None
+        self._channel.bookmark.learn(self._bookmark, last, taken["search_seconds"])
         if taken["more"] or self._bookmark:  # After the end of a backlog comes one search from the front.
             self._channel.pending = True
             self._context.wake.set()

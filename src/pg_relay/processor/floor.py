@@ -59,9 +59,10 @@ class Bookmark:
         self._front_at = 0.0
 
     def start(self) -> Position | None:
-        if time.monotonic() >= self._front_at:
-            self._position, self._front_at = None, time.monotonic() + BOOKMARK_SECONDS
-        return self._position
+        return self._position if time.monotonic() < self._front_at else None
 
-    def learn(self, last: Position, more: bool) -> None:
-        self._position = last if more else None
+    def learn(self, started_from: Position | None, last: Position | None, search_seconds: float) -> None:
+        """`last` is None at the end of the backlog."""
+        self._position = last
+        if started_from is None:
+            self._front_at = time.monotonic() + max(BOOKMARK_SECONDS, search_seconds / WHOLE_SEARCH_SHARE)

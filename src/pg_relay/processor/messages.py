@@ -18,7 +18,7 @@ ok, error   the action ran to its end
 unstarted   it never began, so the row goes back as it was
 lost        the worker's connection is gone, and its SQL may still be executing
 shutdown    the same, because this Processor is stopping
-recorded    the action's own transaction audited it; never sent
+recorded    the action's own transaction audited it, or left the result "on_lease"; never sent
 """
 
 

@@ -84,6 +84,8 @@ class Runs:
         run_id, outbox = leased.run.run_id, self._context.outbox
         del self.active[run_id]
         leased.reported = True
+        if report.get("on_lease"):
+            self._context.want_recovery()
         if report["status"] != "recorded":
             outbox.reports.append(report | {"run_id": run_id, "pid": leased.worker and leased.worker.pid})
         elif report["notices"]:
