@@ -108,7 +108,6 @@ def test_a_message_carries_no_control_characters(sql):
         ("04:30", ("notice", "4 hours 30 minutes")),
         ("1 hour 30", ("notice", "1 hour 30 seconds")),
         ("1h30", ("notice", "1 hour 30 seconds")),
-        ("Mon 09:00", ("warning", "9 hours")),
         ("25 Dec 09:00", ("warning", "250 years")),
         ("1,5 hours", ("warning", "1 day 5 hours")),
         ("5:00 minutes", ("warning", "5 hours")),
@@ -121,6 +120,15 @@ def test_remarks_are_made_only_on_specs_that_are_easily_misread(sql, spec, expec
     remarks = sql.connection.execute("SELECT * FROM pgrelay._spec_remarks(%s)", [spec]).fetchall()
     assert [remark.level for remark in remarks] == ([expected[0]] if expected else [])
     assert all(expected[1] in remark.message + remark.hint for remark in remarks)
+
+
+def test_a_weekday_before_a_time_is_never_quietly_an_interval(sql):
+    if sql.connection.info.server_version >= 170000:
+        assert "Mon 09:00" in sql.refusal("pgrelay._next_run('Mon 09:00')").message_primary
+    else:
+        assert sql.column("level || ': ' || message FROM pgrelay._spec_remarks('Mon 09:00')") == [
+            'warning: spec "Mon 09:00" is read as an interval of 9 hours'
+        ]
 
 
 @pytest.mark.parametrize(
