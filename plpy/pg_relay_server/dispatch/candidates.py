@@ -13,6 +13,8 @@ _WAITING = "q.resolved_at IS NULL AND q.run_id IS NULL AND NOT q.paused"
 
 # How many rows of a keyed line are read before concluding that one key's backlog hides the others.
 _KEY_WINDOW = 200
+# How many rows of a line are read to foresee a crowd.
+_CROWD_WINDOW = 100
 
 
 class Line(NamedTuple):
@@ -217,6 +219,20 @@ _HEADS_BY_KEY = Statement(
     "bigint",
 )
 
+_LARGEST_CROWD = Statement(
+    f"""
+    SELECT count(*) FROM pgrelay.channel AS c CROSS JOIN LATERAL (
+        SELECT q.run_at, q.login, q.database, q.settings FROM pgrelay.queue AS q
+        WHERE q.node_id = $1 AND q.channel = c.name AND q.track = 'inline'
+          AND q.run_at <= pgrelay._from_micros($3) AND {_WAITING}
+        ORDER BY q.run_at LIMIT {_CROWD_WINDOW}) AS soon
+    WHERE c.name = ANY ($2) AND c.action_type <> 'notify' AND c.max_concurrency IS NULL
+      AND soon.login IS NOT TRUE AND soon.database IS NULL AND soon.settings IS NULL
+    GROUP BY soon.run_at ORDER BY 1 DESC LIMIT 1
+    """,
+    *("smallint", "text[]", "bigint"),
+)
+
 _LOCK_CHANNEL = Statement(
     "SELECT max_concurrency FROM pgrelay.channel WHERE name = $1 FOR NO KEY UPDATE SKIP LOCKED", "text"
 )
@@ -230,6 +246,13 @@ def survey(floors: Row) -> Survey:
     rows = _SURVEY(as_json(floors))
     lines = [Line(*(row[field] for field in Line._fields)) for row in rows if row["channel"] is not None]
     return Survey(rows[0]["now_us"], rows[0]["node_id"], lines)
+
+
+def largest_crowd(seen: Survey, until_us: int) -> int:
+    """The most inline jobs that use the pool and share a due time, up to `until_us`."""
+    channels = [line.channel for line in seen.lines if line.track == "inline" and line.head_us <= until_us]
+    rows = _LARGEST_CROWD(seen.node_id, channels, until_us) if channels else []
+    return rows[0]["count"] if rows else 0
 
 
 def channel_vacancies(seen: Survey, line: Line) -> int | None:

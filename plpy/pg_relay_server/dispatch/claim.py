@@ -17,6 +17,8 @@ _ADHOC = "pg_relay.adhoc"
 _EVENT_TRACKS = ("event", "solo")
 # How soon to come back to a limited channel that another claim had locked.
 _TURN_US = 50_000
+# Polls are a second apart, so this leaves at least a second in which to open workers.
+_FORESIGHT_US = 2 * SECOND_US
 # A timeout counts from the claim, so only one that dwarfs the wait in a chain may be in one.
 _CHAINED_TIMEOUT_SECONDS = 10
 
@@ -113,6 +115,10 @@ class Claim:
 
     def seconds_to_next(self) -> float | None:
         return (min(self._wake_times) - self._seen.now_us) / SECOND_US if self._wake_times else None
+
+    def coming_crowd(self) -> int:
+        """The most workers that jobs will want at one instant in the next two seconds."""
+        return candidates.largest_crowd(self._seen, self._seen.now_us + _FORESIGHT_US)
 
     def _priority(self, line: Line) -> tuple[int, bool, int, int]:
         """A channel with no events running goes first, and jobs go before events.

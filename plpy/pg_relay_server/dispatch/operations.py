@@ -95,6 +95,8 @@ def _poll(request: Row) -> Row:
         "again": claim.again,
         "waiting": claim.waiting,
         "next_due_seconds": claim.seconds_to_next(),
+        # Asked once a second, and never of a poll that has runs to deliver.
+        "crowd": claim.coming_crowd() if request["recover"] and not claim.waiting else 0,
         "recover_seconds": _DYING_SECONDS
         if recovery.dying
         else _ORPHANED_SECONDS

@@ -116,9 +116,11 @@ class Server:
     encoding: str
     """Python's name for the database's encoding."""
     workers: "WeakSet[Session]" = field(default_factory=WeakSet)
+    superseded: bool = False
 
     def succeed(self, previous: "Server") -> None:
         """After a failover the old primary may still be up, and work sent there would be lost."""
+        previous.superseded = True  # A worker that is still connecting is not in the list.
         for worker in previous.workers:
             if previous.started == self.started:
                 self.workers.add(worker)
@@ -144,7 +146,7 @@ class Server:
         if login_role is None and database is None:
             settings["search_path"] = without_our_schema(self.search_path, "pgrelay")
         session, identity = await _open(parameters, settings, "pg_relay worker")
-        if identity["server"] != self.started:
+        if identity["server"] != self.started or self.superseded:
             session.close()
             raise Unreachable("the server has restarted or changed")
         self.workers.add(session)

@@ -244,6 +244,8 @@ class Processor:
             told.workers[run_id].close()
         self._launch(answer, server, {worker.pid: worker for worker in offered})
         self._plan(answer, asked_at, recover)
+        if crowd := min(answer["crowd"], free[INLINE]):
+            context.spawn(context.pool.grow(server, context.lanes.in_use + crowd))
         filled = sum(not run["detached"] for run in answer["runs"]) >= free[INLINE]
         self._batches.others_lack_workers = answer["waiting"] and filled and not self._stopping
         if self._batches.others_lack_workers and context.lanes.free[INLINE]:

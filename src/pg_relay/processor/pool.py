@@ -8,7 +8,7 @@ import asyncio
 import time
 from contextlib import suppress
 
-from pg_relay.processor.connecting import ANSWER_SECONDS, WORKER_IDLE_SECONDS, Server, Unreachable
+from pg_relay.processor.connecting import ANSWER_SECONDS, WORKER_IDLE_SECONDS, Refused, Server, Unreachable
 from pg_relay.processor.session import ConnectionLost, Session, SqlError, within
 
 WARM_WORKERS = 2
@@ -24,6 +24,7 @@ class Pool:
         self._idle: list[Session] = []
         self._defaults: object = None
         self._defaults_changed_at = 0.0
+        self._growing = False
 
     def take(self, count: int) -> list[Session]:
         """Up to `count` workers, the most recently used last."""
@@ -74,6 +75,19 @@ class Pool:
         if missing > 0:
             with suppress(Unreachable):
                 self.put((await server.open_worker())[0])
+
+    async def grow(self, server: Server, count: int) -> None:
+        """Opens workers until there are `count`, busy ones included. A run will report any failure."""
+        if self._growing:
+            return
+        self._growing = True
+        try:
+            with suppress(Refused, Unreachable):
+                for _ in range(count):
+                    if sum(not worker.closed for worker in server.workers) < count:
+                        self.put((await server.open_worker())[0])
+        finally:
+            self._growing = False
 
     async def _ping(self, session: Session) -> None:
         try:

@@ -29,6 +29,7 @@ class Runs:
     """While jobs are quick, a poll costs more than a run, so a worker takes a chain of several at once.
 
     Each has its own lease, which names that worker. If one turns out slow, those behind it are given back.
+    A chain is reported as a whole, so that no worker waits for a poll that is settling the runs of others.
     """
 
     def __init__(self, context: Context) -> None:
@@ -48,10 +49,11 @@ class Runs:
 
     async def _see_through(self, chain: "deque[LeasedRun]") -> None:
         context, loop, chained = self._context, asyncio.get_running_loop(), len(chain) > 1
+        ended: list[tuple[LeasedRun, Report]] = []
         while chain:
             leased = chain.popleft()
             run, started = leased.run, time.monotonic()
-            timers = [loop.call_later(QUICK_SECONDS, self._give_back, chain)] if chained else []
+            timers = [loop.call_later(QUICK_SECONDS, self._give_back, ended, chain)] if chained else []
             if run.timeout_seconds is not None:
                 # The database decides that a run has timed out; this makes it look at the right moment.
                 timers.append(loop.call_later(run.timeout_seconds, context.want_recovery))
@@ -60,8 +62,10 @@ class Runs:
                 timer.cancel()
             seconds = time.monotonic() - started
             self._quick_in_a_row = self._quick_in_a_row + 1 if seconds < QUICK_SECONDS else 0
-            self._report(leased, report)
+            leased.over = True
+            ended.append((leased, report))
             context.tally.run_ended(run, report, seconds)
+        self._report(ended)
 
         context.lanes.leave(run.lane, run.holder)
         if worker := leased.worker:
@@ -74,22 +78,27 @@ class Runs:
                 context.outbox.workers[run.run_id] = worker
         context.want_poll()
 
-    def _give_back(self, chain: "deque[LeasedRun]") -> None:
+    def _give_back(self, ended: "list[tuple[LeasedRun, Report]]", chain: "deque[LeasedRun]") -> None:
         self._quick_in_a_row = 0
-        while chain:
-            self._report(chain.popleft(), _UNSTARTED)
+        ended += [(leased, _UNSTARTED) for leased in chain]
+        chain.clear()
+        self._report(ended)
         self._context.want_poll()
 
-    def _report(self, leased: "LeasedRun", report: Report) -> None:
-        run_id, outbox = leased.run.run_id, self._context.outbox
-        del self.active[run_id]
-        leased.reported = True
-        if report.get("on_lease"):
-            self._context.want_recovery()
-        if report["status"] != "recorded":
-            outbox.reports.append(report | {"run_id": run_id, "pid": leased.worker and leased.worker.pid})
-        elif report["notices"]:
-            outbox.notes.append(report | {"run_id": run_id})
+    def _report(self, ended: "list[tuple[LeasedRun, Report]]") -> None:
+        """Moves all of `ended` to the outbox."""
+        outbox = self._context.outbox
+        for leased, report in ended:
+            run_id = leased.run.run_id
+            del self.active[run_id]
+            leased.over = True
+            if report.get("on_lease"):
+                self._context.want_recovery()
+            if report["status"] != "recorded":
+                outbox.reports.append(report | {"run_id": run_id, "pid": leased.worker and leased.worker.pid})
+            elif report["notices"]:
+                outbox.notes.append(report | {"run_id": run_id})
+        ended.clear()
 
 
 class LeasedRun:
@@ -99,7 +108,7 @@ class LeasedRun:
         self._context = context
         self._server = server
         self._launched_at = time.monotonic()
-        self.reported = False
+        self.over = False
         self._aborted: Report | None = None
         self._delivery: Delivery | None = None
         self._delivered: asyncio.Future[Report] | None = None
@@ -118,7 +127,7 @@ class LeasedRun:
         asyncio.get_running_loop().call_later(delay, self._abort_if_active)
 
     def _abort_if_active(self) -> None:
-        if not self.reported:
+        if not self.over:
             self.abort("lost", "its worker went silent")
 
     async def perform(self) -> Report:
