@@ -1,12 +1,14 @@
-"""When workers are opened, and which may be used."""
+"""When workers are opened, which may be used, and when their results are reported."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 from psycopg.conninfo import make_conninfo
 
 from pg_relay.processor.connecting import Unreachable, open_control
-from tests.jobs import call, poll, schedule, value
+from pg_relay.processor.pool import Pool
+from tests.jobs import call, due_job, poll, schedule, value
 from tests.support import wait_for
 
 WORKERS = """SELECT count(*) FROM pg_stat_activity
@@ -15,6 +17,12 @@ WORKERS = """SELECT count(*) FROM pg_stat_activity
 
 def almost_due(db, names="%"):
     db.execute("UPDATE pgrelay.queue SET run_at = now() + '1.9 s' WHERE job_name LIKE %s", [names])
+
+
+async def reach(dsn):
+    control, server = await open_control(make_conninfo(dsn, user="pgrelay"))
+    control.close()
+    return server
 
 
 def test_workers_are_opened_ahead_of_jobs_that_share_a_due_time(db, processor):
@@ -39,15 +47,45 @@ def test_a_crowd_is_the_pooled_inline_jobs_of_one_instant(db):
     assert crowd() == 2
 
 
-def test_a_worker_that_connects_across_a_reconnection_is_not_used(dsn):
+@pytest.mark.parametrize("same_server", [True, False])
+def test_a_worker_that_connects_across_a_reconnection_is_kept_only_for_the_same_server(dsn, same_server):
     async def reconnect():
-        old_control, old = await open_control(make_conninfo(dsn, user="pgrelay"))
-        new_control, new = await open_control(make_conninfo(dsn, user="pgrelay"))
+        old, new = await reach(dsn), await reach(dsn)
+        if not same_server:
+            new.started += 1
         connecting = asyncio.create_task(old.open_worker())
         new.succeed(old)
-        old_control.close()
-        new_control.close()
-        await connecting
+        with suppress(Unreachable):
+            await connecting
+        counts = old.workers.count, new.workers.count
+        new.workers.disband()
+        return counts
 
-    with pytest.raises(Unreachable, match="restarted or changed"):
-        asyncio.run(reconnect())
+    assert asyncio.run(reconnect()) == ((1, 1) if same_server else (0, 0))
+
+
+def test_growing_the_pool_counts_the_workers_that_runs_open_meanwhile(dsn):
+    async def race():
+        server = await reach(dsn)
+        pool = Pool()
+        opened = await asyncio.gather(pool.grow(server, 3), *(server.open_worker() for _ in range(3)))
+        count = server.workers.count
+        for session, _ in opened[1:]:
+            session.close()
+        pool.close()
+        return count
+
+    assert asyncio.run(race()) == 3
+
+
+def test_a_long_chain_of_jobs_is_not_audited_all_at_its_end(db, processor):
+    with db.transaction():
+        for n in range(24):
+            due_job(db, str(n), payload="SELECT pg_sleep(0.025)")
+    assert processor("--once", "--workers", 1).wait() == 0
+    # The runs of a chain share a launch time.
+    chains = db.execute(
+        "SELECT count(*) AS runs, count(DISTINCT xmin::text) AS reports FROM pgrelay.log GROUP BY started_at"
+    ).fetchall()
+    assert sum(chain.runs for chain in chains) == 24
+    assert [chain for chain in chains if chain.runs > 8 and chain.reports == 1] == []

@@ -95,7 +95,7 @@ def _poll(request: Row) -> Row:
         "again": claim.again,
         "waiting": claim.waiting,
         "next_due_seconds": claim.seconds_to_next(),
-        # Asked once a second, and never of a poll that has runs to deliver.
+        # At least once a second while nothing is due, and never when it would delay a run.
         "crowd": claim.coming_crowd() if request["recover"] and not claim.waiting else 0,
         "recover_seconds": _DYING_SECONDS
         if recovery.dying

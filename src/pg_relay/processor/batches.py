@@ -121,7 +121,7 @@ class Batch:
         self._channel = channel
         self._context = context
         self._server = server
-        self._bookmark = channel.bookmark.start()
+        self._bookmark = None if channel.floor.wants_whole_search else channel.bookmark.start()
         self._floor = self._bookmark or channel.floor.start()
         self._worker: Session | None = None
         self._taken: dict[str, Any] | None = None

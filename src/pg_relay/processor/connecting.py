@@ -20,6 +20,7 @@ CONTROL_IDLE_SECONDS = 10
 WORKER_IDLE_SECONDS = 20
 
 _IDLE_TIMEOUTS = ("idle_session_timeout", "idle_in_transaction_session_timeout")
+_CHANGED = "the server has restarted or changed"
 
 _LIBPQ_DEFAULTS = {
     "connect_timeout": "10",
@@ -106,6 +107,24 @@ def _pooler() -> Refused:
 
 
 @dataclass
+class Roster:
+    """The workers on one running server. It outlasts a control connection."""
+
+    sessions: "WeakSet[Session]" = field(default_factory=WeakSet)
+    connecting: int = 0
+    disbanded: bool = False
+
+    @property
+    def count(self) -> int:
+        return self.connecting + sum(not session.closed for session in self.sessions)
+
+    def disband(self) -> None:
+        self.disbanded = True
+        for session in self.sessions:
+            session.close(_CHANGED)
+
+
+@dataclass
 class Server:
     """The server that the control connection reached. A lease means nothing on any other."""
 
@@ -115,17 +134,14 @@ class Server:
     search_path: str
     encoding: str
     """Python's name for the database's encoding."""
-    workers: "WeakSet[Session]" = field(default_factory=WeakSet)
-    superseded: bool = False
+    workers: Roster = field(default_factory=Roster)
 
     def succeed(self, previous: "Server") -> None:
         """After a failover the old primary may still be up, and work sent there would be lost."""
-        previous.superseded = True  # A worker that is still connecting is not in the list.
-        for worker in previous.workers:
-            if previous.started == self.started:
-                self.workers.add(worker)
-            else:
-                worker.close("the server has restarted or changed")
+        if previous.started == self.started:
+            self.workers = previous.workers
+        else:
+            previous.workers.disband()
 
     async def reread_search_path(self) -> None:
         """Workers are given ours at start-up, which hides the default from them."""
@@ -145,11 +161,15 @@ class Server:
             parameters.update(dbname=database)
         if login_role is None and database is None:
             settings["search_path"] = without_our_schema(self.search_path, "pgrelay")
-        session, identity = await _open(parameters, settings, "pg_relay worker")
-        if identity["server"] != self.started or self.superseded:
+        self.workers.connecting += 1
+        try:
+            session, identity = await _open(parameters, settings, "pg_relay worker")
+        finally:
+            self.workers.connecting -= 1
+        if identity["server"] != self.started or self.workers.disbanded:
             session.close()
-            raise Unreachable("the server has restarted or changed")
-        self.workers.add(session)
+            raise Unreachable(_CHANGED)
+        self.workers.sessions.add(session)
         return session, identity["search_path"]
 
 

@@ -196,8 +196,7 @@ class Processor:
     async def _maintain_pool(self, server: Server, defaults: object) -> None:
         with suppress(Refused, Unreachable):
             await self.context.pool.follow_defaults(server, defaults)
-        with suppress(Refused):
-            await self.context.pool.maintain(server, self.context.lanes.in_use)
+        await self.context.pool.maintain(server, sum(self.context.lanes.size.values()))
 
     async def _poll(self, control: Session, server: Server) -> None:
         context, asked_at = self.context, time.monotonic()

@@ -52,6 +52,10 @@ class Run:
     def lane(self) -> str:
         return DETACHED if self.detached else INLINE
 
+    @property
+    def uses_pool(self) -> bool:
+        return not (self.login or self.database or self.settings is not None)
+
 
 class Notices:
     """The first notices of a run, and how many more there were."""

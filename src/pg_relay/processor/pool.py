@@ -24,7 +24,6 @@ class Pool:
         self._idle: list[Session] = []
         self._defaults: object = None
         self._defaults_changed_at = 0.0
-        self._growing = False
 
     def take(self, count: int) -> list[Session]:
         """Up to `count` workers, the most recently used last."""
@@ -60,34 +59,29 @@ class Pool:
             self.close()
         self._defaults = defaults
 
-    async def maintain(self, server: Server, busy: int) -> None:
+    async def maintain(self, server: Server, limit: int) -> None:
         """Keeps a few workers ready, lets the rest go, and pings so the server's idle timeout spares them."""
         now = time.monotonic()
         for session in self._idle[:-WARM_WORKERS]:
             if now - session.used_at > SPARE_SECONDS:
                 session.close()
         self._idle = [session for session in self._idle if not session.closed]
-        missing = WARM_WORKERS - len(self._idle) - busy
         quiet = [session for session in self._idle if now - session.heard_at > WORKER_IDLE_SECONDS / 2]
         self._idle = [session for session in self._idle if session not in quiet]
         if quiet:
             await asyncio.gather(*map(self._ping, quiet))
-        if missing > 0:
-            with suppress(Unreachable):
-                self.put((await server.open_worker())[0])
+        await self.grow(server, min(WARM_WORKERS, limit))
 
     async def grow(self, server: Server, count: int) -> None:
         """Opens workers until there are `count`, busy ones included. A run will report any failure."""
-        if self._growing:
-            return
-        self._growing = True
-        try:
-            with suppress(Refused, Unreachable):
-                for _ in range(count):
-                    if sum(not worker.closed for worker in server.workers) < count:
-                        self.put((await server.open_worker())[0])
-        finally:
-            self._growing = False
+        with suppress(Refused, Unreachable):
+            for _ in range(count):
+                if server.workers.count >= count:
+                    return
+                session = (await server.open_worker())[0]
+                if server.workers.count > count:  # Runs have opened their own meanwhile.
+                    session.close()
+                self.put(session)
 
     async def _ping(self, session: Session) -> None:
         try:

@@ -29,7 +29,7 @@ class Runs:
     """While jobs are quick, a poll costs more than a run, so a worker takes a chain of several at once.
 
     Each has its own lease, which names that worker. If one turns out slow, those behind it are given back.
-    A chain is reported as a whole, so that no worker waits for a poll that is settling the runs of others.
+    Results are held for a moment, so that no worker waits for a poll that is settling the runs of others.
     """
 
     def __init__(self, context: Context) -> None:
@@ -50,6 +50,7 @@ class Runs:
     async def _see_through(self, chain: "deque[LeasedRun]") -> None:
         context, loop, chained = self._context, asyncio.get_running_loop(), len(chain) > 1
         ended: list[tuple[LeasedRun, Report]] = []
+        report_at = time.monotonic() + QUICK_SECONDS
         while chain:
             leased = chain.popleft()
             run, started = leased.run, time.monotonic()
@@ -65,25 +66,25 @@ class Runs:
             leased.over = True
             ended.append((leased, report))
             context.tally.run_ended(run, report, seconds)
-        self._report(ended)
+            if not chain or time.monotonic() > report_at:
+                self._report(ended)
+                report_at = time.monotonic() + QUICK_SECONDS
 
         context.lanes.leave(run.lane, run.holder)
         if worker := leased.worker:
             worker.used_at = time.monotonic()
-            if run.login or run.database or run.settings is not None or report["status"] == "unstarted":
+            if not run.uses_pool or report["status"] == "unstarted":
                 worker.close()
             elif report["status"] == "recorded":
                 context.pool.put(worker)
             elif not worker.closed:
                 context.outbox.workers[run.run_id] = worker
-        context.want_poll()
 
     def _give_back(self, ended: "list[tuple[LeasedRun, Report]]", chain: "deque[LeasedRun]") -> None:
         self._quick_in_a_row = 0
         ended += [(leased, _UNSTARTED) for leased in chain]
         chain.clear()
         self._report(ended)
-        self._context.want_poll()
 
     def _report(self, ended: "list[tuple[LeasedRun, Report]]") -> None:
         """Moves all of `ended` to the outbox."""
@@ -99,6 +100,7 @@ class Runs:
             elif report["notices"]:
                 outbox.notes.append(report | {"run_id": run_id})
         ended.clear()
+        self._context.want_poll()
 
 
 class LeasedRun:
@@ -140,13 +142,16 @@ class LeasedRun:
         search_path = self._server.search_path
         if self.worker is None:
             try:
-                self.worker, own_path = await self._server.open_worker(
-                    self.run.run_as if self.run.login else None, self.run.database
-                )
+                if self.run.uses_pool:
+                    self.worker = await self._context.pool.take_or_open(self._server)
+                else:
+                    self.worker, own_path = await self._server.open_worker(
+                        self.run.run_as if self.run.login else None, self.run.database
+                    )
+                    if self.run.login or self.run.database:
+                        search_path = own_path
             except (Unreachable, Refused) as error:
                 return await self._without_worker(str(error))
-            if self.run.login or self.run.database:
-                search_path = own_path
             if self._aborted or not await self._context.attach(self.run.run_id, self.worker.pid):
                 return self._not_attached()
         elif self.worker.closed:
