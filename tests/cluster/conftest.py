@@ -20,7 +20,9 @@ def binaries():
 @pytest.fixture(scope="session")
 def host(binaries):
     """One server for many nodes, each a database."""
-    with Server(binaries, SETTINGS) as server:
+    # Before version 18, max_replication_slots limits the origins too.
+    origins = {"max_active_replication_origins": "40"} if binaries.version >= 18 else {}
+    with Server(binaries, SETTINGS | origins) as server:
         install(psycopg_client(server.dsn("template1")), ["core"])
         yield server
 
