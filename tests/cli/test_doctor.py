@@ -33,7 +33,21 @@ def test_the_first_steps_are_pointed_out_in_turn(cli, complaints, dsn, empty_dsn
     assert cli("doctor").exit_code == 1
 
 
+@pytest.fixture
+def restored_roles(db):
+    """Our roles belong to the whole server, so a fault left in them would fail every later test."""
+    yield
+    db.execute("""
+        RESET ROLE;
+        ALTER ROLE pgrelay LOGIN NOSUPERUSER VALID UNTIL 'infinity';
+        REVOKE postgres FROM pgrelay;
+        GRANT pgrelay_admin TO pgrelay;
+        ALTER ROLE pgrelay_owner NOLOGIN;
+        GRANT pg_read_all_stats TO pgrelay_owner""")
+
+
 @pytest.mark.sandbox
+@pytest.mark.usefixtures("restored_roles")
 def test_printed_sql_mends_the_fault(complaints, db, schedule, present, role):
     owner, switched, logged_in = role("pgrelay_user"), role(), role()
     db.execute(f"GRANT {switched} TO pgrelay; GRANT {logged_in} TO {owner}")

@@ -1,6 +1,7 @@
 """--http, --log-format, and the variables."""
 
 import json
+import select
 import socket
 import subprocess
 import sys
@@ -31,6 +32,10 @@ def get(port, path):
         client.request("GET", path)
         response = client.getresponse()
         return response.status, response.read().decode()
+
+
+def is_answered(client):
+    return bool(select.select([client], [], [], 0)[0])
 
 
 def metrics(port):
@@ -102,15 +107,29 @@ def test_stalled_clients_and_a_blocked_scrape_hold_up_neither_jobs_nor_shutdown(
     (health,) = db.execute("SELECT pg_get_functiondef('pgrelay.health'::regproc)").fetchone()
     db.execute(health.replace("BEGIN", "BEGIN PERFORM pg_sleep(600);", 1))
     scraping = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'"
+    runs = "SELECT FROM pgrelay.log WHERE status = 'ok'"
     schedule("job")
     process = processor(env=JSON_AND_HTTP)
     port = port_of(process)
     with ExitStack() as clients:
-        for request in [b"\xff\x00 nonsense\r\n\r\n", *[b"GET /hea"] * 40, b"GET /metrics HTTP/1.0\r\n\r\n"]:
-            clients.enter_context(socket.create_connection(("127.0.0.1", port))).sendall(request)
-        wait_for(lambda: db.execute(scraping).rowcount)
-        db.execute("SELECT pgrelay.run_job_now('job')")
-        wait_for(lambda: db.execute("SELECT FROM pgrelay.log WHERE status = 'ok'").rowcount)
+
+        def send(request):
+            client = clients.enter_context(socket.create_connection(("127.0.0.1", port)))
+            client.sendall(request)
+            return client
+
+        def job_overtakes_a_scrape():
+            """A scrape gives up after a while, so on a stalled machine this may take another try."""
+            before = db.execute(runs).rowcount
+            scrape = send(b"GET /metrics HTTP/1.0\r\n\r\n")
+            wait_for(lambda: db.execute(scraping).rowcount or is_answered(scrape))
+            db.execute("SELECT pgrelay.run_job_now('job')")
+            wait_for(lambda: db.execute(runs).rowcount > before)
+            return not is_answered(scrape)
+
+        for request in [b"\xff\x00 nonsense\r\n\r\n", *[b"GET /hea"] * 40]:
+            send(request)
+        wait_for(job_overtakes_a_scrape)
         assert process.stop() == 0
     assert {record["level"] for record in records(process)} == {"info"}
 

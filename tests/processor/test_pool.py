@@ -7,7 +7,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from pg_relay.processor.connecting import Unreachable, open_control
-from pg_relay.processor.pool import Pool
+from pg_relay.processor.pool import STALE_SECONDS, Pool
 from tests.jobs import call, due_job, poll, schedule, value
 from tests.support import wait_for
 
@@ -76,6 +76,20 @@ def test_growing_the_pool_counts_the_workers_that_runs_open_meanwhile(dsn):
         return count
 
     assert asyncio.run(race()) == 3
+
+
+def test_a_worker_near_the_servers_idle_timeout_is_closed_rather_than_used(dsn):
+    async def take():
+        server, pool = await reach(dsn), Pool()
+        (fresh, _), (stale, _) = await server.open_worker(), await server.open_worker()
+        stale.heard_at -= STALE_SECONDS + 1
+        pool.put(fresh)
+        pool.put(stale)
+        result = pool.take(1) == [fresh], stale.closed
+        server.workers.disband()
+        return result
+
+    assert asyncio.run(take()) == (True, True)
 
 
 def test_a_long_chain_of_jobs_is_not_audited_all_at_its_end(db, processor):
