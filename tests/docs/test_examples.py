@@ -1,16 +1,16 @@
-"""Every SQL example in the manual runs. pages.py has the rules."""
+"""Every SQL example in the manual runs, and so does the work that it queues. pages.py has the rules."""
 
 import subprocess
 
 import pytest
 from psycopg import sql
-from psycopg.conninfo import conninfo_to_dict
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from pg_relay.cli.install import psycopg_client
 from pg_relay.install import install
 from pg_relay.sandbox import Server
 from tests.docs.pages import PAGES, ROOT, sections
-from tests.support import open_connection, temporary_database
+from tests.support import Processor, open_connection, temporary_database
 
 pytestmark = pytest.mark.sandbox
 
@@ -23,11 +23,12 @@ SECTIONS = [
 
 
 @pytest.fixture(scope="module")
-def run_examples():
+def run_examples(tmp_path_factory):
     """On a server of their own, because examples change roles, and roles belong to the cluster."""
     with Server() as server, temporary_database(server.dsn()) as template_dsn:
         install(psycopg_client(template_dsn), "core schedule")
         template = conninfo_to_dict(template_dsn)["dbname"]
+        log = tmp_path_factory.mktemp("examples") / "processor.log"
 
         def run(section):
             with open_connection(server.dsn()) as admin:
@@ -36,7 +37,7 @@ def run_examples():
                     with temporary_database(server.dsn(), f"TEMPLATE {template}") as dsn:
                         if parts := MORE_PARTS[section.setting]:
                             install(psycopg_client(dsn), parts)
-                        return psql(server, dsn, section.blocks)
+                        return psql(server, dsn, section.blocks) or failed_runs(dsn, log)
                 finally:
                     for kind, name in sorted(cluster_objects(admin) - before):
                         admin.execute(sql.SQL(f"DROP {kind} {{}}").format(sql.Identifier(name)))
@@ -75,6 +76,18 @@ def psql(server, dsn, blocks):
     return result.stderr if result.returncode else None
 
 
+def failed_runs(dsn, log):
+    """Runs every waiting job and event now, emails apart. What went wrong, or None."""
+    with open_connection(dsn) as db:
+        db.execute("SELECT pgrelay.pause_channel(name) FROM pgrelay.channel WHERE action_type = 'notify'")
+        if not db.execute("UPDATE pgrelay.queue SET run_at = now() WHERE resolved_at IS NULL").rowcount:
+            return None
+        assert Processor(make_conninfo(dsn, user="pgrelay"), ["--once"], None, log).wait() == 0
+        return db.execute("""
+            SELECT string_agg(coalesce(job_name, channel) || ': ' || message, '; ')
+            FROM pgrelay.log WHERE status = 'error'""").fetchone()[0]
+
+
 @pytest.mark.parametrize(("page", "section"), SECTIONS)
 def test_examples_run(page, section, request):
     if section.runner:
@@ -92,6 +105,7 @@ def test_examples_run(page, section, request):
         ("```sql\nSELECT 1;\n```\n- Indented:\n  ```sql\n  SELECT pgrelay.nonsense()\n  ```", "line 5"),
         ("<!-- fails: 22023 -->\n```sql\nSELECT pgrelay.describe('0 2 * * *');\n```", "expected 22023"),
         ("<!-- fails: 42704 -->\n```sql\nSELECT pgrelay.describe('0 25 * * *');\n```", "expected 42704"),
+        ("```sql\nSELECT pgrelay.schedule_job('j', '@yearly', 'TABLE pg_authid');\n```", "j: permission"),
     ],
 )
 def test_a_wrong_example_is_caught(run_examples, page, complaint):
