@@ -73,7 +73,8 @@ GRANT EXECUTE ON FUNCTION
     pgrelay._register_processor, pgrelay._announce,
     pgrelay._poll, pgrelay._tidy, pgrelay._run_action, pgrelay._run_batch,
     pgrelay._take_events, pgrelay._record_events, pgrelay._tag_prefix, pgrelay._to_micros, pgrelay._snapshot_health,
-    pgrelay._end_stuck_backends, pgrelay._limit_batch, pgrelay._timeout_of, pgrelay._consume_leased_event
+    pgrelay._end_stuck_backends, pgrelay._limit_batch, pgrelay._timeout_of, pgrelay._consume_leased_event,
+    pgrelay._sweep_lines
 TO pgrelay;
 
 GRANT USAGE ON TYPE pgrelay._period TO pgrelay_owner;

@@ -120,6 +120,19 @@ def test_a_small_step_back_repeats_no_occurrence(db, clock):
     assert (claim(db), statuses(db, job)) == ([], ["ok"])
 
 
+@pytest.mark.parametrize("log", ["all", "errors"])
+def test_a_frequent_job_is_not_brought_back_to_the_occurrence_that_it_ran_early(db, clock, log):
+    on_the_minute = 60 - int(value(db, "SELECT date_part('epoch', now())")) % 60
+    clock.set(on_the_minute)
+    job = schedule(db, spec="*/30 * * * * *", log=log)
+    clock.set(on_the_minute + DAY)
+    (early,) = run_what_is_due(db)
+    clock.set(on_the_minute)
+    poll(db, recover=True)
+    next_due = value(db, "SELECT run_at FROM pgrelay.queue WHERE id = %s", job)
+    assert (next_due - early.scheduled_for).total_seconds() == 30
+
+
 @pytest.mark.parametrize(
     ("spec", "ahead", "moved"),
     [("0 * * * *", 1200, False), ("*/5 * * * *", 1200, True), ("0 0 * * *", DAY, True)],

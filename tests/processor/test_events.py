@@ -326,3 +326,19 @@ def test_a_batch_that_finds_nothing_gives_its_worker_to_what_is_due(db, connect,
     jobs = [due_job(db, name) for name in "abc"]
     assert processor("--once", "--workers", 1).wait() == 0
     assert [statuses(db, job) for job in jobs] == [["ok"]] * 3
+
+
+def test_a_backlog_goes_on_running_while_a_poll_is_held_up(db, connect, processor):
+    call(db, "register_channel", "slow", "sql", "SELECT pg_sleep(0.01)")
+    db.execute("SELECT pgrelay.notify('slow') FROM generate_series(1, 2000)")
+    processor()
+    done = "SELECT count(*) FROM pgrelay.log"
+    wait_for(lambda: value(db, done) > 100)
+    connect(autocommit=False).execute("LOCK pgrelay.lease IN EXCLUSIVE MODE")
+    wait_for(
+        lambda: value(
+            db, "SELECT count(*) FROM pg_locks WHERE relation = 'pgrelay.lease'::regclass AND NOT granted"
+        )
+    )
+    assert value(db, done) < 1800
+    wait_for(lambda: value(db, done) == 2000)

@@ -1,32 +1,22 @@
 """What a claim reads does not grow with what is waiting. Pages are counted, so no test here is timed."""
 
-import json
-import uuid
+from collections import Counter
 
 import pytest
 
 from tests.jobs import call, claim, column, due_job, finish, notify, value
+from tests.sql.polls import pages_read, poll
 from verification import backlogs
-
-PAGES_READ = """
-    SELECT sum(pg_stat_get_xact_blocks_fetched(oid)) FROM pg_class
-    WHERE relnamespace = 'pgrelay'::regnamespace AND relkind IN ('r', 'i')"""
-
-
-def poll(db, **fields):
-    request = {"processor_id": str(uuid.UUID(int=1)), "free": {"inline": 8, "detached": 32}} | fields
-    return json.loads(value(db, "SELECT pgrelay._poll(2, %s)", json.dumps(request)))
 
 
 def pages_of_worst_poll(connection):
     """Of several, since a long search is spread over claims. The first also pays for planning."""
     counts = []
     for _ in range(6):
-        with connection.transaction(force_rollback=True):
-            before = value(connection, PAGES_READ)
+        with connection.transaction(force_rollback=True), pages_read(connection) as pages:
             poll(connection, reserve={"inline": 2})
-            counts.append(value(connection, PAGES_READ) - before)
-    return max(counts[1:])
+        counts.append(pages)
+    return max(counts[1:], key=Counter.total)
 
 
 @pytest.mark.parametrize(
@@ -47,24 +37,7 @@ def test_ten_times_the_backlog_costs_at_most_twice_the_pages(db, connect, fill, 
         db.execute("TRUNCATE pgrelay.queue")
         fill(db, count)
         pages.append(pages_of_worst_poll(connect()))
-    assert 0 < pages[1] <= 2 * pages[0]
-
-
-@pytest.mark.parametrize("is_analysed", [False, True])
-def test_polls_step_over_dead_rows_that_an_old_snapshot_keeps(db, connect, is_analysed):
-    connect().execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
-    backlogs.busy_channels(db, 1, 80_000, keyed=True)
-    db.execute("DELETE FROM pgrelay.queue")
-    notify(db, "c1", concurrency_key="k")
-    if is_analysed:
-        db.execute("VACUUM ANALYZE pgrelay.queue")
-    pages = []
-    for _ in range(4):
-        with db.transaction(force_rollback=True):
-            before = value(db, PAGES_READ)
-            assert len(poll(db)["runs"]) == 1
-            pages.append(value(db, PAGES_READ) - before)
-    assert min(pages) < pages[0] / 20
+    assert 0 < pages[1].total() <= 2 * pages[0].total(), pages
 
 
 @pytest.mark.parametrize("hidden_by", ["channels", "keys"])

@@ -21,6 +21,7 @@ from pg_relay_server.dispatch.store import (
     calendar,
     candidates,
     deliveries,
+    key_heads,
     keys,
     leases,
     lines,
@@ -65,6 +66,7 @@ class Claim:
         self.runs: list[Run] = []
         self.again = False
         self.throttled = False
+        self.sweep_seconds: float | None = None
 
     @property
     def batch_channels(self) -> list[str]:
@@ -82,6 +84,7 @@ class Claim:
             self._exhaustive = True
             self._serve_all(self._survey.every_due_line())
         self.again |= self._bytes_left <= 0 or (has_room and self._survey.has_more)
+        self.sweep_seconds = self._survey.ask_for_sweep()
 
     def seconds_to_next(self) -> float | None:
         next_us = self._survey.next_due_us
@@ -99,6 +102,8 @@ class Claim:
         return lines.bursts(self._survey.lines, self._now_us + _FORESIGHT_US)
 
     def _serve_all(self, due: list[Line]) -> None:
+        if due:
+            leases.hold_generation()
         without_share = []
         for position, line in enumerate(fairness.in_turn(due, self._capacity, _served_us)):
             if line.channel == WORKFLOWS:
@@ -183,19 +188,25 @@ class Claim:
 
     def _lock_keyed(self, wanted: Wanted) -> list[Candidate]:
         line = wanted.line
-        ids, more = keys.at_front(line, self._now_us, wanted.rows)
+        at_front, more = keys.at_front(line, self._now_us, wanted.rows)
+        ids = self._due_heads(line, at_front)
         locked = candidates.lock(wanted, self._capacity, ids)
         if not more or len(locked) == wanted.rows or (wanted.only_jobs and line.channel != ADHOC):
             return locked
         if self._exhaustive:
             keys.restart(line)
         while True:
-            others, more = keys.further_back(line, self._now_us)
-            if not set(others) <= set(ids):
+            further_back, more = keys.further_back(line, self._now_us, may_rest=not self._claimer.thorough)
+            if others := self._due_heads(line, list(set(further_back) - set(at_front))):
                 locked = candidates.lock(wanted, self._capacity, ids + others)
             if locked or not (more and self._exhaustive):
                 self.again |= more or (self._claimer.thorough and not locked and not self._exhaustive)
                 return locked
+
+    def _due_heads(self, line: Line, free_keys: list[int]) -> list[int]:
+        """The ids of the rows that may start. A key's oldest row can be on another channel."""
+        heads = (key_heads.search if self._claimer.thorough else key_heads.floors.search)(free_keys)
+        return [head.id for head in heads if head.channel == line.channel and head.run_at_us <= self._now_us]
 
     def _launch(self, line: Line, locked: list[Candidate], slots: int) -> bool:
         """Leases or resolves each row. True if any was dealt with."""

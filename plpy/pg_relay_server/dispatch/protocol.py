@@ -103,6 +103,15 @@ class Attachment(NamedTuple):
     """In another database, the open transaction in which the run will take effect."""
 
 
+class Sweep(NamedTuple):
+    """What pgrelay._sweep_lines() found."""
+
+    heads: Sequence[tuple[str, str, int]]
+    """The channel, the track and the first run_at of each line with rows waiting."""
+    began_us: int
+    ended_us: int
+
+
 class Poll(NamedTuple):
     processor_id: str
     free: Mapping[str, int]
@@ -127,6 +136,7 @@ class Poll(NamedTuple):
     """An Answer's burst_us. The claim is made as at that instant, and does not commit before it."""
     hints: Sequence[str] = ()
     """Channels that have been named in a wake-up since the last poll."""
+    swept: Sweep | None = None
     thorough: bool = False
     """An answer with nothing to run must mean that nothing can, whatever that costs."""
     recover: bool = False
@@ -204,6 +214,8 @@ class Answer(NamedTuple):
     """When so many jobs will be due that claiming them is worth starting early."""
     burst_seconds: float = 0
     """How soon to start."""
+    sweep_seconds: float | None = None
+    """If dead rows make sweeps too slow for a poll, how soon to make one on a worker."""
     recover_seconds: float | None = None
     """How soon to look at leases again, if sooner than usual."""
     dying: int = 0
@@ -252,6 +264,7 @@ def read_poll(fields: Mapping[str, Any]) -> Poll:
     return read(
         Poll,
         fields,
+        swept=read(Sweep, fields["swept"]) if "swept" in fields else None,
         idle_workers=[
             read(Backend, item, kind=read(SessionKind, item.get("kind", {}))) for item in each("idle_workers")
         ],

@@ -3,7 +3,7 @@
 import time
 from functools import lru_cache
 
-from pg_relay_server.dispatch.policy.rows import Claimer, Line
+from pg_relay_server.dispatch.policy.rows import SECOND_US, Claimer, Line
 from pg_relay_server.dispatch.policy.search import FIRST_LINE, LINES_IN_A_STEP, Search
 from pg_relay_server.dispatch.policy.workers import MAX_LEAD_US
 from pg_relay_server.dispatch.store import lines
@@ -30,6 +30,8 @@ class Survey:
     def due_lines(self) -> list[Line]:
         """A bounded number of lines whose heads are due and need leases."""
         search, claimer, now_us = self._search, self._claimer, self.now_us
+        if claimer.swept:
+            search.swept_elsewhere(claimer.swept, now_us)
         if claimer.thorough or not search.is_resting(now_us):
             began = time.process_time()
             self.lines, last = lines.sweep(claimer, now_us, search.position, LINES_IN_A_STEP)
@@ -75,6 +77,11 @@ class Survey:
     @property
     def has_more(self) -> bool:
         return not self.saw_all and self._search.has_more(self.now_us)
+
+    def ask_for_sweep(self) -> float | None:
+        """In seconds from now. A claimer that names its channels may not see the lines of others."""
+        in_us = self._search.ask_for_sweep()
+        return None if in_us is None or self._claimer.channels is not None else in_us / SECOND_US
 
     @property
     def next_due_us(self) -> int | None:

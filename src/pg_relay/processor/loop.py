@@ -30,6 +30,7 @@ from pg_relay.processor.postgres.connecting import (
 )
 from pg_relay.processor.postgres.session import ConnectionLost, Session, SqlError, within
 from pg_relay.processor.runs import EARLY_PREFETCH, Runs
+from pg_relay.processor.sweeper import Sweeper
 from pg_relay.processor.watch import Watch
 from pg_relay.version import __version__
 from pg_relay_server.dispatch import protocol
@@ -69,6 +70,7 @@ class Processor:
         self.watch = Watch(self.context)
         self._runs = Runs(self.context, executors)
         self._batches = Batches(self.context)
+        self._sweeper = Sweeper(self.context)
         self._poll_size = PollSize()
         self._floods = Floods()
         self._hints: dict[str, None] = {}
@@ -86,7 +88,7 @@ class Processor:
         if self._stopping:
             self._abort()
             return
-        self._stopping = True
+        self._stopping = self._batches.stopping = True
         log.info("stopping", extra={"fields": {"running": self.context.running}})
         asyncio.get_running_loop().call_later(self.context.config.grace_seconds, self._abort)
         self.context.wake.set()
@@ -200,12 +202,12 @@ class Processor:
             if time.monotonic() >= self._floods.due_at:
                 await self._floods.attend(control, self._act_on)
             # With few workers, leased runs and batches take turns at going first.
-            if self._batches_first and not self._stopping and not context.outbox.lost_batches:
+            if self._batches_first:
                 self._batches.launch(server)
             if context.poll_wanted or time.monotonic() >= self._times.next_at:
-                await self._poll(control, server)
-            if not self._stopping and not context.outbox.lost_batches:
-                self._batches.launch(server)
+                with self._batches.during_poll(server):
+                    await self._poll(control, server)
+            self._batches.launch(server)
             if time.monotonic() >= self._batches.check_at:
                 await self._batches.make_way(control)
             if time.monotonic() >= self._tidy_at and not self._stopping:
@@ -267,6 +269,7 @@ class Processor:
             as_of_us=burst_us if limit else None,
             quick_roles=context.logins.quick_roles,
             hints=list(self._hints),
+            swept=self._sweeper.take(),
             thorough=context.config.once,
             recover=context.recovery_wanted or time.monotonic() >= self._times.recover_at,
             running=list(self._runs.active),
@@ -311,6 +314,8 @@ class Processor:
         if (came_free and answer.waiting) or (answer.again and not is_full):
             context.want_poll()
         self._open_workers_ahead(answer, server, poll.free[INLINE])
+        if answer.sweep_seconds is not None:
+            self._sweeper.start_in(answer.sweep_seconds, server)
         # Leased work was due, and this poll had no worker to give it beyond the reserve.
         spare = poll.free[INLINE] - context.capacity.reserve[INLINE]
         filled = len({run.worker_pid or -run.run_id for run in answer.runs if run.lane == INLINE}) >= spare

@@ -23,7 +23,7 @@ def bring_back(
         changes.update(row.id, {"run_at_us": now_us, "scheduled_us": row.scheduled_us or row.run_at_us})
         return
     try:
-        next_us = _next_time(timetable, row.run_at_us, now_us, step_us)
+        next_us = _next_time(timetable, stranded, now_us)
     except SpecError:
         return  # Its claim will report that.
     if next_us is None:
@@ -45,10 +45,18 @@ def bring_back(
     changes.audits.append(Audit(note, Result("skipped", message)))
 
 
-def _next_time(timetable: Timetable, due_us: int, now_us: int, step_us: int) -> int | None:
+def _next_time(timetable: Timetable, stranded: Stranded, now_us: int) -> int | None:
     """None if the job is to wait: only a large step makes it repeat a lone occurrence."""
-    next_us, passed = timetable.next_after(now_us), timetable.skip_past(now_us, due_us - 1)[1]
-    return next_us if passed >= (1 if step_us >= LARGE_STEP_US else 2) else None
+    next_us, passed = timetable.next_after(now_us), timetable.skip_past(now_us, stranded.row.run_at_us - 1)[1]
+    if next_us is None or passed < (1 if stranded.touched_us - now_us >= LARGE_STEP_US else 2):
+        return None
+    # The step forward made it run the occurrence that it was waiting for, which may still be the next. As
+    # after a small step, a wait of up to a minute is better than a repeat. An interval starts afresh.
+    if (stranded.ran_early or stranded.refire) and timetable.form != "interval":
+        following_us = timetable.next_after(next_us)
+        if following_us is not None and following_us <= now_us + SMALL_STEP_US:
+            return following_us
+    return next_us
 
 
 def _duration(micros: int) -> timedelta:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from pg_relay_server.dispatch.protocol import BASIC_ABILITIES, DETACHED, INLINE, Backend, Run
+from pg_relay_server.dispatch.protocol import BASIC_ABILITIES, DETACHED, INLINE, Backend, Run, Sweep
 from pg_relay_server.instants import sendable
 
 SECOND_US = 1_000_000
@@ -25,6 +25,7 @@ class Claimer(NamedTuple):
     thorough: bool = True
     runs_batches: bool = False
     as_of_us: int | None = None
+    swept: Sweep | None = None
 
 
 class Line(NamedTuple):
@@ -246,3 +247,5 @@ class Stranded(NamedTuple):
     row: QueueRow
     touched_us: int
     refire: bool
+    ran_early: bool
+    """Its last run began while the clock was ahead."""

@@ -3,6 +3,7 @@
 A sweep hops through the index of waiting rows, from the head of each line to the next. Usually one step
 covers them all, and each claim takes that step. With many lines, or many dead rows that VACUUM may not remove
 yet, a sweep is spread over claims and followed by a rest. Claims then probe the lines known to matter.
+No step can pass a line's dead rows in part, so when they are very many the Processor sweeps on a worker.
 
 All of this is kept in a backend's memory and only says where to look. Losing it loses nothing.
 """
@@ -12,6 +13,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from pg_relay_server.dispatch.policy.rows import ADHOC, SECOND_US, Line, LineKey
+from pg_relay_server.dispatch.protocol import Sweep
 
 TRACKS = ("inline", "detached", "keyed", "solo", "event")
 FIRST_LINE: LineKey = ("", TRACKS[0])
@@ -20,6 +22,8 @@ LINES_IN_A_STEP = 64
 LINES_IN_A_PROBE = 16
 # A step that takes this much CPU is walking over dead rows.
 SLOW_STEP_US = 5000
+# A sweep that takes this much longer than its lines do is made on a worker.
+STALLING_US, LINE_US = 20_000, 100
 # What a poll costs besides its search.
 POLL_US = 1000
 # Transactions commit a little out of order, so a low-water mark stays this far behind the clock.
@@ -35,10 +39,13 @@ class Search:
     def __init__(self) -> None:
         self.position = FIRST_LINE
         """The sweep goes on after this line."""
+        self._elsewhere_in_us: int | None = None
         self._rest_until_us = 0
         self._sweep_cost_us = 0
         self._has_dead_rows = self._met_dead_rows = self._is_planned = False
         self._low_water: dict[LineKey, int] = {}
+        # The mark of every other line, which the last whole sweep found empty.
+        self._empty_until_us: int | None = None
         # Lines with due rows, in the order of their turns, and when each last had one.
         self._due: dict[LineKey, int] = {}
         self._recent: dict[LineKey, None] = {}
@@ -55,6 +62,8 @@ class Search:
         self.position = last or FIRST_LINE
         self._sweep_cost_us += cost_us + POLL_US
         self._met_dead_rows |= cost_us > SLOW_STEP_US and self._is_planned
+        if self._is_planned and cost_us > STALLING_US + LINES_IN_A_STEP * LINE_US:
+            self._elsewhere_in_us = rest_us(cost_us) // 2
         self._is_planned = True  # A backend's first step also pays for planning its statement.
         if last is None:
             self._has_dead_rows = self._met_dead_rows
@@ -63,7 +72,28 @@ class Search:
             self._sweep_cost_us, self._met_dead_rows = 0, False
         if saw_all:
             self._due, self._timers, self._timer_of = {}, [], {}
+            self._empty_until_us = now_us - COMMIT_LAG_US
         return saw_all
+
+    def swept_elsewhere(self, sweep: Sweep, now_us: int) -> None:
+        """Each line is probed when its head is due. Claims sweep again once these stop coming."""
+        for channel, track, head_us in sweep.heads:
+            key = channel, track
+            self._low_water[key] = min(self._low_water.get(key, sweep.began_us - COMMIT_LAG_US), head_us)
+            self.expect(key, head_us)
+        self._empty_until_us = sweep.began_us - COMMIT_LAG_US
+        cost_us = sweep.ended_us - sweep.began_us
+        if cost_us > STALLING_US + len(sweep.heads) * LINE_US:
+            self.position, self._has_dead_rows = FIRST_LINE, True
+            self._elsewhere_in_us = rest_us(cost_us)
+            self._rest_until_us = now_us + 3 * rest_us(cost_us)
+        else:
+            self._rest_until_us = 0
+
+    def ask_for_sweep(self) -> int | None:
+        """How soon the Processor should sweep on a worker, if it should. It is told once."""
+        in_us, self._elsewhere_in_us = self._elsewhere_in_us, None
+        return in_us
 
     def saw(self, line: Line, now_us: int, *, takes_turns: bool) -> None:
         key = line.key
@@ -93,7 +123,9 @@ class Search:
             if self._timers and self._timers[0][0] <= now_us:
                 keys.append(heapq.heappop(self._timers)[1])
                 self._timer_of.pop(keys[-1], None)
-        return {key: self._low_water.get(key) if self._has_dead_rows else None for key in keys}
+        if not self._has_dead_rows:
+            return dict.fromkeys(keys)
+        return {key: self._low_water.get(key, self._empty_until_us) for key in keys}
 
     def probed(self, keys: Iterable[LineKey], found: list[Line], due: list[Line], now_us: int) -> None:
         """Those that are still due go to the back of the turns."""

@@ -7,7 +7,14 @@ from typing import NamedTuple
 from pg_relay_server.dispatch.policy.fairness import Capacity
 from pg_relay_server.dispatch.policy.rows import Candidate, Line
 from pg_relay_server.dispatch.protocol import Run, read
-from pg_relay_server.dispatch.store.queue import ROW_COLUMNS, WAITING, micros, read_row, row_with_id
+from pg_relay_server.dispatch.store.queue import (
+    LEASED_HERE,
+    ROW_COLUMNS,
+    WAITING,
+    micros,
+    read_row,
+    row_with_id,
+)
 from pg_relay_server.dispatch.store.statement import Record, Statement
 
 
@@ -48,10 +55,10 @@ def _locking(which: str, *types: str) -> Statement:
                    OR CASE WHEN j.detached THEN 'detached:' ELSE 'inline:' END || q.owner <> ALL ($4))
               AND (j.job_name IS NULL OR (
                   SELECT true FROM pgrelay.lease AS l
-                  WHERE l.job_name = j.job_name AND l.node_id = pgrelay._this_node()) IS NULL)
+                  WHERE l.job_name = j.job_name AND {LEASED_HERE}) IS NULL)
               AND (q.merge_hash IS NULL OR (
                   SELECT true FROM pgrelay.lease AS l
-                  WHERE l.merge_hash = q.merge_hash AND l.node_id = pgrelay._this_node()) IS NULL)
+                  WHERE l.merge_hash = q.merge_hash AND {LEASED_HERE}) IS NULL)
             ORDER BY q.run_at, q.id LIMIT $3
             FOR UPDATE OF q, j SKIP LOCKED)
         SELECT *, nextval('pgrelay.log_id_seq') AS run_id,

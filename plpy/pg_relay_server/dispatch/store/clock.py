@@ -1,7 +1,8 @@
 """Finding what was written while the server's clock was ahead."""
 
 from pg_relay_server.dispatch.policy.rows import Stranded
-from pg_relay_server.dispatch.store.queue import ROW_COLUMNS, WAITING, read_row
+from pg_relay_server.dispatch.protocol import read
+from pg_relay_server.dispatch.store.queue import ROW_COLUMNS, WAITING, read_row, row_with_id
 from pg_relay_server.dispatch.store.statement import Statement
 
 _ROWS_AT_A_TIME = 5000
@@ -43,11 +44,12 @@ _LOCK_STRANDED = Statement(
                     ELSE EXISTS (SELECT FROM pgrelay.log WHERE queue_id = q.id AND finished_at > {_AT}) END
          LIMIT {_ROWS_AT_A_TIME})),
     stranded AS MATERIALIZED (
-        SELECT q, j, touched.at FROM touched JOIN pgrelay.queue AS q ON q.id = touched.id
-        JOIN pgrelay.queue AS j ON j.id = coalesce(q.job_id, q.id)
+        SELECT q, j, touched.at FROM touched JOIN {row_with_id("q", "touched.id")}
+        JOIN {row_with_id("j", "coalesce(q.job_id, q.id)")}
         WHERE num_nonnulls(q.run_id, q.resolution) = 0 AND q.run_at > {_AT}
         FOR UPDATE OF q, j SKIP LOCKED)
-    SELECT {ROW_COLUMNS}, pgrelay._to_micros(at) AS touched_us, (q).refire
+    SELECT {ROW_COLUMNS}, pgrelay._to_micros(at) AS touched_us, (q).refire,
+           (q).last_run_at > {_AT} IS TRUE AS ran_early
     FROM stranded JOIN pgrelay.channel AS c ON c.name = (j).channel
     """,
     "bigint",
@@ -63,4 +65,4 @@ def has_run_launched_after(at_us: int) -> bool:
 
 
 def lock_stranded(after_us: int) -> list[Stranded]:
-    return [Stranded(read_row(each), each["touched_us"], each["refire"]) for each in _LOCK_STRANDED(after_us)]
+    return [read(Stranded, record, row=read_row(record)) for record in _LOCK_STRANDED(after_us)]

@@ -13,7 +13,7 @@ from pg_relay_server.dispatch.policy.rows import message_key
 from pg_relay_server.dispatch.protocol import DELIVERY, Report, Run
 from pg_relay_server.dispatch.store.candidates import Wanted
 from pg_relay_server.dispatch.store.leases import this_backend, uptime_at
-from pg_relay_server.dispatch.store.queue import WAITING, row_with_id
+from pg_relay_server.dispatch.store.queue import GENERATION, WAITING, row_with_id
 from pg_relay_server.dispatch.store.statement import Statement
 
 _PLAIN = "num_nonnulls(q.job_name, q.job_id, q.options, q.period) = 0"
@@ -42,10 +42,10 @@ _LEASE = Statement(
         INSERT INTO pgrelay.lease (
             run_id, queue_id, node_id, channel, due_at, scheduled_for, cause, attempt, spec_version,
             skipped_slots, launched_at, deadline_at, launched_uptime, processor_id, claimer_pid,
-            claimer_started_at, origin, prefetched)
+            claimer_started_at, origin, prefetched, generation)
         SELECT run_id, id, pgrelay._this_node(), $1, run_at, scheduled_for, cause, attempt, spec_version,
                0, (SELECT pgrelay._from_micros($2)), (SELECT pgrelay._from_micros($2) + $7 * interval '1 s'),
-               $8, $9, pg_backend_pid(), (SELECT pgrelay._from_micros($10)), $11, false
+               $8, $9, pg_backend_pid(), (SELECT pgrelay._from_micros($10)), $11, false, {GENERATION}
         FROM taken)
     SELECT run_id, id, attempt, payload, to_json(scheduled_for) #>> '{{}}' AS scheduled_for,
            pgrelay._to_micros(created_at) AS created_us, pgrelay._to_micros(scheduled_for) AS scheduled_us,

@@ -1,32 +1,27 @@
-"""Finding the rows of a keyed line that may start: each is the oldest of a key that has nothing running.
+"""Finding the free keys of a keyed line: those with a row waiting there, and nothing running.
 
 They are nearly always at the front of the line. When a few keys' backlogs fill the front, two bounded
 searches look further, each from where it last stopped. One hops from key to key, and is quick when keys are
 few. The other walks over the due rows, and is quick when those are few.
 """
 
+import time
 from collections import defaultdict
 from dataclasses import dataclass
 
 from pg_relay_server.dispatch.policy.rows import SECOND_US, Line
-from pg_relay_server.dispatch.policy.search import POLL_US, rest_us
-from pg_relay_server.dispatch.store.queue import WAITING
+from pg_relay_server.dispatch.policy.search import POLL_US, SLOW_STEP_US, rest_us
+from pg_relay_server.dispatch.store.queue import LEASED_HERE, WAITING
 from pg_relay_server.dispatch.store.statement import Statement
 
 _KEYS_IN_A_HOP = 64
 _ROWS_IN_A_WALK = 128
 _LOWEST_KEY = -(2**63)
 
-# The ids of the rows that may start, of the keys in k, on channel $1 at $2. The keys in $3 are left out.
-_FREE_HEADS = f"""ARRAY(
-    SELECT head.id FROM (SELECT DISTINCT key_hash FROM k WHERE key_hash <> ALL ($3)) AS k
-    CROSS JOIN LATERAL (
-        SELECT q.id, q.channel, q.run_at FROM pgrelay.queue AS q
-        WHERE q.node_id = pgrelay._this_node() AND q.key_hash = k.key_hash AND {WAITING}
-        ORDER BY q.run_at, q.id LIMIT 1) AS head
-    WHERE head.channel = $1 AND head.run_at <= pgrelay._from_micros($2)
-      AND (SELECT true FROM pgrelay.lease AS l
-           WHERE l.key_hash = k.key_hash AND l.node_id = pgrelay._this_node()) IS NULL)"""
+# The keys in k that have nothing running. Those in $3 are left out.
+_FREE_KEYS = f"""ARRAY(
+    SELECT key_hash FROM k WHERE key_hash <> ALL ($3) GROUP BY key_hash
+    HAVING (SELECT true FROM pgrelay.lease AS l WHERE l.key_hash = k.key_hash AND {LEASED_HERE}) IS NULL)"""
 
 # Reads $6 rows after the position ($4, $5).
 _WALK = Statement(
@@ -37,7 +32,7 @@ _WALK = Statement(
           AND (q.run_at, q.id) > (coalesce(pgrelay._from_micros($4), '-infinity'), $5)
           AND q.run_at <= pgrelay._from_micros($2) AND {WAITING}
         ORDER BY q.run_at, q.id LIMIT $6)
-    SELECT {_FREE_HEADS} AS ids, (SELECT count(*) FROM k) = $6 AS more,
+    SELECT {_FREE_KEYS} AS keys, (SELECT count(*) FROM k) = $6 AS more,
            (SELECT ARRAY[pgrelay._to_micros(run_at), id] FROM k ORDER BY run_at DESC, id DESC LIMIT 1) AS last
     """,
     *("text", "bigint", "bigint[]", "bigint", "bigint", "integer"),
@@ -59,7 +54,7 @@ _HOP = Statement(
         UNION ALL
         SELECT n.* FROM hop CROSS JOIN LATERAL ({_NEXT_KEY.format(">", "hop.key_hash")}) AS n),
     k AS MATERIALIZED (SELECT key_hash FROM hop LIMIT {_KEYS_IN_A_HOP})
-    SELECT {_FREE_HEADS} AS ids, count(*) = {_KEYS_IN_A_HOP} AS more, max(key_hash) AS last FROM k
+    SELECT {_FREE_KEYS} AS keys, count(*) = {_KEYS_IN_A_HOP} AS more, max(key_hash) AS last FROM k
     """,
     *("text", "bigint", "bigint[]", "bigint"),
 )
@@ -68,6 +63,8 @@ _HOP = Statement(
 @dataclass
 class _Cursors:
     key: int = _LOWEST_KEY
+    hop_at: float = 0
+    """By time.monotonic(). A hop that has had to step over dead rows is followed by a rest."""
     row: list[int] | None = None
     steps: int = 0
     restart_us: int | None = None
@@ -90,23 +87,29 @@ def _avoided(now_us: int) -> list[int]:
 
 
 def at_front(line: Line, now_us: int, wanted: int) -> tuple[list[int], bool]:
-    """Their ids, and whether more rows are due behind those that were read."""
+    """The free keys there, and whether more rows are due behind those that were read."""
     found = _WALK(line.channel, now_us, _avoided(now_us), line.from_us, 0, wanted + 16)[0]
-    return found["ids"], found["more"]
+    return found["keys"], found["more"]
 
 
 def restart(line: Line) -> None:
     _cursors.pop(line.channel, None)
 
 
-def further_back(line: Line, now_us: int) -> tuple[list[int], bool]:
-    """One step of each search. Returns ids, and whether there are due rows that neither has reached."""
+def further_back(line: Line, now_us: int, *, may_rest: bool) -> tuple[list[int], bool]:
+    """One step of each search. Returns free keys, and whether there are due rows that neither has reached."""
     cursors, where = _cursors[line.channel], (line.channel, now_us, _avoided(now_us))
-    hop = _HOP(*where, cursors.key)[0]
-    saw_every_key = cursors.key == _LOWEST_KEY and not hop["more"]
-    cursors.key = hop["last"] if hop["more"] else _LOWEST_KEY
-    if saw_every_key:
-        return hop["ids"], False
+    hopped: list[int] = []
+    if not may_rest or time.monotonic() >= cursors.hop_at:
+        began = time.process_time()
+        hop = _HOP(*where, cursors.key)[0]
+        cost_us = round((time.process_time() - began) * SECOND_US)
+        cursors.hop_at = time.monotonic() + rest_us(cost_us) / SECOND_US if cost_us > SLOW_STEP_US else 0
+        saw_every_key = cursors.key == _LOWEST_KEY and not hop["more"]
+        cursors.key = hop["last"] if hop["more"] else _LOWEST_KEY
+        hopped = hop["keys"]
+        if saw_every_key:
+            return hopped, False
 
     if cursors.restart_us is not None and now_us >= cursors.restart_us:
         cursors.row, cursors.steps, cursors.restart_us = None, 0, None
@@ -115,4 +118,4 @@ def further_back(line: Line, now_us: int) -> tuple[list[int], bool]:
     cursors.steps += 1
     if not walk["more"] and cursors.restart_us is None:
         cursors.restart_us = now_us + rest_us(cursors.steps * POLL_US)
-    return hop["ids"] + walk["ids"], walk["more"]
+    return hopped + walk["keys"], walk["more"]

@@ -9,13 +9,15 @@ from pg_relay_server.dispatch.policy.finish import Outcome
 from pg_relay_server.dispatch.policy.rows import SECOND_US, Launch
 from pg_relay_server.dispatch.protocol import Attachment, Report, write
 from pg_relay_server.dispatch.store.ended import LEASED_ROWS
-from pg_relay_server.dispatch.store.queue import is_locked_row
+from pg_relay_server.dispatch.store.queue import GENERATION, is_locked_row
 from pg_relay_server.dispatch.store.statement import Record, Statement, as_json
 
 _THIS_BACKEND = Statement(
     """SELECT pgrelay._to_micros(pgrelay._backend_started_at(pg_backend_pid())) AS started_us,
               pgrelay._origin() AS origin"""
 )
+
+_HOLD_GENERATION = Statement("LOCK TABLE pgrelay.lease IN ROW SHARE MODE")
 
 # A conflict means that a claim we could not see took the job or the key; that row is left as it was.
 _GRANT = Statement(
@@ -31,13 +33,14 @@ _GRANT = Statement(
             run_id, queue_id, node_id, channel, job_name, key_hash, due_at, scheduled_for, cause, attempt,
             spec_version, skipped_slots, launched_at, deadline_at, processor_id, claimer_pid,
             claimer_started_at, origin, worker_pid, worker_started_at, login_role, prefetched, merge_hash,
-            period, launched_uptime)
+            period, launched_uptime, generation)
         SELECT r.run_id, r.id, pgrelay._this_node(), r.channel, r.job_name, r.key_hash,
                pgrelay._from_micros(r.run_at_us), pgrelay._from_micros(r.scheduled_us), r.cause, r.attempt,
                (SELECT spec_version FROM pgrelay.queue WHERE id = r.id), r.skipped_slots,
                pgrelay._from_micros($2), pgrelay._from_micros(r.deadline_us), $3, pg_backend_pid(),
                pgrelay._from_micros($4), $5, r.worker_pid, pgrelay._from_micros(r.worker_started_us),
-               r.login_role, r.prefetched, r.merge_hash, pgrelay._period_from_micros(r.period), r.uptime
+               r.login_role, r.prefetched, r.merge_hash, pgrelay._period_from_micros(r.period), r.uptime,
+               {GENERATION}
         FROM launch AS r ORDER BY r.key_hash
         ON CONFLICT DO NOTHING
         RETURNING run_id)
@@ -128,6 +131,11 @@ def this_backend() -> Record:
 def uptime_at(now_us: int) -> float:
     """The monotonic clock at a claim's instant, which for an early claim is still to come."""
     return time.monotonic() + max(now_us / SECOND_US - time.time(), 0)
+
+
+def hold_generation() -> None:
+    """Before any lease is granted: see 56_old_snapshots.sql."""
+    _HOLD_GENERATION()
 
 
 def grant(launches: list[Launch], now_us: int, processor_id: str | None) -> dict[int, str]:

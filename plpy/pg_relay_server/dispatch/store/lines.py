@@ -6,7 +6,7 @@ from pg_relay_server.dispatch.policy.rows import Claimer, Line, LineKey
 from pg_relay_server.dispatch.policy.search import TRACKS
 from pg_relay_server.dispatch.policy.workers import Burst
 from pg_relay_server.dispatch.protocol import DETACHED, INLINE, SQL_ACTION_TYPES, SessionKind, read
-from pg_relay_server.dispatch.store.queue import WAITING
+from pg_relay_server.dispatch.store.queue import ALL_LEASED_HERE, WAITING
 from pg_relay_server.dispatch.store.statement import Statement
 
 # How many rows of a line are read to foresee a burst.
@@ -19,7 +19,7 @@ _SLEEP = Statement("SELECT pg_sleep_until(pgrelay._from_micros($1))", "bigint")
 def _describing(heads: str, *types: str) -> Statement:
     """The fields of a Line for each row of `head`, at the time $1, and whether abilities $2 suffice."""
     sql = f"""
-        WITH RECURSIVE {heads}
+        WITH {heads}
         SELECT head.channel, head.track, pgrelay._to_micros(head.run_at) AS head_us,
                c.action_type, c.batched, c.max_concurrency, c.has_rate_limit, c.is_open,
                pgrelay._to_micros(CASE WHEN head.run_at > pgrelay._from_micros($1) THEN head.run_at ELSE (
@@ -39,18 +39,9 @@ def _describing(heads: str, *types: str) -> Statement:
     return Statement(sql, "bigint", "text[]", *types)
 
 
-_HEAD_AFTER = f"""
-    SELECT q.channel, q.track, q.run_at FROM pgrelay.queue AS q
-    WHERE q.node_id = pgrelay._this_node() AND (q.channel, q.track) > ({{}}) AND {WAITING}
-    ORDER BY q.channel, q.track, q.run_at LIMIT 1"""
-
-# The heads of the $5 lines after the line ($3, $4). A channel with nothing waiting is never looked at.
+# The heads of the $5 lines after the line ($3, $4).
 _SWEEP = _describing(
-    f"""hop AS (
-        ({_HEAD_AFTER.format("$3, $4")})
-        UNION ALL
-        SELECT n.* FROM hop CROSS JOIN LATERAL ({_HEAD_AFTER.format("hop.channel, hop.track")}) AS n),
-    head AS MATERIALIZED (SELECT * FROM hop LIMIT $5)""",
+    "head AS MATERIALIZED (SELECT * FROM pgrelay._line_heads($3, $4) LIMIT $5)",
     *("text", "pgrelay.track", "integer"),
 )
 
@@ -88,8 +79,8 @@ _LOCK_CHANNEL = Statement(
 )
 # Runs that are queued on one worker are one run in progress.
 _COUNT_RUNNING = Statement(
-    """SELECT count(DISTINCT coalesce(worker_pid, -run_id))
-       FROM pgrelay.lease WHERE channel = $1 AND node_id = pgrelay._this_node()""",
+    f"""SELECT count(DISTINCT coalesce(worker_pid, -run_id))
+        FROM pgrelay.lease AS l WHERE channel = $1 AND {ALL_LEASED_HERE}""",
     "text",
 )
 

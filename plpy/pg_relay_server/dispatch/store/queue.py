@@ -1,4 +1,4 @@
-"""What the statements that read pgrelay.queue have in common."""
+"""What the statements that read pgrelay.queue and its leases have in common."""
 
 import json
 from operator import itemgetter
@@ -8,6 +8,12 @@ from pg_relay_server.dispatch.store.statement import Record
 
 # The predicate of the indexes queue_due, queue_key and queue_channel_key.
 WAITING = "q.resolved_at IS NULL AND q.run_id IS NULL AND NOT q.paused"
+
+# The generation of this node's leases, and the test by which a lease l is found without reading dead ones.
+GENERATION = "(SELECT max(number) FROM pgrelay._lease_generation)"
+LEASED_HERE = f"l.node_id = pgrelay._this_node() AND l.generation = {GENERATION}"
+# The same for many leases at once. It has the predicate of the index lease_channel.
+ALL_LEASED_HERE = f"{LEASED_HERE} AND l.generation >= 0"
 
 
 def row_with_id(alias: str, row_id: str) -> str:

@@ -4,15 +4,16 @@ import time
 from collections.abc import Sequence
 
 from pg_relay_server.dispatch.policy.rows import Crashed, Suspect
+from pg_relay_server.dispatch.store.queue import ALL_LEASED_HERE, row_with_id
 from pg_relay_server.dispatch.store.statement import Statement
 
 _CLEAR_SNAPSHOT = Statement("SELECT pg_stat_clear_snapshot()")
 
 _LOCK = Statement(
-    """
-    SELECT run_id FROM pgrelay.lease
-    WHERE node_id = pgrelay._this_node() AND NOT (pgrelay._in_cluster() AND pgrelay._awaits_verdict(lease))
-      AND (ending IS NOT NULL OR pgrelay._overdue_by(lease, $1) >= '0'
+    f"""
+    SELECT run_id FROM pgrelay.lease AS l
+    WHERE {ALL_LEASED_HERE} AND NOT (pgrelay._in_cluster() AND pgrelay._awaits_verdict(l))
+      AND (ending IS NOT NULL OR pgrelay._overdue_by(l, $1) >= '0'
            OR NOT pgrelay._alive(claimer_pid, claimer_started_at))
       AND ($2 IS NULL OR channel = ANY ($2))
     FOR UPDATE SKIP LOCKED
@@ -50,7 +51,7 @@ _HOW_FAR_IT_GOT = Statement(
 # When a backend crashes, the postmaster lives on and starts every other process anew. When it has gone too,
 # that was more likely an operator's doing, so only a run that had been cut short before is suspected.
 _CRASHED = Statement(
-    """
+    f"""
     WITH server AS MATERIALIZED (
         SELECT backend_start AS up_at FROM pg_stat_activity WHERE backend_type = 'checkpointer')
     SELECT l.run_id, q.interruptions,
@@ -58,7 +59,7 @@ _CRASHED = Statement(
            EXISTS (SELECT FROM pgrelay.lease AS other
                    WHERE other.node_id = l.node_id AND other.launched_at > server.up_at
                      AND (SELECT refire FROM pgrelay.queue WHERE id = other.queue_id)) AS repeat_in_progress
-    FROM pgrelay.lease AS l JOIN pgrelay.queue AS q ON q.id = l.queue_id CROSS JOIN server
+    FROM pgrelay.lease AS l JOIN {row_with_id("q", "l.queue_id")} CROSS JOIN server
     WHERE l.run_id = ANY ($1) AND l.worker_started_at < server.up_at AND l.origin = pgrelay._origin()
       AND (l.worker_started_at > pg_postmaster_start_time() OR q.interruptions > 0)
     ORDER BY l.run_id

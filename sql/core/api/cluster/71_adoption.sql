@@ -4,17 +4,18 @@
 -- with no backend, which the next claim settles as it would after a crash.
 CREATE OR REPLACE FUNCTION pgrelay._take_rows(p_ids bigint[]) RETURNS bigint
 LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+    LOCK TABLE pgrelay.lease IN ROW SHARE MODE;  -- See 56_old_snapshots.sql.
     -- A row that this node made for the other needs a new term too, and must go out as an insert.
     UPDATE pgrelay.queue SET term = term / 1024 * 1024 + node_id
     WHERE id = ANY (p_ids) AND term % 1024 = pgrelay._this_node();
     WITH leased AS (
         INSERT INTO pgrelay.lease (queue_id, node_id, channel, job_name, due_at, scheduled_for, cause, attempt,
                                    spec_version, skipped_slots, launched_at, deadline_at, ending, ending_detail,
-                                   outcome, period)
+                                   outcome, period, generation)
         SELECT l.queue_id, pgrelay._this_node(), l.channel, l.job_name, l.due_at, l.scheduled_for, l.cause,
                l.attempt, l.spec_version, l.skipped_slots, l.launched_at, l.deadline_at, coalesce(l.ending, 'lost'),
                coalesce(l.ending_detail, format('its node "%s" went silent', pgrelay._node_name(l.node_id))),
-               l.outcome, l.period
+               l.outcome, l.period, (SELECT max(number) FROM pgrelay._lease_generation)
         FROM pgrelay.queue AS q JOIN pgrelay.lease AS l ON l.run_id = q.run_id
         WHERE q.id = ANY (p_ids)
         ON CONFLICT DO NOTHING

@@ -134,7 +134,7 @@ BEGIN
                 ELSE format('%s periods of job "%s" have failed; the first ends at %s.', m.count, j.job_name, m.to_at) END,
            format('No later run covers it. Remove the cause, then run SELECT pgrelay.retry(%s);', m.run_id),
            CASE WHEN NOT j.by_admin THEN j.owner END, NULL, NULL, NULL
-    FROM missed AS m JOIN pgrelay.queue AS j ON j.id = m.queue_id
+    FROM missed AS m JOIN pgrelay.queue AS j ON j.id = ANY (ARRAY[m.queue_id])
     WHERE pgrelay._is_live_job(j) AND j.node_id = pgrelay._this_node() AND (p_owner IS NULL OR j.owner = p_owner);
 END
 $$;

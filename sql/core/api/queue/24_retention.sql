@@ -122,7 +122,7 @@ DECLARE
     v_keep pgrelay.retention;
     v_suspects uuid[];
     v_snapshots bigint;
-    v_log_has_more boolean;
+    v_has_more boolean;
 BEGIN
     PERFORM pgrelay._advance_ids();
     SELECT * INTO v_keep FROM pgrelay.retention;
@@ -139,9 +139,13 @@ BEGIN
         SELECT id FROM pgrelay.health_snapshot WHERE taken_at <= now() - v_keep.snapshots
         ORDER BY taken_at LIMIT v_batch FOR UPDATE SKIP LOCKED));
     GET DIAGNOSTICS v_snapshots = ROW_COUNT;
-    v_log_has_more := pgrelay._sweep_log(now() - v_keep.log, v_batch)
+    v_has_more := pgrelay._sweep_log(now() - v_keep.log, v_batch)
         OR pgrelay._purge_workflows(now() - v_keep.log, v_batch);
-    RETURN greatest(v_snapshots, pgrelay._purge_queue(now() - v_keep.queue, v_batch),
-                    pgrelay._purge_job_changes(now() - v_keep.log, v_batch)) = v_batch OR v_log_has_more;
+    v_has_more := greatest(v_snapshots, pgrelay._purge_queue(now() - v_keep.queue, v_batch),
+                           pgrelay._purge_job_changes(now() - v_keep.log, v_batch)) = v_batch OR v_has_more;
+    IF pgrelay._dead_leases() > 2000 THEN
+        PERFORM pgrelay._next_lease_generation();
+    END IF;
+    RETURN v_has_more;
 END
 $$;

@@ -1,6 +1,8 @@
 """Starting batches, which need no lease and no poll."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pg_relay.processor.batch.batch import Batch
 from pg_relay.processor.batch.channels import Channel, Turns
@@ -29,6 +31,8 @@ class Batches:
         self.active: set[Batch] = set()
         self._usual_size = 1
         self._checked_at = 0.0
+        self._polling: Server | None = None
+        self.stopping = False
         self.others_waiting = False
         self.others_lack_workers = False
         """Then even a batch that found nothing frees a worker that is worth a poll."""
@@ -39,8 +43,15 @@ class Batches:
             self.turns.announce(name)
         return name in self.turns.known
 
+    @property
+    def _may_launch(self) -> bool:
+        """Until a poll has dealt with a lost batch, another would only meet the same event."""
+        return not self.stopping and not self._context.outbox.lost_batches
+
     def launch(self, server: Server) -> None:
         """Channels with no batch running go first. It reads no further than it has workers for."""
+        if not self._may_launch:
+            return
         capacity, idle, busy = self._context.capacity, list[Channel](), list[Channel]()
         for channel in self.turns.pending.values():
             if len(idle) >= capacity.free[INLINE]:
@@ -51,14 +62,23 @@ class Batches:
         while ready:
             ready = [channel for channel in ready if self._start(channel, server)]
 
-    def _start(self, channel: Channel, server: Server) -> bool:
+    @contextmanager
+    def during_poll(self, server: Server) -> Iterator[None]:
+        """A poll is offered every free worker. Meanwhile a batch that ends hands its own to the next."""
+        self._polling = server if self._may_launch else None
+        try:
+            yield
+        finally:
+            self._polling = None
+
+    def _start(self, channel: Channel, server: Server, *, replaces: bool = False) -> bool:
         """False if the channel wants no more batches, or there is no worker for one yet."""
         context = self._context
         if not channel.may_start or not context.capacity.available(INLINE, channel.source):
             return False
         # The worker is taken now, or the next poll would be offered it and the batch would open another.
         # A backlog leaves one, so that a job need not wait for a new backend.
-        worker = next(iter(context.pool.take(1, leaving=min(channel.running, 1))), None)
+        worker = next(iter(context.pool.take(1, leaving=0 if replaces else min(channel.running, 1))), None)
         if worker is None and sum(batch.is_opening for batch in self.active) >= MAX_OPENING:
             return False
         context.capacity.enter(INLINE, channel.source)
@@ -85,7 +105,14 @@ class Batches:
         frees_others = self.others_lack_workers or (did_work and self.others_waiting)
         if context.outbox or frees_others or (did_work and context.config.once):
             context.want_poll()
+        if self._polling and did_work:
+            self._hand_on(self._polling)
         context.wake.set()
+
+    def _hand_on(self, server: Server) -> None:
+        following = next((channel for channel in self.turns.pending.values() if channel.may_start), None)
+        if following and self._may_launch and not self.others_lack_workers:
+            self._start(following, server, replaces=True)
 
     @property
     def check_at(self) -> float:
