@@ -1,7 +1,7 @@
 -- Finding the lines that have rows waiting. dispatch/policy/search.py says when.
 
 -- The heads of the lines after a given one, in order. A channel with nothing waiting is never looked at.
--- pgspot: PS005 it must be inlined, so that a LIMIT stops it, and its callers have pinned the search_path.
+-- pgspot: PS001, PS005, PS017 it must be inlined, so that a LIMIT stops it, and its callers have pinned the search_path.
 CREATE OR REPLACE FUNCTION pgrelay._line_heads(p_channel text, p_track pgrelay.track)
 RETURNS TABLE (channel text, track pgrelay.track, run_at timestamptz)
 LANGUAGE sql STABLE AS $$

@@ -13,7 +13,7 @@ $$;
 
 DO $$
 BEGIN
-    IF NOT EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgfoid = 'pgrelay._note_writer'::regproc) THEN
+    IF NOT EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = 'pgrelay.queue'::regclass AND tgname = 'note_writer') THEN
         CREATE TRIGGER note_writer BEFORE INSERT OR UPDATE ON pgrelay.queue
         FOR EACH ROW WHEN (NEW.key_hash IS NOT NULL AND NEW.run_id IS NULL) EXECUTE FUNCTION pgrelay._note_writer();
         ALTER TABLE pgrelay.queue ENABLE ALWAYS TRIGGER note_writer;
