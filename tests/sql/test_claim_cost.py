@@ -30,12 +30,16 @@ def pages_of_worst_poll(connection):
     ],
     ids=["keyed channels", "plain channels", "channels due later", "idle channels", "one busy key"],
 )
-def test_ten_times_the_backlog_costs_at_most_twice_the_pages(db, connect, fill, size):
+@pytest.mark.parametrize("meanwhile", ["SELECT", "VACUUM pgrelay.queue", "VACUUM ANALYZE pgrelay.queue"])
+def test_ten_times_the_backlog_costs_at_most_twice_the_pages(db, connect, fill, size, meanwhile):
+    """Autovacuum can come by before the backlog is committed, and note that the queue is large but empty."""
     db.execute("CREATE TABLE sink (n bigint)")
     pages = []
     for count in (size, 10 * size):
         db.execute("TRUNCATE pgrelay.queue")
-        fill(db, count)
+        with db.transaction():
+            fill(db, count)
+            connect().execute(meanwhile)
         pages.append(pages_of_worst_poll(connect()))
     assert 0 < pages[1].total() <= 2 * pages[0].total(), pages
 

@@ -8,14 +8,14 @@ is followed by a read of the keyed rows written since the look before, which low
 from typing import NamedTuple
 
 from pg_relay_server.dispatch.store.queue import WAITING
-from pg_relay_server.dispatch.store.statement import Statement
+from pg_relay_server.dispatch.store.statement import InIndexOrder
 
 # Past either of these the floors are forgotten, and each key is searched from its start once more.
 _MAX_FLOORS = 20_000
 _MAX_WRITTEN = 2000
 
 # Of the keys $1, each from its floor in $2. A floor before 1970 may stand for any earlier time.
-_HEADS = Statement(
+_HEADS = InIndexOrder(
     f"""
     SELECT k.key_hash, head.id, head.channel, pgrelay._to_micros(head.run_at) AS run_at_us
     FROM unnest($1, $2) AS k (key_hash, floor_us) CROSS JOIN LATERAL (
@@ -29,7 +29,7 @@ _HEADS = Statement(
 
 # The keyed rows of transactions that have ended since the snapshot $1, which the transaction $2 took.
 # A snapshot does not list its own transaction. If that rolled back, rows that it took away have come back.
-_WRITTEN_SINCE = Statement(
+_WRITTEN_SINCE = InIndexOrder(
     f"""
     WITH writers (first, last) AS (
         SELECT pg_snapshot_xmax($1), pg_snapshot_xmax(pg_current_snapshot())

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pg_relay_server.dispatch.policy.rows import SECOND_US, Line
 from pg_relay_server.dispatch.policy.search import POLL_US, SLOW_STEP_US, rest_us
 from pg_relay_server.dispatch.store.queue import LEASED_HERE, WAITING
-from pg_relay_server.dispatch.store.statement import Statement
+from pg_relay_server.dispatch.store.statement import InIndexOrder, Statement
 
 _KEYS_IN_A_HOP = 64
 _ROWS_IN_A_WALK = 128
@@ -47,7 +47,7 @@ _NEXT_KEY = f"""
         ORDER BY q.channel, q.node_id, q.key_hash LIMIT 1) AS following
     WHERE following.channel = $1 AND following.node_id = pgrelay._this_node()"""
 
-_HOP = Statement(
+_HOP = InIndexOrder(
     f"""
     WITH RECURSIVE hop AS (
         ({_NEXT_KEY.format(">=", "$4")})
