@@ -32,14 +32,16 @@ def pages_of_worst_poll(connection):
 )
 @pytest.mark.parametrize("meanwhile", ["SELECT", "VACUUM pgrelay.queue", "VACUUM ANALYZE pgrelay.queue"])
 def test_ten_times_the_backlog_costs_at_most_twice_the_pages(db, connect, fill, size, meanwhile):
-    """Autovacuum can come by before the backlog is committed, and note that the queue is large but empty."""
+    """Autovacuum can come by while a backlog is being sent, and note that the queue has many pages but one row."""
     db.execute("CREATE TABLE sink (n bigint)")
     pages = []
     for count in (size, 10 * size):
         db.execute("TRUNCATE pgrelay.queue")
+        backlogs.busy_channels(db, 1, 1, keyed=True)
         with db.transaction():
-            fill(db, count)
+            fill(db, count // 5)
             connect().execute(meanwhile)
+            fill(db, count)
         pages.append(pages_of_worst_poll(connect()))
     assert 0 < pages[1].total() <= 2 * pages[0].total(), pages
 

@@ -131,6 +131,12 @@ def test_the_generation_waits_for_a_claim_that_is_not_committed(db, connect, cha
     assert value(db, GENERATION) == 1
 
 
+def test_the_generation_is_not_moved_on_by_a_transaction_that_could_miss_a_lease(db):
+    db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
+    with pytest.raises(psycopg.errors.InvalidTransactionState):
+        db.execute(NEXT_GENERATION)
+
+
 @pytest.mark.parametrize("others", [0, 2500])
 @pytest.mark.parametrize("how", ["late commit", "past run_at", "savepoint", "by hand", "as a replica"])
 def test_a_row_that_turns_up_below_its_keys_floor_still_goes_first(db, connect, channel, how, others):

@@ -17,5 +17,6 @@ DROP INDEX pgrelay.lease_job, pgrelay.lease_key, pgrelay.lease_merge, pgrelay.le
 CREATE UNIQUE INDEX lease_job ON pgrelay.lease (job_name, node_id, generation) WHERE job_name IS NOT NULL;
 CREATE UNIQUE INDEX lease_key ON pgrelay.lease (key_hash, node_id, generation) WHERE key_hash IS NOT NULL;
 CREATE UNIQUE INDEX lease_merge ON pgrelay.lease (merge_hash, node_id, generation) WHERE merge_hash IS NOT NULL;
--- The predicate is always true. It keeps the planner from reading every lease in search of one key's.
+-- The predicate is always true, but only a query that repeats it can use this index. So a search for one key's lease
+-- cannot be planned as a scan of them all.
 CREATE INDEX lease_channel ON pgrelay.lease (node_id, generation, channel) WHERE generation >= 0;

@@ -50,8 +50,9 @@ def _next_time(timetable: Timetable, stranded: Stranded, now_us: int) -> int | N
     next_us, passed = timetable.next_after(now_us), timetable.skip_past(now_us, stranded.row.run_at_us - 1)[1]
     if next_us is None or passed < (1 if stranded.touched_us - now_us >= LARGE_STEP_US else 2):
         return None
-    # The step forward made it run the occurrence that it was waiting for, which may still be the next. As
-    # after a small step, a wait of up to a minute is better than a repeat. An interval starts afresh.
+    # A job due at 12:00:10 runs at once if the clock jumps ahead at 12:00:05. If the clock is right again at
+    # 12:00:08, 12:00:10 is still to come. As after a small step, waiting up to a minute beats a repeat.
+    # An interval counts from now, and so cannot meet an old occurrence.
     if (stranded.ran_early or stranded.refire) and timetable.form != "interval":
         following_us = timetable.next_after(next_us)
         if following_us is not None and following_us <= now_us + SMALL_STEP_US:

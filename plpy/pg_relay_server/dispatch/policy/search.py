@@ -3,7 +3,7 @@
 A sweep hops through the index of waiting rows, from the head of each line to the next. Usually one step
 covers them all, and each claim takes that step. With many lines, or many dead rows that VACUUM may not remove
 yet, a sweep is spread over claims and followed by a rest. Claims then probe the lines known to matter.
-No step can pass a line's dead rows in part, so when they are very many the Processor sweeps on a worker.
+An index scan cannot stop partway through dead rows, so when they are very many a worker sweeps instead.
 
 All of this is kept in a backend's memory and only says where to look. Losing it loses nothing.
 """
@@ -22,7 +22,7 @@ LINES_IN_A_STEP = 64
 LINES_IN_A_PROBE = 16
 # A step that takes this much CPU is walking over dead rows.
 SLOW_STEP_US = 5000
-# A sweep that takes this much longer than its lines do is made on a worker.
+# A sweep that takes longer than the first, plus the second for each line, is moved to a worker.
 STALLING_US, LINE_US = 20_000, 100
 # What a poll costs besides its search.
 POLL_US = 1000
@@ -44,7 +44,7 @@ class Search:
         self._sweep_cost_us = 0
         self._has_dead_rows = self._met_dead_rows = self._is_planned = False
         self._low_water: dict[LineKey, int] = {}
-        # The mark of every other line, which the last whole sweep found empty.
+        # The mark for lines that have none of their own: the last whole sweep found them empty.
         self._empty_until_us: int | None = None
         # Lines with due rows, in the order of their turns, and when each last had one.
         self._due: dict[LineKey, int] = {}

@@ -7,14 +7,15 @@ is followed by a read of the keyed rows written since the look before, which low
 
 from typing import NamedTuple
 
-from pg_relay_server.dispatch.store.queue import WAITING
+from pg_relay_server.dispatch.store.queue import KEY_IS_FREE, WAITING
 from pg_relay_server.dispatch.store.statement import InIndexOrder
 
 # Past either of these the floors are forgotten, and each key is searched from its start once more.
 _MAX_FLOORS = 20_000
 _MAX_WRITTEN = 2000
 
-# Of the keys $1, each from its floor in $2. A floor before 1970 may stand for any earlier time.
+# Of the keys $1, each from its floor in $2. _to_micros() clamps old times, so one before 1970 is ignored.
+# The test for a lease is repeated in this snapshot: a row that was leased meanwhile may yet be given back.
 _HEADS = InIndexOrder(
     f"""
     SELECT k.key_hash, head.id, head.channel, pgrelay._to_micros(head.run_at) AS run_at_us
@@ -23,12 +24,14 @@ _HEADS = InIndexOrder(
         WHERE q.node_id = pgrelay._this_node() AND q.key_hash = k.key_hash AND {WAITING}
           AND q.run_at >= CASE WHEN k.floor_us > 0 THEN pgrelay._from_micros(k.floor_us) ELSE '-infinity' END
         ORDER BY q.run_at, q.id LIMIT 1) AS head
+    WHERE {KEY_IS_FREE}
     """,
     *("bigint[]", "bigint[]"),
 )
 
 # The keyed rows of transactions that have ended since the snapshot $1, which the transaction $2 took.
-# A snapshot does not list its own transaction. If that rolled back, rows that it took away have come back.
+# A snapshot does not list its own transaction. If that one rolled back, the rows that it leased are waiting
+# again under their old written_by, so no floor can be trusted.
 _WRITTEN_SINCE = InIndexOrder(
     f"""
     WITH writers (first, last) AS (

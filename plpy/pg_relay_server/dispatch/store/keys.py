@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from pg_relay_server.dispatch.policy.rows import SECOND_US, Line
 from pg_relay_server.dispatch.policy.search import POLL_US, SLOW_STEP_US, rest_us
-from pg_relay_server.dispatch.store.queue import LEASED_HERE, WAITING
+from pg_relay_server.dispatch.store.queue import KEY_IS_FREE, WAITING
 from pg_relay_server.dispatch.store.statement import InIndexOrder, Statement
 
 _KEYS_IN_A_HOP = 64
@@ -19,9 +19,9 @@ _ROWS_IN_A_WALK = 128
 _LOWEST_KEY = -(2**63)
 
 # The keys in k that have nothing running. Those in $3 are left out.
-_FREE_KEYS = f"""ARRAY(
-    SELECT key_hash FROM k WHERE key_hash <> ALL ($3) GROUP BY key_hash
-    HAVING (SELECT true FROM pgrelay.lease AS l WHERE l.key_hash = k.key_hash AND {LEASED_HERE}) IS NULL)"""
+_FREE_KEYS = (
+    f"""ARRAY(SELECT key_hash FROM k WHERE key_hash <> ALL ($3) GROUP BY key_hash HAVING {KEY_IS_FREE})"""
+)
 
 # Reads $6 rows after the position ($4, $5).
 _WALK = Statement(

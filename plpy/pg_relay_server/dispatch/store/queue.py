@@ -14,6 +14,8 @@ GENERATION = "(SELECT max(number) FROM pgrelay._lease_generation)"
 LEASED_HERE = f"l.node_id = pgrelay._this_node() AND l.generation = {GENERATION}"
 # The same for many leases at once. It has the predicate of the index lease_channel.
 ALL_LEASED_HERE = f"{LEASED_HERE} AND l.generation >= 0"
+# Whether nothing is running under the key k.key_hash.
+KEY_IS_FREE = f"(SELECT true FROM pgrelay.lease AS l WHERE l.key_hash = k.key_hash AND {LEASED_HERE}) IS NULL"
 
 
 def row_with_id(alias: str, row_id: str) -> str:

@@ -18,6 +18,7 @@ CREATE OR REPLACE FUNCTION pgrelay._dispatch(p_operation text, p_request text) R
 LANGUAGE plpython3u VOLATILE
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET enable_sort = on
 AS $python$ pg_relay_server.dispatch.operations:dispatch $python$;
 
 CREATE OR REPLACE FUNCTION pgrelay._require_read_committed() RETURNS void

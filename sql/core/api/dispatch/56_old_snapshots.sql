@@ -2,7 +2,7 @@
 -- limited channel would step over all that it ever had.
 
 -- For events, a claim remembers where each key's live rows begin (store/key_heads.py), and so needs to hear of every
--- keyed row that starts to wait: from any function, a subscription, or a hand.
+-- keyed row that starts to wait: from any function, a subscription, or a manual UPDATE.
 CREATE OR REPLACE FUNCTION pgrelay._note_writer() RETURNS trigger
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -26,6 +26,7 @@ $$;
 --
 -- The unique indexes prevent overlap only within a generation. So whoever inserts a lease locks the table IN ROW SHARE
 -- MODE first, and then reads the generation, which cannot change until that transaction ends.
+-- "generation >= 0" is the predicate of the index lease_channel.
 
 -- How many dead leases a scan of the current generation steps over. The first scan clears away those that it can.
 CREATE OR REPLACE FUNCTION pgrelay._dead_leases() RETURNS bigint
@@ -51,6 +52,7 @@ LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqsc
 DECLARE
     v_generation bigint;
 BEGIN
+    PERFORM pgrelay._require_read_committed();
     LOCK TABLE pgrelay.lease IN EXCLUSIVE MODE;
     v_generation := (SELECT max(number) FROM pgrelay._lease_generation);
     UPDATE pgrelay._lease_generation SET number = number + 1 WHERE number = v_generation;

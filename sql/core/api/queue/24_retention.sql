@@ -143,7 +143,8 @@ BEGIN
         OR pgrelay._purge_workflows(now() - v_keep.log, v_batch);
     v_has_more := greatest(v_snapshots, pgrelay._purge_queue(now() - v_keep.queue, v_batch),
                            pgrelay._purge_job_changes(now() - v_keep.log, v_batch)) = v_batch OR v_has_more;
-    IF pgrelay._dead_leases() > 2000 THEN
+    -- Not while rounds come one after another: each try holds up the start and end of runs for a moment.
+    IF NOT v_has_more AND pgrelay._dead_leases() > 2000 THEN
         PERFORM pgrelay._next_lease_generation();
     END IF;
     RETURN v_has_more;
