@@ -32,7 +32,7 @@ def pages_of_worst_poll(connection):
 )
 @pytest.mark.parametrize("meanwhile", ["SELECT", "VACUUM pgrelay.queue", "VACUUM ANALYZE pgrelay.queue"])
 def test_ten_times_the_backlog_costs_at_most_twice_the_pages(db, connect, fill, size, meanwhile):
-    """Autovacuum can come by while a backlog is being sent, and note that the queue has many pages but one row."""
+    """Autovacuum can come by while a backlog is being sent, and note many pages that hold one row."""
     db.execute("CREATE TABLE sink (n bigint)")
     pages = []
     for count in (size, 10 * size):
