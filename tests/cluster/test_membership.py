@@ -36,7 +36,8 @@ def test_unfit_server_is_refused_with_the_fix(binaries, version, fix):
 
 
 def test_single_node_has_none_of_the_machinery(db, dsn):
-    assert db.execute("SELECT FROM pg_trigger WHERE tgrelid = 'pgrelay.queue'::regclass").fetchall() == []
+    triggers = db.execute("SELECT tgname FROM pg_trigger WHERE tgrelid = 'pgrelay.queue'::regclass")
+    assert triggers.fetchall() == [("note_writer",)]
     plan = db.execute("EXPLAIN VERBOSE SELECT pgrelay._may_launch(false), pgrelay._home_for(false, NULL)")
     assert "Output: true, '0'::smallint" in str(plan.fetchall())
     assert db.execute("SELECT mode FROM pgrelay.configure_cluster()").fetchall() == [("single",)]

@@ -3,7 +3,9 @@
 import os
 import subprocess
 import sys
+from contextlib import suppress
 
+import psycopg
 from psycopg.conninfo import make_conninfo
 
 from tests.jobs import call, column, notify, value
@@ -36,6 +38,12 @@ STYLES = [{}, {"atomic": True}, {"settings": '{"work_mem": "8MB"}'}, {"database"
 GIVEN_UP = "SELECT pgrelay.retry(id) FROM pgrelay.queue WHERE resolution = 'failed'"
 
 
+def retry_given_up(db):
+    """A job counts as failed until its retry has ended, so one may be running, or just have succeeded."""
+    with suppress(psycopg.errors.ObjectInUse, psycopg.errors.ObjectNotInPrerequisiteState):
+        db.execute(GIVEN_UP)
+
+
 def test_a_processor_outlives_connections_that_close_at_any_answer(db, dsn):
     db.execute("CREATE TABLE done (n int); GRANT INSERT ON done TO pgrelay")
     call(db, "register_channel", "chan", "sql", "INSERT INTO done VALUES ($1::int)")
@@ -49,7 +57,7 @@ def test_a_processor_outlives_connections_that_close_at_any_answer(db, dsn):
     waiting = "SELECT count(*) FROM pgrelay.queue WHERE resolution IS DISTINCT FROM 'done'"
     with subprocess.Popen([*command, "--workers", "2"], env=environment) as process:
         try:
-            wait_for(lambda: process.poll() or (db.execute(GIVEN_UP) and not value(db, waiting)))
+            wait_for(lambda: process.poll() or retry_given_up(db) or not value(db, waiting))
             assert process.poll() is None
         finally:
             process.kill()

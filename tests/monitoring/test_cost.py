@@ -9,7 +9,7 @@ from pg_relay.cli import main
 from pg_relay.operating.events import STATES
 from tests.jobs import call, column, finish, notify, schedule, value
 from tests.monitoring.support import run_by_hand
-from tests.sql.test_claim_cost import PAGES_READ
+from tests.sql.polls import pages_read
 from verification.backlogs import copy_row
 
 
@@ -26,10 +26,9 @@ def add_jobs(db, numbers, status="ok"):
 
 def pages(connection, query):
     connection.execute(query)  # Planning reads pages too.
-    with connection.transaction():
-        before = value(connection, PAGES_READ)
+    with connection.transaction(), pages_read(connection) as read:
         connection.execute(query)
-        return int(value(connection, PAGES_READ) - before)
+    return read.total()
 
 
 def test_a_users_listings_cost_what_its_own_jobs_cost(db, login):

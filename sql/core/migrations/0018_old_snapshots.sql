@@ -10,7 +10,10 @@ COMMENT ON TABLE pgrelay._lease_generation IS 'One row: the generation that all 
 ALTER TABLE pgrelay._lease_generation OWNER TO pgrelay_owner;
 INSERT INTO pgrelay._lease_generation VALUES (0);
 
-ALTER TABLE pgrelay.lease ADD COLUMN generation bigint NOT NULL DEFAULT 0;
+-- In steps, because a column cannot be added with its default while functions take the table's row type.
+ALTER TABLE pgrelay.lease ADD COLUMN generation bigint;
+UPDATE pgrelay.lease SET generation = 0;
+ALTER TABLE pgrelay.lease ALTER generation SET DEFAULT 0, ALTER generation SET NOT NULL;
 COMMENT ON COLUMN pgrelay.lease.generation IS 'Sets live leases apart from dead ones that VACUUM may not remove yet.';
 
 DROP INDEX pgrelay.lease_job, pgrelay.lease_key, pgrelay.lease_merge, pgrelay.lease_channel;
