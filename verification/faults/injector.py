@@ -14,7 +14,7 @@ from pg_relay.cli.install import psycopg_client
 from pg_relay.install import install
 from verification.faults import neighbours, steps, workload
 from verification.faults.evidence import Fault, History, Hold, Move
-from verification.faults.proxy import Trap
+from verification.faults.proxy import POLL, Trap
 from verification.faults.rig import OTHER_DATABASE, ProcessorProcess, Rig, wait_until
 from verification.faults.sabotage import copy_source
 
@@ -63,7 +63,7 @@ _LAST_RUN_ID = "SELECT last_value FROM pgrelay.log_id_seq"
 _REFUSED = re.compile(r"\] pgrelay FATAL: +(remaining connection slots|sorry, too many clients)")
 
 # What the statement contains, and what its answer contains if it committed some work.
-_CLAIM = b"._poll(", b'"run_id"'
+_CLAIM = POLL, b'"run_id"'
 
 
 def _must_run_again(lease: Any) -> bool:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 _READY_FOR_QUERY = b"Z\x00\x00\x00\x05I"
+POLL = b"._poll("
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
@@ -35,6 +36,10 @@ class Trap:
     silent: bool
     sprung: threading.Event = field(default_factory=threading.Event)
     link: Link | None = None
+
+    def is_set_for(self, request: bytes) -> bool:
+        """A poll that reports a failure quotes the run's SQL, and must not be taken for that statement."""
+        return self.request in request and (self.request == POLL or POLL not in request)
 
 
 class Proxy:
@@ -145,12 +150,12 @@ class Proxy:
     def _pass_request(self, link: Link, data: bytes) -> None:
         link.request = data
         link.server.sendall(data)
-        if (trap := self._trap) and trap.answer is None and trap.request in data:
+        if (trap := self._trap) and trap.answer is None and trap.is_set_for(data):
             self._catch(trap, link)
 
     def _pass_answer(self, link: Link, data: bytes) -> None:
         trap = self._trap
-        awaited = trap and trap.answer is not None and trap.request in link.request and trap.answer in data
+        awaited = trap and trap.answer is not None and trap.is_set_for(link.request) and trap.answer in data
         if awaited and data.endswith(_READY_FOR_QUERY):
             self._catch(trap, link)
         else:
