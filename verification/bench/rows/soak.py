@@ -43,7 +43,9 @@ _SEND = """
         'work', i::text, p_concurrency_key := CASE WHEN %s AND mod(i, 4) = 0 THEN mod(i, 4000)::text END))
     FROM generate_series(%s::bigint, %s) AS i"""
 _JOB_STATE = "SELECT state FROM pgrelay.list_scheduled_jobs()"
-_JOB_SNAPSHOT = "SELECT backend_xmin::text FROM pg_stat_activity JOIN pgrelay.lease ON pid = worker_pid"
+_JOB_SNAPSHOT = """
+    SELECT backend_xmin::text FROM pg_stat_activity
+    WHERE pid = (SELECT worker_pid FROM pgrelay.lease WHERE job_name = 'long')"""
 
 
 def _lines(job: str, *, can_vacuum: bool) -> tuple[Line, ...]:
