@@ -330,7 +330,7 @@ def test_a_batch_that_finds_nothing_gives_its_worker_to_what_is_due(db, connect,
 
 def test_a_backlog_goes_on_running_while_a_poll_is_held_up(db, connect, processor):
     call(db, "register_channel", "slow", "sql", "SELECT pg_sleep(0.01)")
-    db.execute("SELECT pgrelay.notify('slow') FROM generate_series(1, 2000)")
+    db.execute("SELECT pgrelay.notify('slow') FROM generate_series(1, 10000)")
     processor()
     done = "SELECT count(*) FROM pgrelay.log"
     wait_for(lambda: value(db, done) > 100)
@@ -340,5 +340,6 @@ def test_a_backlog_goes_on_running_while_a_poll_is_held_up(db, connect, processo
             db, "SELECT count(*) FROM pg_locks WHERE relation = 'pgrelay.lease'::regclass AND NOT granted"
         )
     )
-    assert value(db, done) < 1800
-    wait_for(lambda: value(db, done) == 2000)
+    held_up_at = value(db, done)
+    # A batch stops after 100 ms, so those that were running cannot account for so many.
+    wait_for(lambda: value(db, done) > held_up_at + 150)
