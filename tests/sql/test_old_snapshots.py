@@ -65,6 +65,21 @@ def pages_of_a_claim(db):
 
 
 @pytest.mark.parametrize("is_analysed", [False, True])
+def test_polls_step_over_dead_rows_that_an_old_snapshot_keeps(db, old_snapshot, is_analysed):
+    backlogs.busy_channels(db, 1, 80_000, keyed=True)
+    db.execute("DELETE FROM pgrelay.queue")
+    notify(db, "c1", concurrency_key="k")
+    if is_analysed:
+        db.execute("VACUUM ANALYZE pgrelay.queue")
+    pages = []
+    for _ in range(4):
+        with db.transaction(force_rollback=True), pages_read(db) as read:
+            assert len(poll(db)["runs"]) == 1
+        pages.append(read.total())
+    assert min(pages) < pages[0] / 20
+
+
+@pytest.mark.parametrize("is_analysed", [False, True])
 def test_a_busy_key_is_claimed_without_reading_its_dead_events(db, old_snapshot, channel, is_analysed):
     bury_events(db, 40_000)
     if is_analysed:
