@@ -3,6 +3,7 @@
 import os
 import signal
 from contextlib import suppress
+from itertools import count
 
 import psycopg
 import pytest
@@ -87,14 +88,18 @@ def test_an_error_that_ends_its_own_session_is_one_error(db, processor):
         assert [(row.status, row.sqlstate) for row in results(db, row_id)] == [("error", sqlstate)]
 
 
-def test_a_seed_does_not_reach_the_next_job(db, processor):
+@pytest.mark.parametrize("seeding", ["SELECT setseed(0.5)", "SELECT 1; SELECT setseed(0.5)"])
+def test_a_seed_does_not_reach_the_next_job(db, processor, seeding):
+    def draws_on_the_seeded_worker():
+        """A new Processor may open a second worker between the two jobs."""
+        seeder = results(db, due_job(db, f"seed {next(numbers)}", payload=seeding))[0]
+        drawer = results(db, due_job(db, f"draw {next(numbers)}", payload=draw))[0]
+        return seeder.backend_pid == drawer.backend_pid
+
+    numbers, draw = count(), "INSERT INTO drawn VALUES (random())"
     db.execute("CREATE TABLE drawn (x float8); GRANT INSERT ON drawn TO pgrelay")
     processor("--workers", 1)
-    for seeding in ("SELECT setseed(0.5)", "SELECT 1; SELECT setseed(0.5)"):
-        seeder = results(db, due_job(db, seeding, payload=seeding))[0]
-        drawer = results(db, due_job(db, f"after {seeding}", payload="INSERT INTO drawn VALUES (random())"))[
-            0
-        ]
-        assert seeder.backend_pid == drawer.backend_pid
-    db.execute("SELECT setseed(0.5); INSERT INTO drawn VALUES (random())")
-    assert len(set(column(db, "SELECT x FROM drawn"))) == 3
+    wait_for(draws_on_the_seeded_worker)
+    db.execute(f"SELECT setseed(0.5); {draw}")
+    drawn = column(db, "SELECT x FROM drawn")
+    assert len(set(drawn)) == len(drawn) > 1
