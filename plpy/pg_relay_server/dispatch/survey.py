@@ -1,12 +1,12 @@
 """The lines that one claim finds. policy/search.py says where it looks."""
 
-import time
 from functools import lru_cache
 
 from pg_relay_server.dispatch.policy.rows import SECOND_US, Claimer, Line
 from pg_relay_server.dispatch.policy.search import FIRST_LINE, LINES_IN_A_STEP, Search
 from pg_relay_server.dispatch.policy.workers import MAX_LEAD_US
 from pg_relay_server.dispatch.store import lines
+from pg_relay_server.dispatch.store.statement import cpu_us
 
 
 @lru_cache(maxsize=8)
@@ -33,10 +33,10 @@ class Survey:
         if claimer.swept:
             search.swept_elsewhere(claimer.swept, now_us)
         if claimer.thorough or not search.is_resting(now_us):
-            began = time.process_time()
+            began_us = cpu_us()
             self.lines, last = lines.sweep(claimer, now_us, search.position, LINES_IN_A_STEP)
             # A thorough claimer may not step over anything, so dead rows make no difference to it.
-            cost_us = 0 if claimer.thorough else round((time.process_time() - began) * 1e6)
+            cost_us = 0 if claimer.thorough else cpu_us() - began_us
             self.saw_all = search.stepped(last, now_us, cost_us)
             for line in self.lines:
                 search.saw(line, now_us, takes_turns=not self._is_for_batches(line))

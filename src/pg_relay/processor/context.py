@@ -40,6 +40,7 @@ class Context:
         self.wake = asyncio.Event()
         self.poll_wanted = False
         self.recovery_wanted = False
+        self.stopping = False
         self.crash: BaseException | None = None
         self.at_exit = AsyncExitStack()
         self._clients: dict[object, Any] = {}

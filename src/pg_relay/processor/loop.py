@@ -80,15 +80,14 @@ class Processor:
         self._times = PollTimes()
         self._tidy_at = 0.0
         self._batches_first = False
-        self._stopping = False
         self._aborted_at: float | None = None
 
     def stop(self) -> None:
         """The first call lets runs finish for the grace period; the second ends them and leaves them due."""
-        if self._stopping:
+        if self.context.stopping:
             self._abort()
             return
-        self._stopping = self._batches.stopping = True
+        self.context.stopping = True
         log.info("stopping", extra={"fields": {"running": self.context.running}})
         asyncio.get_running_loop().call_later(self.context.config.grace_seconds, self._abort)
         self.context.wake.set()
@@ -108,7 +107,7 @@ class Processor:
         context = self.context
         delay = FIRST_RECONNECT_SECONDS
         try:
-            while not (self._stopping and self._may_exit()):
+            while not (context.stopping and self._may_exit()):
                 try:
                     control, server = await self._connect()
                     try:
@@ -171,7 +170,7 @@ class Processor:
         )
 
     def _notified(self, wake_up: str) -> None:
-        if self._act_on(wake_up) and not self._stopping:
+        if self._act_on(wake_up) and not self.context.stopping:
             self._floods.heard(wake_up)
 
     def _act_on(self, wake_up: str) -> bool:
@@ -210,12 +209,12 @@ class Processor:
             self._batches.launch(server)
             if time.monotonic() >= self._batches.check_at:
                 await self._batches.make_way(control)
-            if time.monotonic() >= self._tidy_at and not self._stopping:
+            if time.monotonic() >= self._tidy_at and not context.stopping:
                 pause_seconds = await self._tidy(control, server)
                 self._tidy_at = time.monotonic() + pause_seconds
             if self._may_exit():
                 return
-            tidy_at = float("inf") if self._stopping else self._tidy_at
+            tidy_at = float("inf") if context.stopping else self._tidy_at
             alarm = min(self._times.next_at, tidy_at, self._batches.check_at, self._floods.due_at)
             timer = loop.call_later(alarm - time.monotonic(), context.wake.set)
             await context.wake.wait()
@@ -228,7 +227,7 @@ class Processor:
         if context.running or context.outbox or self._deferred or self._times.dying:
             return False
         has_work = context.poll_wanted or self._batches.turns.pending or self._times.expects_more
-        return self._stopping or (context.config.once and not has_work)
+        return context.stopping or (context.config.once and not has_work)
 
     async def _tidy(self, control: Session, server: Server) -> float:
         """Returns how soon to do it again."""
@@ -249,7 +248,7 @@ class Processor:
 
     def _question(self, told: Outbox) -> tuple[Poll, list[Session]]:
         """The next poll, and the idle workers that it offers."""
-        context, limit = self.context, 0 if self._stopping else self._poll_size.limit
+        context, limit = self.context, 0 if self.context.stopping else self._poll_size.limit
         free = {lane: min(count, limit) for lane, count in context.capacity.free.items()}
         burst_us = self._times.take_burst()
         finished = [worker for worker in told.workers.values() if not worker.closed]
@@ -306,10 +305,10 @@ class Processor:
         self._deferred = [report for report in told.reports if report.run_id in answer.deferred]
         for run_id in told.workers.keys() & answer.deferred:
             told.workers[run_id].close()
-        came_free = context.capacity.free[INLINE] > poll.free[INLINE] and not self._stopping
+        came_free = context.capacity.free[INLINE] > poll.free[INLINE] and not context.stopping
         self._launch(answer, server, {worker.pid: worker for worker in offered})
         self.polled_at = time.monotonic()
-        self._times.learn(answer, asked_at, recovered=poll.recover, stopping=self._stopping)
+        self._times.learn(answer, asked_at, recovered=poll.recover, stopping=context.stopping)
         is_full = context.capacity.free[INLINE] <= 0 and answer.runs and answer.runs[-1].lane == INLINE
         if (came_free and answer.waiting) or (answer.again and not is_full):
             context.want_poll()
@@ -319,13 +318,13 @@ class Processor:
         # Leased work was due, and this poll had no worker to give it beyond the reserve.
         spare = poll.free[INLINE] - context.capacity.reserve[INLINE]
         filled = len({run.worker_pid or -run.run_id for run in answer.runs if run.lane == INLINE}) >= spare
-        self._batches.others_lack_workers = answer.waiting and filled and not self._stopping
+        self._batches.others_lack_workers = answer.waiting and filled and not context.stopping
 
     def _open_workers_ahead(self, answer: Answer, server: Server, free: int) -> None:
         context, limit = self.context, self.context.config.max_connections
         if (wanted := min(answer.workers_wanted, free)) > 0:
             context.spawn(context.pool.grow(server, context.busy_workers + wanted))
-        if answer.logins_wanted and not self._stopping:
+        if answer.logins_wanted and not context.stopping:
             context.spawn(context.logins.prepare(server, answer.logins_wanted, limit))
 
     def _launch(self, answer: Answer, server: Server, offered: dict[int, Session]) -> None:

@@ -22,8 +22,6 @@ LINES_IN_A_STEP = 64
 LINES_IN_A_PROBE = 16
 # A step that takes this much CPU is walking over dead rows.
 SLOW_STEP_US = 5000
-# A sweep that takes longer than the first, plus the second for each line, is moved to a worker.
-STALLING_US, LINE_US = 20_000, 100
 # What a poll costs besides its search.
 POLL_US = 1000
 # Transactions commit a little out of order, so a low-water mark stays this far behind the clock.
@@ -33,6 +31,11 @@ COMMIT_LAG_US = 250_000
 def rest_us(cost_us: int) -> int:
     """The pause after a long search, which keeps such searches to a tenth of the time."""
     return max(SECOND_US // 2, 10 * cost_us)
+
+
+def _stalls_polls(cost_us: int, lines: int) -> bool:
+    """Whether a sweep of this many lines is slow enough to be moved to a worker."""
+    return cost_us > 20_000 + 100 * lines
 
 
 class Search:
@@ -62,7 +65,7 @@ class Search:
         self.position = last or FIRST_LINE
         self._sweep_cost_us += cost_us + POLL_US
         self._met_dead_rows |= cost_us > SLOW_STEP_US and self._is_planned
-        if self._is_planned and cost_us > STALLING_US + LINES_IN_A_STEP * LINE_US:
+        if self._is_planned and _stalls_polls(cost_us, LINES_IN_A_STEP):
             self._elsewhere_in_us = rest_us(cost_us) // 2
         self._is_planned = True  # A backend's first step also pays for planning its statement.
         if last is None:
@@ -83,7 +86,7 @@ class Search:
             self.expect(key, head_us)
         self._empty_until_us = sweep.began_us - COMMIT_LAG_US
         cost_us = sweep.ended_us - sweep.began_us
-        if cost_us > STALLING_US + len(sweep.heads) * LINE_US:
+        if _stalls_polls(cost_us, len(sweep.heads)):
             self.position, self._has_dead_rows = FIRST_LINE, True
             self._elsewhere_in_us = rest_us(cost_us)
             self._rest_until_us = now_us + 3 * rest_us(cost_us)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pg_relay_server.dispatch.policy.rows import SECOND_US, Line
 from pg_relay_server.dispatch.policy.search import POLL_US, SLOW_STEP_US, rest_us
 from pg_relay_server.dispatch.store.queue import KEY_IS_FREE, WAITING
-from pg_relay_server.dispatch.store.statement import InIndexOrder, Statement
+from pg_relay_server.dispatch.store.statement import InIndexOrder, Statement, cpu_us
 
 _KEYS_IN_A_HOP = 64
 _ROWS_IN_A_WALK = 128
@@ -101,9 +101,9 @@ def further_back(line: Line, now_us: int, *, may_rest: bool) -> tuple[list[int],
     cursors, where = _cursors[line.channel], (line.channel, now_us, _avoided(now_us))
     hopped: list[int] = []
     if not may_rest or time.monotonic() >= cursors.hop_at:
-        began = time.process_time()
+        began_us = cpu_us()
         hop = _HOP(*where, cursors.key)[0]
-        cost_us = round((time.process_time() - began) * SECOND_US)
+        cost_us = cpu_us() - began_us
         cursors.hop_at = time.monotonic() + rest_us(cost_us) / SECOND_US if cost_us > SLOW_STEP_US else 0
         saw_every_key = cursors.key == _LOWEST_KEY and not hop["more"]
         cursors.key = hop["last"] if hop["more"] else _LOWEST_KEY

@@ -1,6 +1,7 @@
 """Running SQL from PL/Python."""
 
 import json
+import time
 from typing import Any
 
 import plpy
@@ -11,6 +12,11 @@ Record = dict[str, Any]
 def as_json(value: object) -> str:
     """Without \\u escapes, which the json type refuses in a SQL_ASCII database."""
     return json.dumps(value, ensure_ascii=False)
+
+
+def cpu_us() -> int:
+    """The CPU time that this backend has used. It shows how many dead rows a statement stepped over."""
+    return time.process_time_ns() // 1000
 
 
 class Statement:

@@ -32,7 +32,6 @@ class Batches:
         self._usual_size = 1
         self._checked_at = 0.0
         self._polling: Server | None = None
-        self.stopping = False
         self.others_waiting = False
         self.others_lack_workers = False
         """Then even a batch that found nothing frees a worker that is worth a poll."""
@@ -46,7 +45,7 @@ class Batches:
     @property
     def _may_launch(self) -> bool:
         """Until a poll has dealt with a lost batch, another would only meet the same event."""
-        return not self.stopping and not self._context.outbox.lost_batches
+        return not self._context.stopping and not self._context.outbox.lost_batches
 
     def launch(self, server: Server) -> None:
         """Channels with no batch running go first. It reads no further than it has workers for."""
