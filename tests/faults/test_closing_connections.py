@@ -35,13 +35,14 @@ loop.MAX_RECONNECT_SECONDS = loop.FIRST_RECONNECT_SECONDS
 runpy.run_module("pg_relay", run_name="__main__")
 """
 STYLES = [{}, {"atomic": True}, {"settings": '{"work_mem": "8MB"}'}, {"database": None}]
-GIVEN_UP = "SELECT pgrelay.retry(id) FROM pgrelay.queue WHERE resolution = 'failed'"
+# A one-off job's row keeps the resolution that it ended with. Its last status shows how a retry went.
+GIVEN_UP = "resolution = 'failed' AND last_status IS DISTINCT FROM 'ok'"
 
 
 def retry_given_up(db):
-    """A job counts as failed until its retry has ended, so one may be running, or just have succeeded."""
+    """A job's retry may be running, or just have succeeded."""
     with suppress(psycopg.errors.ObjectInUse, psycopg.errors.ObjectNotInPrerequisiteState):
-        db.execute(GIVEN_UP)
+        db.execute(f"SELECT pgrelay.retry(id) FROM pgrelay.queue WHERE {GIVEN_UP}")
 
 
 def test_a_processor_outlives_connections_that_close_at_any_answer(db, dsn):
@@ -54,7 +55,7 @@ def test_a_processor_outlives_connections_that_close_at_any_answer(db, dsn):
 
     command = [sys.executable, "-c", FICKLE_PROCESSOR, "run", "--dsn", make_conninfo(dsn, user="pgrelay")]
     environment = {name: text for name, text in os.environ.items() if not name.startswith("PG_RELAY_")}
-    waiting = "SELECT count(*) FROM pgrelay.queue WHERE resolution IS DISTINCT FROM 'done'"
+    waiting = f"SELECT count(*) FROM pgrelay.queue WHERE resolution IS NULL OR {GIVEN_UP}"
     with subprocess.Popen([*command, "--workers", "2"], env=environment) as process:
         try:
             wait_for(lambda: process.poll() or retry_given_up(db) or not value(db, waiting))

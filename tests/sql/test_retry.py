@@ -37,6 +37,17 @@ def test_retry_brings_the_waiting_retry_forward(db, kind):
     assert column(db, WAITING) == []
 
 
+def test_a_one_off_job_that_failed_for_good_is_well_once_a_retry_succeeds(db):
+    call(db, "schedule_once", "job", "2020-01-01", "SELECT 1")
+    failed_jobs = "SELECT subject FROM pgrelay.problems WHERE kind = 'failed'"
+    failed = fail(db)
+    assert column(db, failed_jobs) == ["job"]
+    call(db, "retry", failed.run_id)
+    finish(db, *claim(db))
+    assert (column(db, failed_jobs), column(db, WAITING)) == ([], [])
+    assert statuses(db, failed.queue_id) == ["error", "ok"]
+
+
 def test_retry_adds_nothing_to_an_interrupted_run_that_is_due_again(db, connect):
     job, claimer = due_job(db), connect()
     (cut_short,) = claim(claimer)
