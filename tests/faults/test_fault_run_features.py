@@ -14,6 +14,19 @@ pytestmark = pytest.mark.sandbox
 FAULTS = ("stall", "terminate_worker", "kill", "cut_worker", "terminate_control", "crash", "cut_control")
 
 
+class WithAStepGivenUp(Workflows):
+    """Every attempt at the first run's p_always step loses its backend, until that run is resumed."""
+
+    def _set_up(self):
+        super()._set_up()
+        self._rig.sql("""
+            CREATE FUNCTION witness.die() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(10); RETURN NEW; END';
+            CREATE TRIGGER die BEFORE INSERT ON witness.effect
+            FOR EACH ROW WHEN (NEW.name = 'step-lone-always0-run0') EXECUTE FUNCTION witness.die()
+        """)
+
+
 def found_in(evidence, rule, forge):
     forged = copy.deepcopy(evidence)
     forge(forged)
@@ -51,9 +64,11 @@ def test_deliveries_survive_faults_and_are_judged_by_their_receivers(tmp_path):
 
 
 def test_workflows_survive_faults_and_each_rule_sees_its_own_violation(tmp_path):
-    evidence = campaign.conduct(campaign.listed(FAULTS), seed=1, logs=tmp_path, load=Workflows)
+    evidence = campaign.conduct(campaign.listed(FAULTS), seed=1, logs=tmp_path, load=WithAStepGivenUp)
     assert check(evidence) == {}
-    assert evidence.flows.resumed and len(evidence.flows.statuses) > len(evidence.flows.started)
+    assert "run0" in evidence.flows.resumed and any(row.sqlstate == "WT001" for row in evidence.audits)
+    assert len(evidence.flows.statuses) > len(evidence.flows.started)
+    last_always = f"lone-always{evidence.flows.resumed.count('run0')}"
 
     def attempt(of, step):
         return next(run for run in reversed(of.runs) if run.name == f"step-{step}-run0")
@@ -67,7 +82,12 @@ def test_workflows_survive_faults_and_each_rule_sees_its_own_violation(tmp_path)
     def ignore_a_condition(forged):
         attempt(forged, "script").name = "step-lone-unwanted-run0"
 
+    def never_give_up(forged):
+        forged.audits[:] = [row for row in forged.audits if row.status != "error"]
+
     for rule, words, forge in [
+        ("lost", "step-lone-always0-run0", never_give_up),
+        ("hanging", f"{last_always} never took", lambda forged: forged.effects.remove(effect(last_always))),
         ("step_order", "lone-sent started before lone-item2", start_too_soon),
         ("step_order", "before lone-load had", lambda forged: forged.effects.remove(effect("lone-load"))),
         ("step_order", "p_when was false", ignore_a_condition),

@@ -41,6 +41,7 @@ def overlap(evidence: Evidence) -> Iterator[str]:
 def lost(evidence: Evidence) -> Iterator[str]:
     done = _done(evidence)
     begun = {run.occurrence for run in evidence.runs if family(run.name) != "withdrawn"}
+    begun -= pipelines.done_under_another_name(evidence)
     for name, due in sorted((evidence.owed | begun) - done.keys()):
         yield f"{name}, due at {due:.6f}, never took effect"
     alive = {run.name for run in evidence.runs if run.started > evidence.history.calm_at}

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from verification.faults.evidence import Evidence, Run
+from verification.faults.evidence import Evidence, Occurrence, Run
 from verification.faults.workload import family
 
 _ITEMS = ("lone-item1", "lone-item2", "lone-item3")
@@ -33,6 +33,21 @@ def attempts(evidence: Evidence) -> dict[str, dict[str, list[Run]]]:
 def _graph(evidence: Evidence, label: str) -> dict[str, tuple[str, ...]]:
     """Only in a run's last round is the p_always step sure to follow a success."""
     return FOLLOWS | {f"lone-always{evidence.flows.resumed.count(label)}": ("lone-join",)}
+
+
+def done_under_another_name(evidence: Evidence) -> set[Occurrence]:
+    """The rounds of the p_always step that were interrupted until pg_relay gave up.
+
+    That fails the run, and its resumption does the step under the next round's name. unfinished() demands
+    that the last round took effect.
+    """
+    given_up = {row.queue_id for row in evidence.audits if row.status == "error" and row.cut_short}
+    run_ids = {row.run_id for row in evidence.audits if row.queue_id in given_up}
+    return {
+        run.occurrence
+        for run in evidence.runs
+        if run.run_id in run_ids and run.name.startswith("step-lone-always")
+    }
 
 
 def out_of_order(evidence: Evidence) -> Iterator[str]:
