@@ -242,4 +242,5 @@ class Workload:
 
 
 def retry_given_up(sql: Client) -> None:
-    sql(f"INSERT INTO witness.retried SELECT g.* FROM ({_GIVEN_UP}) AS g, pgrelay.retry(g.id)")
+    # Without OFFSET 0 the planner may call retry() first, and only then drop the runs already retried.
+    sql(f"INSERT INTO witness.retried SELECT g.* FROM ({_GIVEN_UP} OFFSET 0) AS g, pgrelay.retry(g.id)")
