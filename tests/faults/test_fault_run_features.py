@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from verification.faults import campaign
+from verification.faults import campaign, neighbours
 from verification.faults.checker import check
 from verification.faults.features import Deliveries
 from verification.faults.workflows import Workflows
@@ -61,6 +61,15 @@ def test_deliveries_survive_faults_and_are_judged_by_their_receivers(tmp_path):
         assert words in found_in(evidence, "delivered", forge)
     handled = next(each for each in evidence.effects if each.name.startswith("handled-atomic"))
     assert handled.name in found_in(evidence, "repeated", lambda forged: forged.effects.append(handled))
+
+
+def test_a_lock_that_cannot_be_had_does_not_hang_the_fault_run(tmp_path):
+    def plan(rig, injector):
+        with neighbours.locked(rig, "queue", "ROW SHARE"):
+            neighbours.lock_briefly(rig, "queue", "ACCESS EXCLUSIVE", 0.2)
+        assert "canceling statement due to lock timeout" in rig.server_log()
+
+    assert check(campaign.conduct(plan, seed=1, logs=tmp_path, load=Deliveries)) == {}
 
 
 def test_workflows_survive_faults_and_each_rule_sees_its_own_violation(tmp_path):

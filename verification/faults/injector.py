@@ -358,8 +358,7 @@ class Injector:
             return False
         began = time.time()
         table, mode = self._random.choice(neighbours.TABLES), self._random.choice(neighbours.LOCK_MODES)
-        with neighbours.locked(self._rig, table, mode):
-            time.sleep(self._random.uniform(0.1, 1))
+        neighbours.lock_briefly(self._rig, table, mode, self._random.uniform(0.1, 1))
         return self._record_outage("lock_table", began)
 
     def lock_past_timeout(self) -> bool:

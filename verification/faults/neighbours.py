@@ -36,6 +36,16 @@ def locked(rig: Rig, table: str, mode: str) -> Iterator[None]:
         yield
 
 
+def lock_briefly(rig: Rig, table: str, mode: str, seconds: float) -> None:
+    """Waits no longer for the lock than it would hold it, since a stall may keep the table in use throughout.
+
+    A request that only waits is still a fault: everything that conflicts with it queues behind it.
+    """
+    with suppress(psycopg.errors.LockNotAvailable), psycopg.connect(rig.server.dsn()) as locker:
+        locker.execute(f"SET lock_timeout = '{seconds:.3f}s'; LOCK TABLE pgrelay.{table} IN {mode} MODE")
+        time.sleep(seconds)
+
+
 def time_out_under_a_lock(rig: Rig, table: str) -> Iterator[str]:
     """Yields what went wrong."""
     with _probe(rig, f"{_TIMEOUT_SECONDS} s") as pid, locked(rig, table, "ACCESS EXCLUSIVE"):
