@@ -30,9 +30,10 @@ _SET_APART = """
 
 
 @contextmanager
-def locked(rig: Rig, table: str, mode: str) -> Iterator[None]:
+def locked(rig: Rig, table: str, mode: str, timeout: float = 0) -> Iterator[None]:
+    """A timeout of 0 seconds waits for as long as it takes."""
     with psycopg.connect(rig.server.dsn()) as locker:
-        locker.execute(f"LOCK TABLE pgrelay.{table} IN {mode} MODE")
+        locker.execute(f"SET lock_timeout = '{timeout:.3f}s'; LOCK TABLE pgrelay.{table} IN {mode} MODE")
         yield
 
 
@@ -41,8 +42,7 @@ def lock_briefly(rig: Rig, table: str, mode: str, seconds: float) -> None:
 
     A request that only waits is still a fault: everything that conflicts with it queues behind it.
     """
-    with suppress(psycopg.errors.LockNotAvailable), psycopg.connect(rig.server.dsn()) as locker:
-        locker.execute(f"SET lock_timeout = '{seconds:.3f}s'; LOCK TABLE pgrelay.{table} IN {mode} MODE")
+    with suppress(psycopg.errors.LockNotAvailable), locked(rig, table, mode, timeout=seconds):
         time.sleep(seconds)
 
 
