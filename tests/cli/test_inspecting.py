@@ -10,7 +10,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 from rich.cells import cell_len
 
-from pg_relay.inspection.wording import duration
+from pg_relay.client.wording import duration
 from tests.support import heed_sigint, wait_for
 
 

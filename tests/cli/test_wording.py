@@ -1,6 +1,6 @@
 import pytest
 
-from pg_relay.inspection.wording import interval
+from pg_relay.client.wording import interval
 
 
 @pytest.mark.parametrize(

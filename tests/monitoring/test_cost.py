@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from pg_relay.cli import main
-from pg_relay.operating.events import STATES
+from pg_relay.client.events import STATES
 from tests.jobs import call, column, finish, notify, schedule, value
 from tests.monitoring.support import run_by_hand
 from tests.sql.polls import pages_read

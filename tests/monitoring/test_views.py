@@ -6,7 +6,7 @@ from datetime import timedelta
 import psycopg
 import pytest
 
-from pg_relay.inspection.wording import duration
+from pg_relay.client.wording import duration
 from tests.jobs import call, claim, column, disconnect, due_job, finish, make_due, notify, schedule, value
 from tests.monitoring.support import age_leases, problems, run_by_hand, summary
 from verification.backlogs import copy_row

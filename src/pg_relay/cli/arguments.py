@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import click
 
+from pg_relay.client import events, jobs
+from pg_relay.client.database import Database, connect
 from pg_relay.failure import Failure
-from pg_relay.inspection.database import Database, connect
-from pg_relay.operating import events, jobs
 
 ID = click.IntRange(1, 2**63 - 1)
 

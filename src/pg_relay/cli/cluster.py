@@ -6,8 +6,8 @@ import click
 
 from pg_relay.cli import options
 from pg_relay.cli.terminal import Output, Span, database, plain_errors
+from pg_relay.client.database import Row
 from pg_relay.cluster import membership
-from pg_relay.inspection.database import Row
 
 _STATE_STYLES = {"live": "green", "fenced": "yellow", "joining": "yellow"}
 

@@ -9,10 +9,10 @@ from pg_relay.cli import options
 from pg_relay.cli.arguments import ID, channel_names, job_names
 from pg_relay.cli.runs import Listing
 from pg_relay.cli.terminal import Output, database, inert, status_word
-from pg_relay.inspection.database import Database
-from pg_relay.operating import actions, jobs
-from pg_relay.operating.moments import moment
-from pg_relay.operating.waiting import ManualRun
+from pg_relay.client import actions, jobs
+from pg_relay.client.database import Database
+from pg_relay.client.moments import moment
+from pg_relay.client.waiting import ManualRun
 
 _POLL_SECONDS = 0.1
 _POLLS_BEFORE_ASKING_WHY = 15

@@ -7,8 +7,8 @@ import click
 
 from pg_relay.cli import options
 from pg_relay.cli.terminal import Output, database, inert, plain_errors
-from pg_relay.operating import apply as applying
-from pg_relay.operating import definitions
+from pg_relay.client import apply as applying
+from pg_relay.client import definitions
 
 _STYLES = {"added": "green", "changed": "yellow", "withdrawn": "red", "skipped": "dim"}
 _LONGEST_DETAIL = 300

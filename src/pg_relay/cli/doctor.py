@@ -7,8 +7,8 @@ import click
 
 from pg_relay.cli import options
 from pg_relay.cli.terminal import Output
+from pg_relay.client.wording import counted
 from pg_relay.doctor import examine
-from pg_relay.inspection.wording import counted
 
 _STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red"}
 

@@ -5,9 +5,9 @@ import click
 from pg_relay.cli import options
 from pg_relay.cli.arguments import channel_names
 from pg_relay.cli.terminal import Output, Span, database, status_word
-from pg_relay.inspection import state
-from pg_relay.inspection.database import instant
-from pg_relay.operating import events as queued
+from pg_relay.client import events as queued
+from pg_relay.client import state
+from pg_relay.client.database import instant
 
 _HEADERS = ["Event", "Channel", "State", "Due", "Attempt", "Payload", "Last error"]
 _LONGEST_PAYLOAD = 60

@@ -15,10 +15,10 @@ from psycopg.types.json import Jsonb
 
 from pg_relay.cli import options
 from pg_relay.cli.terminal import Output, inert, plain_errors
+from pg_relay.client.database import Row, instant
 from pg_relay.connection import connect, message_of
 from pg_relay.dsn import resolve
 from pg_relay.failure import Failure
-from pg_relay.inspection.database import Row, instant
 from pg_relay.install import SOURCE_ROOT
 
 _PG_CRON_SQL = SOURCE_ROOT / "sql/core/api/pg_cron_import/82_pg_cron_side.sql"

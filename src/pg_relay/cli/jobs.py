@@ -6,9 +6,9 @@ import click
 
 from pg_relay.cli import options
 from pg_relay.cli.terminal import STATUS_STYLES, Output, Span, database, status_word
-from pg_relay.inspection import state
-from pg_relay.inspection.database import Row, instant
-from pg_relay.inspection.wording import duration
+from pg_relay.client import state
+from pg_relay.client.database import Row, instant
+from pg_relay.client.wording import duration
 
 # Below this many columns a terminal has no room for the spec beside its meaning.
 _WIDE = 120

@@ -10,12 +10,12 @@ import click
 from pg_relay.cli import options
 from pg_relay.cli.arguments import job_names
 from pg_relay.cli.terminal import Output, Span, database, status_word
-from pg_relay.inspection import history, state
-from pg_relay.inspection.database import Database, Row, instant
-from pg_relay.inspection.wording import counted, duration
-from pg_relay.operating import runs as ended
-from pg_relay.operating.moments import moment
-from pg_relay.operating.workflows import with_steps
+from pg_relay.client import history, state
+from pg_relay.client import runs as ended
+from pg_relay.client.database import Database, Row, instant
+from pg_relay.client.moments import moment
+from pg_relay.client.wording import counted, duration
+from pg_relay.client.workflows import with_steps
 
 _USUAL, _MOST = 20, 100_000
 _STEPS_NAMED = 12

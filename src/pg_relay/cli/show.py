@@ -10,10 +10,9 @@ from pg_relay.cli import options
 from pg_relay.cli.arguments import job_names
 from pg_relay.cli.runs import Listing
 from pg_relay.cli.terminal import Output, Span, database, status_word
-from pg_relay.inspection import state
-from pg_relay.inspection.database import Row, instant
-from pg_relay.inspection.wording import counted, duration
-from pg_relay.operating import jobs, runs, workflows
+from pg_relay.client import jobs, runs, state, workflows
+from pg_relay.client.database import Row, instant
+from pg_relay.client.wording import counted, duration
 
 _NEXT_RUNS = 3
 _LISTED_RUNS = 5

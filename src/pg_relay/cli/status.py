@@ -6,9 +6,9 @@ import click
 
 from pg_relay.cli import options
 from pg_relay.cli.terminal import Output, Span, database
-from pg_relay.inspection import state
-from pg_relay.inspection.database import Database, Row, instant
-from pg_relay.inspection.wording import counted, duration
+from pg_relay.client import state
+from pg_relay.client.database import Database, Row, instant
+from pg_relay.client.wording import counted, duration
 
 _MOST_LISTED = 10
 _MOST_IN_JSON = 1000

@@ -16,8 +16,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from pg_relay.client.database import Database, connect
 from pg_relay.failure import Failure
-from pg_relay.inspection.database import Database, connect
 
 Span = str | tuple[str, str]
 """Text, or text and its style."""

@@ -11,10 +11,10 @@ from rich.cells import cell_len, set_cell_size
 
 from pg_relay.cli import options
 from pg_relay.cli.terminal import Output, Span, database, inert
-from pg_relay.inspection import state
-from pg_relay.inspection.database import Database
-from pg_relay.inspection.forecast import Forecast, forecast, local_times
-from pg_relay.inspection.wording import counted, some_of
+from pg_relay.client import state
+from pg_relay.client.database import Database
+from pg_relay.client.forecast import Forecast, forecast, local_times
+from pg_relay.client.wording import counted, some_of
 
 _COLUMN_MINUTES = (10, 15, 20, 30, 60, 120, 180, 240, 360, 720)
 _LABEL_HOURS = (1, 2, 3, 4, 6, 12, 24)

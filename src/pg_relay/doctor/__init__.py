@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 
+from pg_relay.client import state
+from pg_relay.client.database import Database, connect
 from pg_relay.doctor import grants, installation, jobs, nodes, pg_cron, problems, processors, roles
 from pg_relay.doctor.finding import Finding, ok, problem
 from pg_relay.failure import Failure
-from pg_relay.inspection import state
-from pg_relay.inspection.database import Database, connect
 
 Check = Callable[[Database], Iterator[Finding]]
 

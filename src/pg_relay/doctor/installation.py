@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from pg_relay import __version__
+from pg_relay.client import state
+from pg_relay.client.database import Database
 from pg_relay.doctor.finding import Finding, ok, problem, warning
 from pg_relay.failure import Failure
-from pg_relay.inspection import state
-from pg_relay.inspection.database import Database
 
 OLDEST_SERVER = 14
 

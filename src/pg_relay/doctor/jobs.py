@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from pg_relay.client.database import Database
+from pg_relay.client.wording import counted, some_of
 from pg_relay.doctor.finding import Finding, problem, warning
 from pg_relay.doctor.problems import runs_command
-from pg_relay.inspection.database import Database
-from pg_relay.inspection.wording import counted, some_of
 
 _MOST_SINGLED_OUT = 10
 

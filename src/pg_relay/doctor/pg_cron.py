@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from pg_relay.client.database import Database
 from pg_relay.doctor.finding import Finding, warning
-from pg_relay.inspection.database import Database
 
 
 def differences(db: Database) -> Iterator[Finding]:

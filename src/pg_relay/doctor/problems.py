@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Iterator
 from itertools import groupby
 
+from pg_relay.client import state
+from pg_relay.client.database import Database, Row
 from pg_relay.doctor.finding import Finding, ok, problem
-from pg_relay.inspection import state
-from pg_relay.inspection.database import Database, Row
 
 _MOST_OF_A_KIND = 10
 # A finding's `check` is the row's kind, except for these, which scripts know by other names.

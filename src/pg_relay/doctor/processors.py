@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from pg_relay.client import state
+from pg_relay.client.database import Database
+from pg_relay.client.wording import counted, some_of
 from pg_relay.doctor.finding import Finding, ok, problem, warning
-from pg_relay.inspection import state
-from pg_relay.inspection.database import Database
-from pg_relay.inspection.wording import counted, some_of
 
 
 def live(db: Database) -> Iterator[Finding]:

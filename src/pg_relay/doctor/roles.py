@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from pg_relay.client.database import Database, Row
+from pg_relay.client.wording import counted, some_of
 from pg_relay.doctor.finding import Finding, ok, problem, warning
-from pg_relay.inspection.database import Database, Row
-from pg_relay.inspection.wording import counted, some_of
 
 _REINSTALL = "Run pg_relay install again as a superuser."
 

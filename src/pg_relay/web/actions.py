@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from pg_relay.operating import actions
+from pg_relay.client import actions
 from pg_relay.web.visit import Visit
 
 ACTIONS: dict[str, Callable[[Visit], str]] = {

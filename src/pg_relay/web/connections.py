@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from queue import Empty, LifoQueue
 from typing import TypeVar
 
-from pg_relay.inspection.database import Database, QueryFailed, open_database
+from pg_relay.client.database import Database, QueryFailed, open_database
 
 _Result = TypeVar("_Result")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from statistics import fmean
 
-from pg_relay.inspection.wording import shortened
+from pg_relay.client.wording import shortened
 
 MOST_STEPS = 200
 

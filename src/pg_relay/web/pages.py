@@ -5,10 +5,9 @@ from collections.abc import Callable
 from functools import cache
 from statistics import median
 
+from pg_relay.client import events, jobs, runs, state, workflows
+from pg_relay.client.database import QueryFailed, Row
 from pg_relay.failure import Failure
-from pg_relay.inspection import state
-from pg_relay.inspection.database import QueryFailed, Row
-from pg_relay.operating import events, jobs, runs, workflows
 from pg_relay.web import plots, timeline, workflow_pages
 from pg_relay.web.visit import NotFound, Page, Visit
 

@@ -5,8 +5,8 @@ from html import escape
 
 from markupsafe import Markup
 
-from pg_relay.inspection.database import Row
-from pg_relay.inspection.wording import duration
+from pg_relay.client.database import Row
+from pg_relay.client.wording import duration
 
 # Seconds that make a round step on an axis.
 _STEPS = (

@@ -8,9 +8,9 @@ import jinja2
 from markupsafe import Markup
 from yarl import URL
 
-from pg_relay.inspection.database import instant
-from pg_relay.inspection.wording import counted, duration, shortened
-from pg_relay.operating.events import MOST_COUNTED
+from pg_relay.client.database import instant
+from pg_relay.client.events import MOST_COUNTED
+from pg_relay.client.wording import counted, duration, shortened
 from pg_relay.web import plots
 from pg_relay.web.visit import Page
 

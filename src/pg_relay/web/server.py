@@ -9,9 +9,9 @@ from urllib.parse import quote, unquote
 
 from aiohttp import web
 
+from pg_relay.client.database import Database, QueryFailed
 from pg_relay.connection import CannotConnect
 from pg_relay.failure import Failure
-from pg_relay.inspection.database import Database, QueryFailed
 from pg_relay.web import rendering
 from pg_relay.web.actions import ACTIONS
 from pg_relay.web.connections import Connections

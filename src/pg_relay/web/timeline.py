@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import groupby
 
-from pg_relay.inspection.database import Database, Row, instant
+from pg_relay.client.database import Database, Row, instant
 
 COLUMNS = 25 * 4  # From the top of this hour, so that a full day ahead is always in view.
 

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
+from pg_relay.client.database import Database, Row, instant
 from pg_relay.failure import Failure
-from pg_relay.inspection.database import Database, Row, instant
 
 _SESSION = """
     SELECT now(), current_setting('TimeZone') AS zone, v.name AS role, v.is_admin, v.sees_all,

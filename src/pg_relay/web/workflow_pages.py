@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from pg_relay.inspection.database import Row
-from pg_relay.operating import jobs, workflows
+from pg_relay.client import jobs, workflows
+from pg_relay.client.database import Row
 from pg_relay.web.graph import Graph, lay_out
 from pg_relay.web.visit import NotFound, Page, Visit
 

@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from pg_relay.inspection import state
-from pg_relay.inspection.database import Database, instant
+from pg_relay.client import state
+from pg_relay.client.database import Database, instant
 
 # Jobs with one schedule are walked once, and a walk takes at most one step a minute. That step loses the
 # phase of an interval only when it is shorter than a minute, and so launches in every minute anyway.

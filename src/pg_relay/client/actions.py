@@ -1,8 +1,8 @@
 """Each action calls one SQL function, and returns a sentence that says what came of it."""
 
-from pg_relay.inspection.database import Database, Row
-from pg_relay.inspection.wording import counted
-from pg_relay.operating import events
+from pg_relay.client import events
+from pg_relay.client.database import Database, Row
+from pg_relay.client.wording import counted
 
 _DISMISSED_AT_ONCE = 500
 

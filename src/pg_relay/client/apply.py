@@ -9,11 +9,11 @@ from typing import Any
 
 import psycopg
 
+from pg_relay.client import definitions
+from pg_relay.client.database import Database
+from pg_relay.client.definitions import Definition
 from pg_relay.connection import message_of
 from pg_relay.failure import Failure
-from pg_relay.inspection.database import Database
-from pg_relay.operating import definitions
-from pg_relay.operating.definitions import Definition
 from pg_relay_server import sql_text
 
 _REGISTERED = "RL017"  # The SQLSTATE of the message that _apply_skips() sends for each job.

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Collection, Iterator
 
-from pg_relay.inspection import state
-from pg_relay.inspection.database import Database, Row
-from pg_relay.inspection.wording import interval
+from pg_relay.client import state
+from pg_relay.client.database import Database, Row
+from pg_relay.client.wording import interval
 from pg_relay_server.jitter import offset_us
 
 # The columns of the view that are shown in places of their own. Any other is an option, so a new one shows.

@@ -2,8 +2,8 @@
 
 import re
 
+from pg_relay.client.database import Database, QueryFailed
 from pg_relay.failure import Failure
-from pg_relay.inspection.database import Database, QueryFailed
 
 _HINT = 'Give an age such as 12h, 30m or "2 days", or a time such as "2027-03-01 09:00" or yesterday.'
 _TIME = re.compile(r"\d{4}-\d\d?-\d\d?|(now|today|yesterday|tomorrow)\b", re.IGNORECASE)

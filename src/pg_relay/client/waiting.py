@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pg_relay.inspection.database import Database, Row
+from pg_relay.client.database import Database, Row
 
 # A manual run has a queue row of its own, which its retries use again. All are audited under its first time.
 # A workflow's is replaced by the row of its run, which has that time too.

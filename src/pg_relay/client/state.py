@@ -1,6 +1,6 @@
 """How things stand now."""
 
-from pg_relay.inspection.database import Database, Row
+from pg_relay.client.database import Database, Row
 
 
 def session(db: Database) -> Row:

@@ -1,6 +1,6 @@
 """Workflows, their runs and the steps of those. Most of this needs the part `workflow`."""
 
-from pg_relay.inspection.database import Database, Row
+from pg_relay.client.database import Database, Row
 
 CHANNEL = "pg_relay.workflow"
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from pg_relay.inspection.database import Database, Row
+from pg_relay.client.database import Database, Row
 
 POLL_SECONDS = 0.5
 

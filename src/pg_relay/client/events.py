@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from pg_relay.inspection.database import Database, Row
-from pg_relay.operating import jobs
+from pg_relay.client import jobs
+from pg_relay.client.database import Database, Row
 
 STATES = ("failed", "waiting", "running", "cancelled")
 

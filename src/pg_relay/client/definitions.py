@@ -6,8 +6,8 @@ from itertools import count, groupby
 from psycopg.errors import InsufficientPrivilege
 from psycopg.sql import Identifier
 
+from pg_relay.client.database import Database, QueryFailed, Row
 from pg_relay.failure import Failure
-from pg_relay.inspection.database import Database, QueryFailed, Row
 
 _WIDTH = 110
 

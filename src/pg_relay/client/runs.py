@@ -1,6 +1,6 @@
 """Ended runs of jobs."""
 
-from pg_relay.inspection.database import Database, Row
+from pg_relay.client.database import Database, Row
 
 _SECONDS = "extract(epoch FROM finished_at - started_at) AS seconds"
 

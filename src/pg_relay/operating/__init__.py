@@ -1,1 +1,0 @@
-"""What the commands and the dashboard both read and do. Every rule is the server's; nothing here prints."""
