@@ -96,12 +96,6 @@ def _facts(spec: str) -> list[str]:
     return [rule.form, rule.own_zone or "", str(rule.follows_zone())]
 
 
-def _in_first_release(spec: str) -> list[str]:
-    from pg_relay_server.schedules.first_release import can_read
-
-    return [str(can_read(spec, form(spec)))]
-
-
 def _is_value(spec: str) -> list[str]:
     return [str(is_companion_value(spec))]
 
@@ -210,7 +204,6 @@ _QUESTIONS: "dict[str, Callable[..., list[str]]]" = {
     "last_within": _last_within,
     "first": _first,
     "facts": _facts,
-    "in_first_release": _in_first_release,
     "is_value": _is_value,
     "describe": _describe,
     "remarks": _remarks,

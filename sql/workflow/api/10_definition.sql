@@ -114,8 +114,7 @@ DECLARE
     v_job pgrelay.queue := pgrelay._new_job(p_name, p_spec);
     v_steps jsonb := coalesce(to_jsonb(p_steps), '[]');
 BEGIN
-    PERFORM pgrelay._check_name('the job name', p_name), pgrelay._check_spec_is_given(p_spec),
-            pgrelay._require_upgraded_nodes('a workflow', 'workflow/0001_history');
+    PERFORM pgrelay._check_name('the job name', p_name), pgrelay._check_spec_is_given(p_spec);
     IF octet_length(v_steps::text) > 16777216 THEN
         PERFORM pgrelay._reject(format('the steps have %s bytes; the limit is 16 MiB', octet_length(v_steps::text)),
                                 'Keep the SQL in functions, and call them.');

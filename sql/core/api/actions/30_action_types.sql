@@ -47,8 +47,6 @@ BEGIN
         PERFORM pgrelay._reject(format('unknown action type "%s"', left(p_channel.action_type, 200)),
                                 format('Use %s.', string_agg(format('"%s" to %s', name, purpose), ' or ')))
         FROM pgrelay._action_type WHERE validator IS NOT NULL;
-    ELSIF v_type.name NOT IN ('sql', 'notify') THEN
-        PERFORM pgrelay._require_upgraded_nodes(format('action type "%s"', v_type.name));
     END IF;
     p_channel.action_type := v_type.name;
     p_channel.batched := false;

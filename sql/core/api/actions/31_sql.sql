@@ -33,6 +33,3 @@ BEGIN
     RETURN p_channel;
 END
 $$;
-
--- Channels that an earlier release registered follow this one's rule.
-UPDATE pgrelay.channel AS c SET batched = NOT batched WHERE action_type = 'sql' AND batched <> pgrelay._is_batched(c);

@@ -41,7 +41,6 @@ BEGIN
         p_channel.options := coalesce(p_channel.options, '{}') || jsonb_build_object('needs', v_needs);
     END IF;
     IF pgrelay._takes_fields(p_channel) THEN
-        PERFORM pgrelay._require_upgraded_nodes('"from_payload"');
         -- Its senders choose where things go, so they have to be named.
         p_channel.senders := coalesce(p_channel.senders, '{}');
     END IF;

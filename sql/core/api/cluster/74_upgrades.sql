@@ -3,29 +3,6 @@
 -- A column or table that a subscriber lacks would stop it. So publications name their columns, and an install
 -- leaves them as they are. Once every node has been upgraded, `pg_relay cluster upgrade` shares the rest.
 
-CREATE OR REPLACE FUNCTION pgrelay._nodes_are_upgraded(p_migration text DEFAULT 'core/0004_options') RETURNS boolean
-LANGUAGE sql STABLE
-RETURN NOT pgrelay._in_cluster()
-    OR EXISTS (SELECT FROM pgrelay._identity WHERE p_migration = ANY (common_migrations));
-
--- Guards what a node without that migration would lose or misread. p_what is the subject of the message.
-CREATE OR REPLACE FUNCTION pgrelay._require_upgraded_nodes(p_what text, p_migration text DEFAULT 'core/0004_options')
-RETURNS void
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    v_behind text;
-BEGIN
-    IF pgrelay._nodes_are_upgraded(p_migration) THEN
-        RETURN;
-    END IF;
-    v_behind := pgrelay._nodes_without(ARRAY[p_migration]);
-    PERFORM pgrelay._refuse_state(
-        format('%s cannot be used until the whole cluster is upgraded', p_what)
-            || coalesce('; still behind: ' || v_behind, ''),
-        pgrelay._upgrade_advice(v_behind));
-END
-$$;
-
 CREATE OR REPLACE FUNCTION pgrelay._nodes_without(p_migrations text[]) RETURNS text
 LANGUAGE sql STABLE
 RETURN (SELECT string_agg(format('node "%s"', name), ', ' ORDER BY name) FROM pgrelay.node

@@ -61,7 +61,6 @@ BEGIN
         IF v_option.stored_in IS NOT NULL THEN
             v_columns := v_columns || jsonb_build_object(v_option.stored_in, v_value);
         ELSIF v_value IS DISTINCT FROM v_option.fallback THEN
-            PERFORM pgrelay._require_upgraded_nodes('p_' || v_option.name);
             v_others := v_others || jsonb_build_object(v_option.name, v_value);
         END IF;
     END LOOP;

@@ -138,8 +138,6 @@ BEGIN
     p_job.spec := btrim(p_job.spec, E' \t\r\n');
     p_job.node_id := pgrelay._home_for(p_job.pinned, p_changes ->> 'node');
     IF p_job.spec IS NOT NULL THEN
-        PERFORM pgrelay._require_upgraded_nodes(format('the spec "%s"', left(p_job.spec, 200)), 'core/0011_doubtful_specs')
-        WHERE CASE WHEN pgrelay._in_cluster() THEN NOT (pgrelay._ask('in_first_release', p_job.spec))[1]::boolean END;
         PERFORM pgrelay._remark_on_spec(p_job.spec, v_typed_zone);
     END IF;
 

@@ -78,7 +78,7 @@ BEGIN
         RAISE object_in_use USING MESSAGE = format('job "%s" is being backfilled already', p_name),
             HINT = 'Wait for that to end, or call pgrelay.cancel_backfill().';
     END IF;
-    PERFORM pgrelay._check_instant('p_from', p_from), pgrelay._require_upgraded_nodes('a backfill', 'core/0015_periods');
+    PERFORM pgrelay._check_instant('p_from', p_from);
 
     v_zone := coalesce(v_job.timezone, (SELECT timezone FROM pgrelay.processor ORDER BY backend_started_at DESC LIMIT 1),
                        current_setting('TimeZone'));

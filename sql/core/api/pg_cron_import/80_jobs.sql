@@ -94,8 +94,7 @@ DECLARE
 BEGIN
     -- Left unnamed, this database stays the job's through a rename or a restore.
     p_job.database := nullif(v_database, current_database());
-    -- While a node is still of release 0.1, or all Processors are, the job must run all the same. doctor names it.
-    IF p_job.id IS NULL AND pgrelay._nodes_are_upgraded() AND NOT pgrelay._only_old_processors() THEN
+    IF p_job.id IS NULL THEN
         p_job.options := '{"role_defaults": true}';
     END IF;
     BEGIN

@@ -26,7 +26,7 @@ BEGIN
         PERFORM pgrelay._check_size('the payload', p_payload), pgrelay._check_instant('p_run_at', v_run_at);
     END IF;
     IF p_merge_key IS NOT NULL THEN
-        PERFORM pgrelay._check_name('the merge key', p_merge_key), pgrelay._require_upgraded_nodes('p_merge_key');
+        PERFORM pgrelay._check_name('the merge key', p_merge_key);
         v_merge_hash := pgrelay._key_hash(format('merge %L %L', p_channel, p_merge_key), v_owner, false);
         -- Unless it has a concurrency key too, it waits in line as if this were one.
         v_key_hash := v_merge_hash;
