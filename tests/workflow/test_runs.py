@@ -5,9 +5,23 @@ from itertools import pairwise
 
 import psycopg
 import pytest
+from click.testing import CliRunner
 
+from pg_relay.cli import main
 from tests.faults.conftest import dump  # noqa: F401
-from tests.jobs import YEARLY, Gate, call, column, history, listed, make_due, results, statuses, value
+from tests.jobs import (
+    YEARLY,
+    Gate,
+    call,
+    column,
+    history,
+    listed,
+    make_due,
+    notices_of,
+    results,
+    statuses,
+    value,
+)
 from tests.support import open_connection, wait_for
 from tests.workflow.helpers import ended, note, register, run_row, seen, start, states, step
 
@@ -144,6 +158,27 @@ def test_a_run_keeps_its_graph_and_a_resumption_takes_each_steps_current_sql(db,
     )
     with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match="did not fail"):
         call(db, "retry_workflow", run)
+
+
+def test_resuming_says_that_a_renamed_step_runs_its_old_sql(db, dsn, processor):
+    register(db, step("done"), step("lod", FAILS))
+    processor()
+    run = ended(db, start(db)).run_id
+    notices = notices_of(db)
+
+    def said(**arguments):
+        notices.clear()
+        with db.transaction(force_rollback=True):
+            call(db, "retry_workflow", run, **arguments)
+        return [message for _, message, _ in notices]
+
+    register(db, step("lod"))
+    assert said() == []
+    register(db, step("load"))
+    added = f'run {run} leaves out steps that were added after it started: "load"'
+    assert said() == [f'run {run} uses the old SQL of steps that the workflow no longer has: "lod"', added]
+    assert said(skip="{lod}") == [added]
+    assert "uses the old SQL" in CliRunner().invoke(main, ["retry", str(run), "--dsn", dsn]).stdout
 
 
 def test_cancelling_stopping_and_timing_out_end_the_steps_and_can_be_resumed(db, gate, processor):

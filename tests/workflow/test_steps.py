@@ -78,10 +78,20 @@ def test_a_changed_query_lists_afresh_and_leaves_out_what_is_done(db, processor)
     register(db, step("each", divides, for_each="VALUES (1), (0), (2)"))
     processor()
     run = start(db)
-    assert ended(db, run).message == 'step "each" failed: 1 item failed: division by zero'
+    assert ended(db, run).message == 'step "each" failed: item "0" failed: division by zero'
     register(db, step("each", divides, for_each="VALUES (1), (2), (2), (3)"))
     call(db, "retry_workflow", run)
     assert (ended(db, run).status, seen(db)) == ("ok", ["1", "2", "2", "3"])
+
+
+def test_a_failed_step_names_the_first_items_that_failed(db, processor):
+    rows = "VALUES ('1'), (E'two\\nlines'), (NULL), (repeat('x', 5000)), ('y')"
+    register(db, step("each", "SELECT coalesce(pgrelay.item(), 'none')::int", for_each=rows))
+    processor()
+    message = ended(db, start(db)).message
+    assert message.startswith('step "each" failed: 4 items failed ("two\\nlines", NULL, "xxx')
+    assert 'x...", ...); the first: invalid input syntax' in message
+    assert len(message) < 400
 
 
 def test_a_channels_step_waits_for_its_result_and_gets_a_summary(db, processor):

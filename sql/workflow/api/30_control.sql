@@ -41,13 +41,37 @@ BEGIN
 END
 $$;
 
+-- A run keeps the steps that it started with, by name. So a step that was renamed while it was corrected would run
+-- its old SQL, and its new SQL would not run.
+CREATE OR REPLACE FUNCTION pgrelay._note_renamed_steps(p_run_id bigint, p_steps text[], p_to_run text[], p_current text[])
+RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_removed text := (SELECT string_agg(format('"%s"', s), ', ') FROM unnest(p_to_run) AS s WHERE s <> ALL (p_current));
+    v_added text := (SELECT string_agg(format('"%s"', s), ', ') FROM unnest(p_current) AS s WHERE s <> ALL (p_steps));
+BEGIN
+    IF v_removed IS NOT NULL THEN
+        RAISE NOTICE USING
+            MESSAGE = format('run %s uses the old SQL of steps that the workflow no longer has: %s', p_run_id, v_removed),
+            HINT = 'To correct a step, keep its name. To leave it out, name it in p_skip.';
+    END IF;
+    IF v_added IS NOT NULL THEN
+        RAISE NOTICE USING MESSAGE = format('run %s leaves out steps that were added after it started: %s', p_run_id, v_added),
+            HINT = 'Only a new run has them.';
+    END IF;
+END
+$$;
+
 CREATE OR REPLACE FUNCTION pgrelay.retry_workflow(p_run_id bigint, p_from text DEFAULT NULL, p_skip text[] DEFAULT NULL)
 RETURNS bigint
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_job pgrelay.queue := pgrelay._locked_job_of_run(p_run_id);
     v_run pgrelay._workflow_run;
+    v_old pgrelay._workflow_graph;
+    v_current pgrelay._workflow_graph;
     v_resumed jsonb;
+    v_to_run text[];
 BEGIN
     -- The update makes a second retry under repeatable read fail, which would not see this one's row.
     UPDATE pgrelay.queue SET paused = paused WHERE id = v_job.id;
@@ -71,15 +95,18 @@ BEGIN
             HINT = 'A run goes on only as the role that it began as. Start a new one with pgrelay.start_workflow().';
     END IF;
 
+    SELECT * INTO v_old FROM pgrelay._workflow_graph WHERE id = v_run.graph_id;
+    SELECT * INTO v_current FROM pgrelay._workflow_graph WHERE id = (v_job.options -> 'graph')::bigint;
     v_resumed := pgrelay._ask_workflows('resume', jsonb_build_object(
         'state', v_run.state, 'start', p_from, 'skip', coalesce(p_skip, '{}'),
-        'as_started', (SELECT steps FROM pgrelay._workflow_graph WHERE id = v_run.graph_id),
-        'current', (SELECT steps FROM pgrelay._workflow_graph WHERE id = (v_job.options -> 'graph')::bigint)));
+        'as_started', v_old.steps, 'current', v_current.steps));
+    v_to_run := ARRAY(
+        SELECT s.name FROM unnest(v_old.step_names) WITH ORDINALITY AS s (name, place)
+        WHERE substr(v_resumed #>> '{state,steps}', s.place::integer, 1) = 'w' AND s.name <> ALL (coalesce(p_skip, '{}')));
     -- A step that has since been removed did not keep its channel from being dropped.
-    PERFORM pgrelay._check_step(v_job, s.step)
-    FROM jsonb_array_elements(v_resumed -> 'steps') WITH ORDINALITY AS s (step, place)
-    WHERE s.step ? 'channel' AND substr(v_resumed #>> '{state,steps}', s.place::integer, 1) = 'w'
-      AND s.step ->> 'name' <> ALL (coalesce(p_skip, '{}'));
+    PERFORM pgrelay._check_step(v_job, step) FROM jsonb_array_elements(v_resumed -> 'steps') AS step
+    WHERE step ? 'channel' AND step ->> 'name' = ANY (v_to_run);
+    PERFORM pgrelay._note_renamed_steps(p_run_id, v_old.step_names, v_to_run, v_current.step_names);
     PERFORM pgrelay._queue_run(
         v_job, v_resumed -> 'state' || jsonb_build_object(
             'graph', pgrelay._store_graph(v_run.name, v_resumed -> 'steps', v_run.graph_id)),

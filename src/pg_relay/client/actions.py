@@ -1,5 +1,7 @@
 """Each action calls one SQL function, and returns a sentence that says what came of it."""
 
+from psycopg.errors import Diagnostic
+
 from pg_relay.client import events
 from pg_relay.client.database import Database, Row
 from pg_relay.client.wording import counted
@@ -23,14 +25,7 @@ def resume(db: Database, name: str) -> str:
 
 
 def stop(db: Database, name: str) -> str:
-    notices: list[str | None] = []
-    with db.writing() as connection:
-        connection.execute("SET LOCAL client_min_messages = notice")
-        connection.add_notice_handler(listen := lambda notice: notices.append(notice.message_primary))
-        try:
-            db.row("SELECT * FROM pgrelay.stop_job(%(name)s)", name=name)
-        finally:
-            connection.remove_notice_handler(listen)
+    notices = _notices_of(db, "SELECT * FROM pgrelay.stop_job(%(name)s)", name=name)
     return f'Job "{name}" was not running.' if notices else f'Stopped the run of "{name}".'
 
 
@@ -56,14 +51,14 @@ def resume_channel(db: Database, name: str) -> str:
 
 
 def retry(db: Database, run_or_event_id: int) -> str:
-    _call(db, "SELECT pgrelay.retry(%(id)s::bigint)", id=run_or_event_id)
-    return f"Queued {run_or_event_id} again."
+    notices = _notices_of(db, "SELECT pgrelay.retry(%(id)s::bigint)", id=run_or_event_id)
+    return " ".join([f"Queued {run_or_event_id} again.", *notices])
 
 
 def resume_workflow(db: Database, run_id: int, start: str | None = None, skip: str | None = None) -> str:
     query = "SELECT pgrelay.retry_workflow(%(id)s::bigint, %(start)s, %(skip)s::text[])"
-    _call(db, query, id=run_id, start=start, skip=None if skip is None else [skip])
-    return f"Resumed run {run_id}."
+    notices = _notices_of(db, query, id=run_id, start=start, skip=None if skip is None else [skip])
+    return " ".join([f"Resumed run {run_id}.", *notices])
 
 
 def cancel_workflow(db: Database, run_id: int) -> str:
@@ -100,3 +95,20 @@ def _dismiss(db: Database, ids: list[int]) -> int:
 def _call(db: Database, query: str, **arguments: object) -> Row:
     with db.writing():
         return db.row(query, **arguments)
+
+
+def _notices_of(db: Database, query: str, **arguments: object) -> list[str]:
+    """Makes the call, and returns what the server remarked on it, as sentences."""
+    notices: list[str] = []
+
+    def listen(notice: Diagnostic) -> None:
+        notices.append(" ".join(filter(None, [f"Note: {notice.message_primary}.", notice.message_hint])))
+
+    with db.writing() as connection:
+        connection.execute("SET LOCAL client_min_messages = notice")
+        connection.add_notice_handler(listen)
+        try:
+            db.row(query, **arguments)
+        finally:
+            connection.remove_notice_handler(listen)
+    return notices

@@ -3,7 +3,8 @@
 A run's state is a JSON object. It is rewritten after every task, so it is kept small whatever the graph:
 
     steps          a letter for each step
-    fans           by step, its list of items and how many of them have started, are open and have failed
+    fans           by step, its list of items and how many of them have started, are open and have failed,
+                   with the values of the first that failed
     after_failure  the p_always steps that ran although a step before them had failed
     skip           the steps that retry_workflow() was told to leave out
     failure        the message and SQLSTATE of the first step that failed
@@ -20,6 +21,7 @@ from typing import Any, NamedTuple
 
 from pg_relay_server.dispatch.policy.rows import SECOND_US
 from pg_relay_server.dispatch.protocol import Result
+from pg_relay_server.schedules.errors import quoted
 from pg_relay_server.workflow.policy.graph import FOR_EACH, WAIT_FOR, WHEN, WORK, Graph
 
 State = dict[str, Any]
@@ -30,6 +32,7 @@ _UNSUCCESSFUL = (ERROR, BLOCKED, CANCELLED)
 
 CHECK_EVERY_US = 5 * SECOND_US
 _MAX_MESSAGE_CHARACTERS = 2000
+_MAX_NAMED_ITEMS = 3
 
 
 class Task(NamedTuple):
@@ -57,6 +60,8 @@ class Report(NamedTuple):
     finished_us: int | None = None
     answer: str | None = None
     """As JSON: its output, whether its condition held, or its list and the length of that."""
+    failed_item: str | None = None
+    """The value of an item that failed, cut short."""
 
 
 class Progress:
@@ -208,6 +213,9 @@ class Progress:
         elif report.status == "error":
             fan["failed"] += 1
             fan.setdefault("failure", [_shortened(report.message), report.sqlstate])
+            if fan["failed"] <= _MAX_NAMED_ITEMS:
+                name = "NULL" if report.failed_item is None else quoted(report.failed_item)
+                fan.setdefault("failed_items", []).append(name)
         self._fan_out(report)
 
     def _fan_out(self, latest: Report) -> None:
@@ -225,7 +233,7 @@ class Progress:
             whole = whole._replace(status="cancelled")
         elif fan["failed"]:
             message, sqlstate = fan["failure"]
-            items = "1 item failed" if fan["failed"] == 1 else f"{fan['failed']} items failed; the first"
+            items = _items_that_failed(fan["failed"], fan.get("failed_items", []))
             whole = whole._replace(status="error", message=f"{items}: {message}", sqlstate=sqlstate)
         self._end(whole)
 
@@ -240,6 +248,11 @@ class Progress:
         if result.status == "error" or (result.status == "cancelled" and not self.is_stopping):
             message = f'step "{self.graph.steps[number].name}" failed: {_shortened(result.message)}'
             self._state.setdefault("failure", [message, result.sqlstate])
+
+
+def _items_that_failed(count: int, names: list[str]) -> str:
+    listed = ", ".join(names if len(names) == count else [*names, "..."])
+    return f"item {listed} failed" if count == 1 else f"{count} items failed ({listed}); the first"
 
 
 def _shortened(message: str | None) -> str:

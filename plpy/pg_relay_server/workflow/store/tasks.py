@@ -49,6 +49,14 @@ _TAKE_ANSWERS = Statement(
     "DELETE FROM pgrelay._workflow_answer WHERE row_id = ANY ($1) RETURNING row_id, answer::text", "bigint[]"
 )
 
+_ITEM_VALUE = Statement(
+    """
+    SELECT left(i.value, 1000) FROM pgrelay.queue AS r, pgrelay._workflow_item AS i
+    WHERE r.id = $1 AND (i.run_id, i.list_id, i.item) = (r.workflow_run_id, $2, $3)
+    """,
+    *("bigint", "bigint", "integer"),
+)
+
 _KEEP_RESULTS = Statement(
     """
     INSERT INTO pgrelay._workflow_result (
@@ -140,18 +148,17 @@ def keep_results(runs: list[Run]) -> None:
 
 def reports_of(ended: list[Audit]) -> list[Delivery]:
     answers = _take_answers([run.row.id for run, _ in ended])
-    return [
-        (
-            run.row.options["run_row"],
-            Report(
-                read(Task, run.row.options),
-                result.status if result.status in ("ok", "cancelled") else "error",
-                *(result.message, result.sqlstate, run.attempt, run.started_us, run.finished_us),
-                answers.get(run.row.id),
-            ),
+    deliveries = []
+    for run, result in ended:
+        run_row, task = run.row.options["run_row"], read(Task, run.row.options)
+        status = result.status if result.status in ("ok", "cancelled") else "error"
+        report = Report(
+            *(task, status, result.message, result.sqlstate, run.attempt, run.started_us, run.finished_us),
+            answers.get(run.row.id),
+            _ITEM_VALUE.value(run_row, task.list_id, task.item) if task.item and status == "error" else None,
         )
-        for run, result in ended
-    ]
+        deliveries.append((run_row, report))
+    return deliveries
 
 
 def _take_answers(row_ids: list[int]) -> dict[int, str]:
