@@ -32,6 +32,7 @@ GRANT EXECUTE ON FUNCTION
 TO pgrelay_admin;
 GRANT SELECT ON pgrelay.alerts TO pgrelay_admin, pgrelay_monitor;
 GRANT EXECUTE ON FUNCTION pgrelay._problem_kinds TO pgrelay_admin, pgrelay_monitor;
+GRANT EXECUTE ON FUNCTION pgrelay._as_like TO pgrelay_admin, pgrelay_user;
 -- A view calls functions with its reader's privileges.
 GRANT EXECUTE ON FUNCTION pgrelay._viewer, pgrelay._run_is_live TO pgrelay_admin, pgrelay_user, pgrelay_monitor;
 GRANT EXECUTE ON FUNCTION

@@ -75,6 +75,25 @@ def test_kinds_and_subjects_choose_the_rows(db, told):
     assert told() == []
 
 
+@pytest.mark.parametrize(
+    ("pattern", "matched"),
+    [
+        ("etl_*", ["etl_1", "etl_10"]),
+        ("etl_%", ["etl_1", "etl_10"]),
+        ("etl?1", ["etl-1", "etl_1"]),
+        ("etl\\_1", ["etl_1"]),
+        ("*\\%", ["100%"]),
+        ("*\\", ["a\\"]),
+        ("etl", []),
+    ],
+)
+def test_a_pattern_takes_either_wildcard_and_an_underscore_as_itself(db, told, pattern, matched):
+    for name in ("etl_1", "etl_10", "etl-1", "100%", "a\\"):
+        make_due(db, schedule(db, name), "2 minutes")
+    call(db, "set_alert", "ops", "chat", subjects=pattern)
+    assert [subject for _, _, subject in news(told())] == matched
+
+
 def test_many_that_check_at_once_send_one_event(db, told, connect):
     schedule(db, "close")
     call(db, "set_alert", "ops", "chat")
@@ -117,7 +136,6 @@ def test_a_locked_table_clears_nothing(db, told, connect):
         (("ops", "pg_relay.health"), "reserved"),
         (("ops", "chat", ["falling"]), 'unknown kind of problem "falling"'),
         (("ops", "chat", "{}"), "empty"),
-        (("ops", "chat", None, "a\\"), "backslash"),
     ],
 )
 def test_an_alert_that_could_not_work_is_refused(db, told, arguments, words):

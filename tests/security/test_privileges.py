@@ -52,6 +52,7 @@ MAY = [
     ([ADMIN], "EXECUTE", "set_alert drop_alert pause_all resume_all pause_copies"),
     ([ADMIN, MONITOR], "SELECT", "alerts"),
     ([ADMIN, MONITOR], "EXECUTE", "_problem_kinds"),
+    ([ADMIN, USER], "EXECUTE", "_as_like"),
     ([ADMIN, USER, MONITOR], "EXECUTE", "list_channels list_scheduled_jobs scheduled_job_runs"),
     (
         [ADMIN, USER],

@@ -18,7 +18,7 @@ BEGIN
     ELSIF NOT pgrelay._is_served(ARRAY(SELECT n FROM unnest(v_needs) AS n WHERE NOT starts_with(n, 'secret:'))) THEN
         cause := format('no live Processor can %s for it',
                         (SELECT purpose FROM pgrelay._action_type WHERE name = p_channel.action_type));
-        hint := 'Start a Processor of this release, with --deliveries above 0'
+        hint := 'Start a Processor with --deliveries above 0'
             || CASE p_channel.action_type WHEN 'notify' THEN ' and PG_RELAY_SMTP_URL.' ELSE '.' END;
     ELSE
         -- If each secret is somewhere, they are not all in one place.

@@ -81,16 +81,11 @@ DECLARE
     v_locker integer;
 BEGIN
     SELECT q.id, q.key_hash, q.channel, q.run_at, j.job_name, j.detached, c.max_concurrency,
-           c AS of_channel, c.action_type, q.merge_hash, pgrelay._job_needs(j.options) AS needs
+           c AS of_channel, c.action_type, q.merge_hash
     INTO v_row
     FROM pgrelay.queue AS q JOIN pgrelay.queue AS j ON j.id = coalesce(q.job_id, q.id)
     JOIN pgrelay.channel AS c ON c.name = q.channel WHERE q.id = p_id;
 
-    IF v_row.needs <> '{}' AND pgrelay._only_old_processors() THEN
-        cause := 'only Processors of release 0.1 are connected, and they cannot run it';
-        hint := 'Restart the Processors with the newer package.';
-        RETURN;
-    END IF;
     SELECT u.cause, u.hint INTO cause, hint FROM pgrelay._why_unserved(v_row.of_channel) AS u;
     IF cause IS NOT NULL THEN
         RETURN;

@@ -21,7 +21,7 @@ $$;
 CREATE OR REPLACE FUNCTION pgrelay._alert_matches(p_alert pgrelay._alert, p_problem pgrelay._problem) RETURNS boolean
 LANGUAGE sql IMMUTABLE
 RETURN coalesce(p_problem.kind = ANY (p_alert.kinds), p_problem.severity = 'problem')
-    AND p_problem.subject LIKE p_alert.subjects AND p_problem.channel IS DISTINCT FROM p_alert.channel;
+    AND p_problem.subject LIKE pgrelay._as_like(p_alert.subjects) AND p_problem.channel IS DISTINCT FROM p_alert.channel;
 
 CREATE OR REPLACE FUNCTION pgrelay.set_alert(
     p_name text, p_channel text, p_kinds text[] DEFAULT NULL, p_subjects text DEFAULT '%') RETURNS void
@@ -32,14 +32,6 @@ DECLARE
 BEGIN
     PERFORM pgrelay._check_name('the alert name', p_name), pgrelay._check_name('p_subjects', v_new.subjects),
             pgrelay._channel_for(pgrelay._caller(), p_channel), pgrelay._check_not_built_in(p_channel);
-    IF (length(v_new.subjects) - length(rtrim(v_new.subjects, E'\\'))) % 2 = 1 THEN
-        PERFORM pgrelay._reject(format('p_subjects "%s" ends with a lone backslash', p_subjects),
-                                'It is a LIKE pattern: write two for a backslash.');
-    END IF;
-    IF pgrelay._only_old_processors() THEN
-        RAISE WARNING 'only Processors of release 0.1 are connected, and they raise no alerts'
-            USING HINT = 'Restart the Processors with the newer package.';
-    END IF;
     INSERT INTO pgrelay._alert VALUES (v_new.*)
     ON CONFLICT (name) DO UPDATE SET channel = excluded.channel, kinds = excluded.kinds, subjects = excluded.subjects;
     -- What it no longer watches has not cleared, and a new channel has not been told of anything.

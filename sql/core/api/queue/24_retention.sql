@@ -1,5 +1,11 @@
 -- Removing old rows. A NULL p_limit means all of them.
 
+-- Called when a p_on_failure channel is told of the failure of this event or job, whose row the caller has locked.
+CREATE OR REPLACE FUNCTION pgrelay._note_told(p_id bigint) RETURNS void
+LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE pgrelay.queue SET told_at = clock_timestamp() WHERE id = p_id
+$$;
+
 -- A row stays while it is running, or while a retry or manual run still needs its options.
 CREATE OR REPLACE FUNCTION pgrelay._purge_queue(p_before timestamptz, p_limit integer) RETURNS bigint
 LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
