@@ -1,6 +1,9 @@
 -- Runs once every part is in place. This release may warn of other specs than the last did.
 DO $$ BEGIN PERFORM pgrelay._review_specs(); END $$;
 
+-- Copies of an upgraded database start out paused, even if they are made before a Processor connects to it again.
+DO $$ BEGIN PERFORM pgrelay._note_original() WHERE pgrelay._has_launched(); END $$;
+
 -- In a cluster, tell the other nodes what this one now has.
 DO $$
 DECLARE

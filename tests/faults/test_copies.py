@@ -1,9 +1,97 @@
-"""A database is dumped and restored: beside the original, under a Processor, or without its sequence."""
+"""A database is copied: beside the original, under a Processor, or without its sequence."""
+
+from contextlib import contextmanager
 
 import pytest
+from psycopg.conninfo import conninfo_to_dict
 
 from tests.jobs import Gate, call, claim, due_job, finish, history, notify, poll, results, statuses, value
-from tests.support import open_connection, wait_for
+from tests.support import open_connection, temporary_database, wait_for
+
+
+@pytest.fixture(params=["restore", "template"])
+def copy_of(request, server, dump):
+    """Copies a database that nobody is connected to, and yields the copy's DSN."""
+
+    @contextmanager
+    def copy_of(dsn):
+        name = conninfo_to_dict(dsn)["dbname"]
+        is_restore = request.param == "restore"
+        with temporary_database(server.dsn(), "" if is_restore else f"TEMPLATE {name}") as copy:
+            if is_restore:
+                dump(name)(conninfo_to_dict(copy)["dbname"])
+            yield copy
+
+    return copy_of
+
+
+def execute(dsn, statement):
+    with open_connection(dsn) as db:
+        db.execute(statement)
+
+
+@pytest.fixture
+def launches(processor):
+    """Whether a Processor runs a new job in that database. If it does not, `problems` must say why."""
+
+    def launches(dsn):
+        with open_connection(dsn) as db:
+            job = due_job(db, f"in {db.info.dbname}")
+            before = len(history(db, job))
+            assert processor("--once", dsn=dsn).wait() == 0
+            ran = len(history(db, job)) > before
+            paused = "SELECT array_agg(severity) FROM pgrelay.problems WHERE kind = 'paused'"
+            assert value(db, paused) == (None if ran else ["problem"])
+            return ran
+
+    return launches
+
+
+@pytest.mark.sandbox
+def test_a_copy_is_paused_until_it_is_resumed_and_then_so_are_its_own(dsn, copy_of, launches):
+    assert launches(dsn)
+    with copy_of(dsn) as copy:
+        assert not launches(copy)
+        execute(copy, "BEGIN; SAVEPOINT as_an_orm_does; SELECT pgrelay.resume_all(); COMMIT")
+        assert launches(copy)
+        with copy_of(copy) as second:
+            assert not launches(second)
+    execute(dsn, "VACUUM (FULL, FREEZE) pgrelay._original")
+    assert launches(dsn)
+
+
+@pytest.mark.sandbox
+def test_a_copy_is_paused_even_if_the_original_has_no_history_left(dsn, copy_of, launches, processor):
+    execute(dsn, "SELECT pgrelay.register_channel('work', 'sql', 'SELECT 1'); SELECT pgrelay.notify('work')")
+    assert processor("--once").wait() == 0
+    assert processor("--once").wait() == 0
+    execute(dsn, "TRUNCATE pgrelay.log")
+    with copy_of(dsn) as copy:
+        assert not launches(copy)
+
+
+@pytest.mark.sandbox
+def test_a_copy_of_a_database_that_never_launched_runs_and_goes_on_running(dsn, copy_of, launches, processor):
+    execute(dsn, "SELECT pgrelay.cancel(pgrelay.schedule_once('dropped', now(), 'SELECT 1'))")
+    assert processor("--once").wait() == 0
+    with copy_of(dsn) as copy:
+        assert launches(copy) and launches(copy)
+    with copy_of(dsn) as copy, open_connection(copy) as db:
+        for name in ("first", "second"):
+            due_job(db, name)
+            assert finish(db, *claim(db))
+
+
+@pytest.mark.sandbox
+def test_copies_run_once_the_original_has_opted_out(dsn, copy_of, launches):
+    execute(dsn, "SELECT pgrelay.pause_copies(false)")
+    assert launches(dsn)
+    with copy_of(dsn) as copy:
+        assert launches(copy)
+        execute(copy, "SELECT pgrelay.pause_copies(true)")
+        assert launches(copy)
+        with copy_of(copy) as second:
+            assert not launches(second)
 
 
 @pytest.mark.sandbox

@@ -103,6 +103,12 @@ def pg_upgrade(old, new):
 @pytest.mark.parametrize("move", [restore_plain, restore_custom, pg_upgrade])
 def test_everything_carries_on_after(move, old, new, tmp_path):
     move(old, new)
+    with open_connection(new.dsn("app")) as db:
+        # pg_upgrade keeps a database's OID only when it moves to version 15 or later, as any real one does.
+        is_copy = move is not pg_upgrade or new.binaries.version < 15
+        assert value(db, "SELECT count(*) FROM pgrelay.problems WHERE kind = 'paused'") == is_copy
+        if is_copy:
+            db.execute("SELECT pgrelay.resume_all()")
 
     processor = once(new, tmp_path / "new.log")
     try:

@@ -47,7 +47,7 @@ def test_a_pause_ends_by_itself_and_every_role_is_told_of_it(db, login, present)
 def test_a_copy_runs_nothing_under_a_processor_that_was_waiting(db, dsn, server, template, processor, smtp):  # noqa: F811
     inbox, env = smtp()
     db.execute("CREATE TABLE done (); GRANT ALL ON done TO pgrelay")
-    call(db, "pause_copies", True)
+    assert processor("--once").wait() == 0
     call(db, "register_channel", "mail", "notify", json.dumps({"to": "ops@example.com"}))
     call(db, "set_alert", "ops", "mail", ["failing", "paused"])
     schedule(db, "broken")
@@ -67,12 +67,13 @@ def test_a_copy_runs_nothing_under_a_processor_that_was_waiting(db, dsn, server,
         db.execute(f"CREATE DATABASE {name}")
         server.run("pg_restore", "--exit-on-error", "--dbname", staging, dump)
         with open_connection(staging) as copy:
-            call(copy, "pause_copies", True)
+            call(copy, "pause_copies", False)  # As a deployment script might.
             wait_for(lambda: call(copy, "health")[0].processors)
             assert processor("--once", dsn=staging, env=env).wait() == 0
             assert (inbox.received, value(db, "SELECT count(*) FROM done")) == ([], 0)
             assert value(copy, "SELECT count(*) FROM pgrelay.log") == 1
             (paused,) = [row for row in problems(copy) if row.kind == "paused"]
+            assert (paused.severity, call(copy, "health")[0].healthy) == ("problem", False)
             assert "resume_all()" in paused.hint
 
             call(copy, "resume_all")
@@ -84,10 +85,11 @@ def test_a_copy_runs_nothing_under_a_processor_that_was_waiting(db, dsn, server,
     assert "paused" not in [row.kind for row in problems(db)]
 
 
-def test_nothing_launches_part_way_through_a_restore(db):
-    """Until the restore reaches that table, nobody can know whether this is a copy."""
+@pytest.mark.parametrize("table", ["_pause", "_original"])
+def test_nothing_launches_part_way_through_a_restore(db, table):
+    """Until the restore reaches those tables, nobody can know whether this is a paused database or a copy."""
     due_job(db)
-    db.execute("DELETE FROM pgrelay._pause")
+    db.execute(f"DELETE FROM pgrelay.{table}")
     assert claim(db) == []
     call(db, "resume_all")
     assert len(claim(db)) == 1

@@ -33,6 +33,15 @@ def no_processor(site):
 
 
 @way
+def database_is_a_copy(site):
+    site.call("pause_copies", True)
+    # A restore writes the row anew, in a database that the row does not name.
+    site.db.execute("UPDATE pgrelay._original SET origin = 'another database'")
+    site.job()
+    site.run_sql_of((yield "paused", "postgres", "is a copy"))
+
+
+@way
 def job_fails(site):
     site.set_pages(0)
     site.job(late="1 s")

@@ -53,6 +53,7 @@ BEGIN
         PERFORM pgrelay._check_worker_channels(p_channels);
     END IF;
     IF p_channels IS NULL THEN
+        PERFORM pgrelay._note_original();  -- As _announce() does.
         RETURN NULL;
     END IF;
     v_abilities := ARRAY(SELECT unnest(pgrelay._channel_needs(c))

@@ -68,7 +68,8 @@ BEGIN
     END IF;
     INSERT INTO pgrelay._identity (node_id, cluster_id, joined, common_migrations)
     VALUES (p_node, p_cluster_id, p_node = 0, pgrelay._shared_migrations());
-    PERFORM pgrelay._bind_identity();
+    -- The other nodes' history is about to arrive, and would make a clone of a template look like a copy in use.
+    PERFORM pgrelay._bind_identity(), pgrelay._note_original();
 
     UPDATE pgrelay.queue SET term = p_node;
     -- A name is unique only among the jobs that this node made and nobody took over. No row that a

@@ -12,6 +12,7 @@ BEGIN
     IF FOUND THEN
         RETURN;
     END IF;
+    PERFORM pgrelay._note_original();
     INSERT INTO pgrelay._claimer AS c VALUES (pg_backend_pid(), v_started_at, pgrelay._origin(), p_abilities)
     ON CONFLICT (backend_pid, backend_started_at) DO UPDATE
         SET abilities = ARRAY(SELECT DISTINCT unnest(c.abilities || excluded.abilities));

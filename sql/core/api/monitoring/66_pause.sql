@@ -1,23 +1,12 @@
--- Pausing everything on this node, and copies of it.
+-- Pausing everything on this node.
 
--- Whether pause_copies(true) was called in another database, of which this is therefore a copy. Part-way through
--- a restore the table is empty, and that counts too.
-CREATE OR REPLACE FUNCTION pgrelay._is_paused_copy() RETURNS boolean
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN NOT EXISTS (SELECT FROM pgrelay._pause
-                       WHERE singleton AND CASE WHEN origin IS NULL THEN true ELSE origin = pgrelay._origin() END);
-END
-$$;
-
--- The same, or pause_all() is in force. Every claim and batch asks this.
+-- Whether pause_all() is in force, or this is a paused copy. Every claim and batch asks this.
 CREATE OR REPLACE FUNCTION pgrelay._all_paused() RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN coalesce((
-        SELECT CASE WHEN paused_at IS NOT NULL AND coalesce(until > statement_timestamp(), true) THEN true
-                    WHEN origin IS NOT NULL THEN origin <> pgrelay._origin() ELSE false END
-        FROM pgrelay._pause WHERE singleton), true);
+    RETURN NOT EXISTS (SELECT FROM pgrelay._pause
+                       WHERE singleton AND (paused_at IS NULL OR until <= statement_timestamp()))
+        OR pgrelay._is_paused_copy();
 END
 $$;
 
@@ -49,28 +38,12 @@ COMMENT ON FUNCTION pgrelay.pause_all IS 'Stops everything but alerts from launc
 -- A copy that is resumed becomes the original, whose own copies start out paused.
 CREATE OR REPLACE FUNCTION pgrelay.resume_all() RETURNS void
 LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    INSERT INTO pgrelay._pause AS p DEFAULT VALUES ON CONFLICT (singleton) DO UPDATE
-        SET paused_at = NULL, paused_by = NULL, reason = NULL, until = NULL,
-            origin = CASE WHEN p.origin IS NOT NULL THEN pgrelay._origin() END;
+    INSERT INTO pgrelay._pause DEFAULT VALUES ON CONFLICT (singleton) DO UPDATE
+        SET paused_at = NULL, paused_by = NULL, reason = NULL, until = NULL;
+    SELECT pgrelay._become_original(NULL) WHERE pgrelay._is_paused_copy();
     SELECT pgrelay._wake()
 $$;
 COMMENT ON FUNCTION pgrelay.resume_all IS 'Ends pause_all(), or lets a copy that started out paused launch.';
-
--- Deployment scripts run against copies too, so this never resumes one.
-CREATE OR REPLACE FUNCTION pgrelay.pause_copies(p_enabled boolean) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF p_enabled IS NULL THEN
-        PERFORM pgrelay._reject('p_enabled is NULL', 'Give true or false.');
-    ELSIF pgrelay._is_paused_copy() THEN
-        RAISE WARNING 'this database is a paused copy, so nothing has changed'
-            USING HINT = 'If it is meant to run the original''s jobs, call pgrelay.resume_all() first.';
-    ELSE
-        UPDATE pgrelay._pause SET origin = CASE WHEN p_enabled THEN pgrelay._origin() END;
-    END IF;
-END
-$$;
-COMMENT ON FUNCTION pgrelay.pause_copies IS 'Decides whether a database that is restored from this one starts out paused.';
 
 -- It holds back every role's rows, so every role is shown it.
 CREATE OR REPLACE FUNCTION pgrelay._problems_of_pause(p_owner text) RETURNS SETOF pgrelay._problem
@@ -78,8 +51,8 @@ LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF pgrelay._is_paused_copy() THEN
         RETURN QUERY
-        SELECT 'paused', current_database()::text, 'warning', NULL::timestamptz,
-               'This database is a copy of one that called pause_copies(true), so nothing launches, not even alerts.',
+        SELECT 'paused', current_database()::text, 'problem', NULL::timestamptz,
+               'This database is a copy of another, so nothing launches, not even alerts.',
                'If it has taken the original''s place, run SELECT pgrelay.resume_all();', p_owner, NULL, NULL, NULL;
     ELSIF pgrelay._all_paused() THEN
         RETURN QUERY

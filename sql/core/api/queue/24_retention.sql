@@ -130,7 +130,7 @@ DECLARE
     v_snapshots bigint;
     v_has_more boolean;
 BEGIN
-    PERFORM pgrelay._advance_ids();
+    PERFORM pgrelay._advance_ids(), pgrelay._note_original();
     SELECT * INTO v_keep FROM pgrelay.retention;
     -- A Processor may reconnect meanwhile, so only a look at the backends after the lock can declare it gone.
     v_suspects := ARRAY(SELECT id FROM pgrelay.processor WHERE NOT pgrelay._alive(backend_pid, backend_started_at)
