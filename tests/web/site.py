@@ -45,10 +45,10 @@ class Site:
 
 
 @contextmanager
-def serving(dsn, *flags, token=None):
+def serving(dsn, *flags, token=None, **environment):
     variables = {name: value for name, value in os.environ.items() if not name.startswith("PG_RELAY_")}
     command = [sys.executable, "-m", "pg_relay", "web", "--dsn", dsn, "--http", "127.0.0.1:0", *flags]
-    variables |= {"PG_RELAY_WEB_TOKEN": token or ""}
+    variables |= {"PG_RELAY_WEB_TOKEN": token or ""} | environment
     with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True) as process:
         try:
             url = process.stdout.readline().strip()

@@ -1,7 +1,7 @@
 """Flags with variables: PG_RELAY_GRACE for the Processor's, PG_RELAY_RUNS_LIMIT for another command's."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import click
@@ -33,6 +33,11 @@ def dsn_and_json(command: str) -> Callable[[_Function], _Function]:
 
 def timezone(command: str, purpose: str = "The zone to show times in") -> Callable[[_Function], _Function]:
     return option("--timezone", command=command, metavar="ZONE", help=f"{purpose}, instead of the session's.")
+
+
+def listed(texts: Iterable[str]) -> list[str]:
+    """The values of a flag that may be repeated. Commas and spaces separate them too, as in its variable."""
+    return [each for text in texts for each in text.replace(",", " ").split()]
 
 
 def address(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[str, int] | None:

@@ -10,8 +10,8 @@ import click
 from pg_relay.cli import options
 from pg_relay.cli.arguments import job_names
 from pg_relay.cli.terminal import Output, Span, database, status_word
-from pg_relay.client import history, state
-from pg_relay.client import runs as ended
+from pg_relay.client import runs as history
+from pg_relay.client import state
 from pg_relay.client.database import Database, Row, instant
 from pg_relay.client.moments import moment
 from pg_relay.client.wording import counted, duration
@@ -57,7 +57,7 @@ def runs(
             history.latest(db, name, 1)  # Refuses an unknown name, which would otherwise just have no runs.
         matching = None
         if is_filtered:
-            matching = ended.find(db, name, failed=failed, since=moment(db, since), limit=limit)[::-1]
+            matching = history.find(db, name, failed=failed, since=moment(db, since), limit=limit)[::-1]
         if follow:
             with suppress(KeyboardInterrupt):
                 _follow(output, db, name, _batches(db, name, limit, matching, failed), as_json)

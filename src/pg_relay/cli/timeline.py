@@ -11,7 +11,7 @@ from rich.cells import cell_len, set_cell_size
 
 from pg_relay.cli import options
 from pg_relay.cli.terminal import Output, Span, database, inert
-from pg_relay.client import state
+from pg_relay.client import jobs, state
 from pg_relay.client.database import Database
 from pg_relay.client.forecast import Forecast, forecast, local_times
 from pg_relay.client.wording import counted, some_of
@@ -32,7 +32,7 @@ def timeline(dsn: str | None, as_json: bool, timezone: str | None, week: bool) -
     """Draw which jobs launch when, so that pile-ups show."""
     output = Output()
     with database(dsn) as db:
-        default_zone = [*state.processor_zones(db), state.session(db)["timezone"]][0]
+        default_zone = jobs.default_zone(db)
         db.use_zone(timezone)
         coming = forecast(db, 24 * (7 if week else 1), default_zone)
         period = "the next 7 days" if week else "the next 24 hours"

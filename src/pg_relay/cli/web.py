@@ -33,7 +33,7 @@ _SHORTEST_TOKEN = 16
     command="web",
     metavar="NAME",
     multiple=True,
-    help="A host name that browsers may use, such as a proxy's.",
+    help="A host name that browsers may use, such as a proxy's. May be repeated.",
 )
 @options.timezone("web")
 def web(
@@ -59,13 +59,12 @@ def web(
             hint = "Make one with: openssl rand -hex 24"
             raise Failure(f"{_TOKEN_VARIABLE} must have at least {_SHORTEST_TOKEN} ASCII characters", hint)
         resolve(dsn or "")  # A malformed DSN will not mend itself, as a server that is down may.
-        guard = Guard(token, [host, *map(_host_name, allow_host)])
+        guard = Guard(token, [host, *map(_host_name, options.listed(allow_host))])
         asyncio.run(serve(Dashboard(dsn, timezone, guard), host, port, announce))
 
 
 def _host_name(text: str) -> str:
     """People also type a port, or the whole URL."""
-    text = text.strip()
     try:
         name = URL(text if "//" in text else f"//{text}").raw_host
     except ValueError:

@@ -1,38 +1,36 @@
-"""The minutes in which each job will launch, as the server's own calculator has it."""
+"""When jobs will launch, as the server's own calculator has it. Both timelines draw this."""
 
 from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from pg_relay.client import state
 from pg_relay.client.database import Database, instant
 
-# Jobs with one schedule are walked once, and a walk takes at most one step a minute. That step loses the
-# phase of an interval only when it is shorter than a minute, and so launches in every minute anyway.
+_MINUTE = timedelta(minutes=1)
+
+# Jobs with one schedule are walked once, and a walk takes at most one step in each slot. That step loses the
+# phase of an interval only when it is shorter than a slot, and so launches in every slot anyway.
 _LAUNCHES = """
-    WITH schedule AS (
-        SELECT array_agg(name) AS names, CASE WHEN description IS NOT NULL THEN spec END AS spec,
-               coalesce(timezone, %(zone)s) AS zone,
-               greatest(date_trunc('second', next_run_at), %(now)s::timestamptz) AS first,
-               least(expire_at, %(until)s::timestamptz) AS until
-        FROM pgrelay.list_scheduled_jobs()
-        WHERE NOT paused AND next_run_at IS NOT NULL
-          AND coalesce(channel, 'pg_relay.adhoc') NOT IN (
-              SELECT name FROM pgrelay.list_channels() WHERE paused)
+    WITH schedule AS MATERIALIZED (
+        SELECT array_agg(name) AS names, spec, coalesce(timezone, %(zone)s) AS zone,
+               greatest(date_trunc('second', next_run_at), now()) AS first,
+               least(expire_at, %(until)s) AS until,
+               spec IS NOT NULL AND pgrelay._describe_job(spec) IS NOT NULL AS recurs
+        FROM pgrelay.jobs WHERE name = ANY (%(names)s::text[]) AND next_run_at IS NOT NULL
         GROUP BY 2, 3, 4, 5)
     SELECT s.names, ARRAY(
         WITH RECURSIVE launch (at) AS (
             SELECT s.first
             UNION ALL
-            SELECT CASE WHEN n.at >= m.ends THEN n.at
-                        ELSE pgrelay._next_run_in(s.spec, m.ends - interval '1 microsecond', s.zone) END
+            SELECT CASE WHEN n.at >= slot.ends THEN n.at
+                        ELSE pgrelay._next_run_in(s.spec, slot.ends - interval '1 microsecond', s.zone) END
             FROM launch AS l,
                  LATERAL (SELECT pgrelay._next_run_in(s.spec, l.at, s.zone) OFFSET 0) AS n (at),
-                 LATERAL (SELECT date_bin('1 minute', l.at, 'epoch') + interval '1 minute') AS m (ends)
-            WHERE l.at < s.until AND s.spec IS NOT NULL)
-        SELECT floor(extract(epoch FROM at - %(start)s::timestamptz) / 60)::integer
+                 LATERAL (SELECT date_bin(%(slot)s, l.at, %(start)s) + %(slot)s) AS slot (ends)
+            WHERE l.at < s.until AND s.recurs)
+        SELECT floor(extract(epoch FROM at - %(start)s) / extract(epoch FROM %(slot)s))::integer
         FROM launch WHERE at < s.until
-    ) AS minutes
+    ) AS slots
     FROM schedule AS s"""
 
 
@@ -83,15 +81,27 @@ class Forecast:
 
 
 def forecast(db: Database, hours: int, default_zone: str) -> Forecast:
-    """`default_zone` is for jobs without one of their own. A job that is overdue launches now."""
-    now = state.session(db)["now"]
-    start = instant(db.row("SELECT date_trunc('day', %(now)s::timestamptz) AS at", now=now)["at"])
-    first_minute = (instant(now) - start) // timedelta(minutes=1)
+    """Of every job, by the minute."""
+    clock = db.row("SELECT now(), date_trunc('day', now()) AS midnight")
+    start = instant(clock["midnight"])
+    first_minute = (instant(clock["now"]) - start) // _MINUTE
     end_minute = first_minute + hours * 60 + 1
-    until = start + timedelta(minutes=end_minute)
-    rows = db.rows(_LAUNCHES, zone=default_zone, now=now, start=start.isoformat(), until=until.isoformat())
-    groups = [Group(sorted(row["names"]), row["minutes"]) for row in rows if row["minutes"]]
-    return Forecast(start, first_minute, end_minute, sorted(groups, key=lambda g: (g.minutes[0], g.names)))
+    until = start + end_minute * _MINUTE
+    query = "SELECT pgrelay._find_jobs(NULL, 'coming', NULL, NULL, %(until)s) AS names"
+    found = launches(db, db.row(query, until=until)["names"], default_zone, start, until, _MINUTE)
+    groups = sorted((Group(*each) for each in found), key=lambda group: (group.minutes[0], group.names))
+    return Forecast(start, first_minute, end_minute, groups)
+
+
+def launches(
+    db: Database, names: list[str], default_zone: str, start: datetime, until: datetime, slot: timedelta
+) -> list[tuple[list[str], list[int]]]:
+    """Jobs that launch together, each set with the slots in which it does, numbered from `start`.
+
+    `default_zone` is for jobs without one of their own. A job that is overdue launches now.
+    """
+    rows = db.rows(_LAUNCHES, names=names, zone=default_zone, start=start, until=until, slot=slot)
+    return [(sorted(row["names"]), row["slots"]) for row in rows if row["slots"]]
 
 
 def local_times(db: Database, instants: list[datetime]) -> list[datetime]:

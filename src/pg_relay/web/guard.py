@@ -9,6 +9,9 @@ from yarl import URL
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
+_NO_TOKEN = "Open the URL that pg_relay web printed, with its token.\n"
+_WRONG_TOKEN = "That is not this dashboard's token. If it has &, # or %, write them as %26, %23 and %25.\n"
+
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
@@ -33,10 +36,12 @@ class Guard:
     async def admit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         if not self._is_our_host(request):
             raise web.HTTPMisdirectedRequest(text="Unknown host. To serve this name, add --allow-host.\n")
-        if request.method == "GET" and _same(request.query.get("token"), self._token):
+        # A + that is pasted into a URL arrives as a space, and base64 tokens are full of them.
+        token = request.query.get("token", "").replace("+", " ")
+        if request.method == "GET" and _same(token, self._token.replace("+", " ")):
             return self._sign_in(request)
         if not _same(request.cookies.get(self._cookie), self._session):
-            raise web.HTTPUnauthorized(text="Open the URL that pg_relay web printed, with its token.\n")
+            raise web.HTTPUnauthorized(text=_WRONG_TOKEN if token else _NO_TOKEN)
         if request.method not in ("GET", "HEAD") and not await self._is_our_form(request):
             raise web.HTTPForbidden(text="This did not come from the dashboard's own page. Reload it.\n")
         return await handler(request)

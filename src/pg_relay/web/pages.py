@@ -24,7 +24,7 @@ def overview(visit: Visit) -> Page:
         """SELECT *, count(*) FILTER (WHERE severity = 'problem') OVER () AS problems,
                   count(*) FILTER (WHERE severity = 'warning') OVER () AS warnings
            FROM pgrelay.problems LIMIT %(limit)s""",
-        limit=_MOST_ON_OVERVIEW,
+        limit=max(visit.optional_number("problems") or 0, _MOST_ON_OVERVIEW),
     )
     try:
         running = jobs.running(db, limit=_MOST_ON_OVERVIEW + 1)
@@ -145,7 +145,8 @@ def channel(visit: Visit) -> Page:
 def coming_day(visit: Visit) -> Page:
     found, next_after = _page_of_jobs(visit, "coming")
     day = timeline.coming_day(visit.db, found, jobs.default_zone(visit.db))
-    return Page("timeline", jobs=found, day=day, next_after=next_after)
+    drawn = [job for job in found if day.spans.get(job["name"])]
+    return Page("timeline", jobs=drawn, day=day, next_after=next_after)
 
 
 def spec_tester(visit: Visit) -> Page:

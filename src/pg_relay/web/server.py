@@ -32,7 +32,9 @@ class Dashboard:
     def application(self) -> web.Application:
         app = web.Application(middlewares=[self._guard.admit])
         app.on_response_prepare.append(add_headers)
-        app.router.add_static("/static", Path(__file__).with_name("static"))
+        # add_static() refuses symbolic links, and some installers make every file of a package one.
+        for file in Path(__file__).with_name("static").iterdir():
+            app.router.add_get(f"/static/{file.name}", partial(_static, file))
         for path, page in PAGES.items():
             app.router.add_get(path, partial(self._show, page))
         for name, action in ACTIONS.items():
@@ -73,6 +75,10 @@ class Dashboard:
         value = quote(outcome[:_LONGEST_OUTCOME], safe="", errors="replace")
         response.set_cookie(_OUTCOME_COOKIE, value, max_age=30, httponly=True, samesite="Strict")
         return response
+
+
+async def _static(file: Path, request: web.Request) -> web.FileResponse:
+    return web.FileResponse(file)
 
 
 def _no_such_page(visit: Visit) -> Page:

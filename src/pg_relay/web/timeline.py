@@ -2,39 +2,18 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from datetime import timedelta
 from itertools import groupby
 
 from pg_relay.client.database import Database, Row, instant
+from pg_relay.client.forecast import launches
 
 COLUMNS = 25 * 4  # From the top of this hour, so that a full day ahead is always in view.
+_COLUMN = timedelta(minutes=15)
 
-_START = "date_trunc('hour', now())"
 _STARTS = f"""
-    SELECT ARRAY(SELECT {_START} + n * interval '15 minutes'
+    SELECT ARRAY(SELECT date_trunc('hour', now()) + n * %(column)s
                  FROM generate_series(0, {COLUMNS - 1}) AS n) AS at"""
-
-# A walk takes at most one step in each column, and jobs with one schedule share theirs.
-_LAUNCHES = f"""
-    WITH schedule AS (
-        SELECT array_agg(name) AS names, CASE WHEN description IS NOT NULL THEN spec END AS spec,
-               coalesce(timezone, %(zone)s) AS zone,
-               greatest(date_trunc('second', next_run_at), now()) AS first,
-               least(expire_at, {_START} + interval '25 hours') AS until
-        FROM pgrelay.jobs WHERE name = ANY (%(names)s::text[]) AND next_run_at IS NOT NULL
-        GROUP BY 2, 3, 4, 5)
-    SELECT s.names, ARRAY(
-        WITH RECURSIVE launch (at) AS (
-            SELECT s.first
-            UNION ALL
-            SELECT CASE WHEN n.at >= c.ends THEN n.at
-                        ELSE pgrelay._next_run_in(s.spec, c.ends - interval '1 microsecond', s.zone) END
-            FROM launch AS l,
-                 LATERAL (SELECT pgrelay._next_run_in(s.spec, l.at, s.zone) OFFSET 0) AS n (at),
-                 LATERAL (SELECT date_bin('15 minutes', l.at, {_START}) + interval '15 minutes') AS c (ends)
-            WHERE l.at < s.until AND s.spec IS NOT NULL)
-        SELECT floor(extract(epoch FROM at - {_START}) / 900)::integer FROM launch WHERE at < s.until
-    ) AS columns
-    FROM schedule AS s"""
 
 
 @dataclass(frozen=True)
@@ -53,12 +32,13 @@ class Day:
 
 
 def coming_day(db: Database, jobs: list[Row], default_zone: str) -> Day:
-    starts = db.row(_STARTS)["at"]
+    starts = db.row(_STARTS, column=_COLUMN)["at"]
+    start, listed = instant(starts[0]), [job["name"] for job in jobs]
     spans: dict[str, list[tuple[int, int]]] = {}
     load: Counter[int] = Counter()
-    for row in db.rows(_LAUNCHES, names=[job["name"] for job in jobs], zone=default_zone):
-        load.update(dict.fromkeys(row["columns"], len(row["names"])))
-        adjoining = groupby(enumerate(row["columns"]), lambda pair: pair[1] - pair[0])
+    for names, columns in launches(db, listed, default_zone, start, start + COLUMNS * _COLUMN, _COLUMN):
+        load.update(dict.fromkeys(columns, len(names)))
+        adjoining = groupby(enumerate(columns), lambda pair: pair[1] - pair[0])
         stretches = [[column for _, column in pairs] for _, pairs in adjoining]
-        spans |= {name: [(each[0], len(each)) for each in stretches] for name in row["names"]}
+        spans |= {name: [(each[0], len(each)) for each in stretches] for name in names}
     return Day(starts, spans, load)

@@ -20,10 +20,11 @@ FROM (
 CROSS JOIN LATERAL (SELECT (SELECT is_admin FROM viewer) OR g.owner = (SELECT name FROM viewer)) AS m (reads);
 COMMENT ON VIEW pgrelay.runs IS 'The ended runs of jobs that the caller may see.';
 
--- Names in order, after p_after. p_only is NULL, or failing, paused, running or coming (due within a day).
+-- Names in order, after p_after. p_only is NULL, or failing, paused, running or coming: the jobs that timelines
+-- draw, which may launch before p_until, by default within a day.
 -- This and the next are planned afresh on each call, so that the filters that are not in use fold away.
-CREATE OR REPLACE FUNCTION pgrelay._find_jobs(p_containing text, p_only text, p_after text, p_limit integer)
-RETURNS text[]
+CREATE OR REPLACE FUNCTION pgrelay._find_jobs(
+    p_containing text, p_only text, p_after text, p_limit integer, p_until timestamptz DEFAULT NULL) RETURNS text[]
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off AS $$
 DECLARE
@@ -40,7 +41,9 @@ BEGIN
                               SELECT job_name FROM pgrelay.lease
                               UNION SELECT options ->> 'name' FROM pgrelay.queue
                               WHERE workflow_id IS NOT NULL AND first_run_at IS NOT NULL))
-                          WHEN 'coming' THEN j.run_at < now() + interval '1 day' AND NOT j.paused
+                          WHEN 'coming' THEN NOT j.paused AND j.channel NOT IN (SELECT name FROM pgrelay.channel WHERE paused)
+                              -- A job whose lease has died is due again, although its row has moved on.
+                              AND (j.run_at < coalesce(p_until, now() + interval '1 day') OR j.run_id IS NOT NULL)
                           ELSE true END
         ORDER BY j.job_name LIMIT p_limit);
 END
