@@ -5,8 +5,10 @@ import base64
 import email
 import email.policy
 import json
+import shlex
 import socket
 import ssl
+import sys
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -15,7 +17,9 @@ import trustme
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
-from pg_relay.processor.executors import email as executor
+from pg_relay.processor.executors.email import sender as executor
+from pg_relay.processor.executors.email import server as session
+from pg_relay.processor.executors.email.message import checked_sender
 from pg_relay.sandbox.server import free_port
 from tests.docs.pages import delegated
 from tests.jobs import call, due_job, history, notify, queue_row, results, statuses
@@ -29,11 +33,13 @@ class Inbox:
         self.replies = list(replies)
         self.received = []
         self.senders = []
+        self.sessions = []
 
     async def handle_DATA(self, server, session, envelope):
         message = email.message_from_bytes(envelope.content, policy=email.policy.default)
         self.received.append((envelope.rcpt_tos, message))
         self.senders.append(envelope.mail_from)
+        self.sessions.append(session)
         return self.replies.pop(0) if self.replies else "250 OK"
 
 
@@ -219,8 +225,8 @@ def attempt(monkeypatch):
             message_key="k",
             timeout_seconds=timeout,
         )
-        server = executor.SmtpServer.from_url(env["PG_RELAY_SMTP_URL"])
-        return asyncio.run(executor.deliver(run, server, executor.checked_sender(sender)))
+        server = session.SmtpServer.from_url(env["PG_RELAY_SMTP_URL"])
+        return asyncio.run(executor.Sender(server, checked_sender(sender)).deliver(run, set()))
 
     return attempt
 
@@ -259,7 +265,7 @@ def test_recipients_over_the_servers_limit_each_get_the_email_once(smtp, attempt
     assert attempt(env, to=team).status == "ok"
     assert [to for to, _ in inbox.received] == [team[:2], team[2:4], team[4:]]
     report = attempt(env, to="ops@full.example")
-    assert ("552" in report.message, report.final) == (True, False)
+    assert ("552" in report.message, report.final) == (True, True)
 
 
 def test_international_domains_need_no_smtputf8(smtp, attempt):
@@ -381,3 +387,113 @@ def test_the_manuals_receipt_arrives(db, processor, smtp):
     ((recipients, message),) = inbox.received
     assert recipients == ["ann@example.com", "archive@example.com"]
     assert [part.get_content() for part in message.iter_attachments()] == ["item,price\ntea,4.50\n"]
+
+
+def as_plain_smtp(env, login=""):
+    return env | {"PG_RELAY_SMTP_URL": f"smtp://{login}{env['PG_RELAY_SMTP_URL'].rpartition('@')[2]}"}
+
+
+@pytest.fixture
+def remote(monkeypatch):
+    """The server on loopback is treated as one across a network."""
+    monkeypatch.setattr(session, "is_loopback", lambda address: False)
+
+
+def open_logins(logins):
+    """A server's options to take a login with no encryption."""
+
+    def authenticator(*arguments):
+        logins.append(tuple(arguments[-1]))
+        return AuthResult(success=True)
+
+    return {"authenticator": authenticator, "auth_require_tls": False}
+
+
+def test_a_password_crosses_a_network_only_under_verified_tls(smtp, attempt, remote):
+    logins = []
+    inbox, env = smtp("smtp+starttls", **open_logins(logins))
+    assert attempt(as_plain_smtp(env, "relay:pw@")).status == "ok"
+    assert (bool(inbox.sessions[0].ssl), logins) == (True, [(b"relay", b"pw")])
+
+    _, env = smtp("smtp+starttls", certified="elsewhere.example", **open_logins(logins))
+    misnamed = attempt(as_plain_smtp(env, "relay:pw@"))
+    _, env = smtp(**open_logins(logins))
+    plain = attempt(env | {"PG_RELAY_SMTP_URL": env["PG_RELAY_SMTP_URL"].replace("//", "//relay:pw@")})
+    assert ("certificate" in misnamed.message, "does not offer STARTTLS" in plain.message) == (True, True)
+    assert (misnamed.final, plain.final, len(logins)) == (False, False, 1)
+
+
+def test_a_password_may_go_to_loopback_in_the_clear(smtp, attempt):
+    logins = []
+    _, env = smtp(**open_logins(logins))
+    url = env["PG_RELAY_SMTP_URL"].replace("//", "//relay:pw@")
+    assert (attempt(env | {"PG_RELAY_SMTP_URL": url}).status, logins) == ("ok", [(b"relay", b"pw")])
+    addresses = ["127.8.0.1", "::1", "::ffff:127.0.0.1", "10.0.0.1", "::ffff:10.0.0.1", "fe80::1%eth0"]
+    assert [session.is_loopback(address) for address in addresses] == [True] * 3 + [False] * 3
+
+
+def test_a_relay_with_no_login_works_whatever_its_certificate(smtp, attempt, remote):
+    inbox, env = smtp("smtp+starttls", certified="elsewhere.example", auth_required=False)
+    assert (attempt(as_plain_smtp(env)).status, bool(inbox.sessions[0].ssl)) == ("ok", True)
+    # With no certificate at all, it offers STARTTLS and every handshake fails.
+    inbox, env = smtp(tls_context=ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+    assert (attempt(env).status, inbox.sessions[0].ssl) == ("ok", None)
+    required = env | {"PG_RELAY_SMTP_URL": env["PG_RELAY_SMTP_URL"].replace("smtp:", "smtp+starttls:")}
+    assert (attempt(required).status, len(inbox.received)) == ("error", 1)
+
+
+def test_the_greeting_is_a_full_name_or_an_address(smtp, attempt, monkeypatch):
+    inbox, env = smtp()
+    for name in ["db1", "localhost", "localhost.localdomain", "my_db.example.com", "db1.example.com"]:
+        monkeypatch.setattr(session, "_own_name", lambda name=name: name)
+        assert attempt(env).status == "ok"
+    assert [each.host_name for each in inbox.sessions] == ["[127.0.0.1]"] * 4 + ["db1.example.com"]
+    assert session.ehlo_name("db1", "fe80::1%eth0") == "[IPv6:fe80::1]"
+
+
+class OAuthInbox(Inbox):
+    async def auth_XOAUTH2(self, server, arguments):
+        expected = b"user=db@example.com\x01auth=Bearer fresh-token\x01\x01"
+        return AuthResult(success=base64.b64decode(arguments[1]) == expected, handled=False)
+
+
+@pytest.mark.parametrize("source", ["file", "command"])
+def test_an_oauth_token_is_fetched_again_once_it_is_refused(db, processor, smtp, tmp_path, source):
+    inbox, env = smtp("smtp+starttls", inbox_type=OAuthInbox)
+    path = tmp_path / "the token"
+    command = shlex.join([sys.executable, "-c", "import sys; print(open(sys.argv[1]).read())", str(path)])
+    flags = [
+        "--smtp-ehlo",
+        "db1.example.com",
+        f"--smtp-token-{source}",
+        path if source == "file" else command,
+    ]
+    process = processor(*flags, env=as_plain_smtp(env, "db@example.com@"))
+    mail_channel(db, max_retries=0)
+
+    def send():
+        return results(db, notify(db, "mail", "x"))[0]
+
+    assert f"the token's {source}" in send().message
+    path.write_text('{"access_token": "fresh-token"}')
+    assert "the access token and nothing else" in send().message
+    path.write_text("stale-token")
+    assert "535" in send().message
+    path.write_text("fresh-token\r\n")
+    assert (send().status, inbox.sessions[0].host_name) == ("ok", "db1.example.com")
+    assert "fresh-token" not in process.log_text()
+
+
+def test_a_token_beside_a_password_is_refused_at_the_start(processor):
+    process = processor("--once", "--smtp-token-file", "token", env=environment("smtp://me:pw@127.0.0.1:1"))
+    assert (process.wait(), "a user and no password" in process.log_text()) == (2, True)
+
+
+def test_a_channel_without_from_payload_may_set_every_field(db, processor, smtp):
+    inbox, env = smtp()
+    mail_channel(db, {"bcc": "audit@example.com", "reply_to": "help@example.com", "html": "<p>Done</p>"})
+    notify(db, "mail", "Done")
+    assert processor("--once", env=env).wait() == 0
+    ((recipients, message),) = inbox.received
+    assert (recipients, message["Reply-To"]) == (["ops@example.com", "audit@example.com"], "help@example.com")
+    assert [part.get_content().strip() for part in message.iter_parts()] == ["Done", "<p>Done</p>"]

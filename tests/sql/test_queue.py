@@ -92,7 +92,7 @@ def test_bad_channels_are_refused(db):
         (email(to="a@example.com; b@example.com"), "not an address"),
         (email(to="a@example..com"), "not an address"),
         (email(to="a@example.com."), "not an address"),
-        (email(to="a@example.com", bcc="b@example.com"), '"bcc"'),
+        (email(to="a@example.com", copy="b@example.com"), '"copy"'),
         (email(to="a@example.com\nBcc: b@example.com"), "one line"),
         (email(to="a@example.com", subject="x\r\nBcc: b@example.com"), "one line"),
         (email(to=[1]), "one line"),

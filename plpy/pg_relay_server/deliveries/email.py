@@ -106,26 +106,21 @@ _PAYLOAD_FIELDS = (
     _FIELDS | dict.fromkeys(("to", "cc", "bcc", "reply_to"), _typed_addresses) | {"subject": _typed_subject}
 )
 _SETTINGS = _FIELDS | {"from": _sender, "from_payload": fields.names_out_of(_FIELDS)}
-# All that a 0.1 Processor understands, and it is given every channel that has no "from_payload".
-_PLAIN_SETTINGS = ("to", "cc", "from", "subject")
+# Release 0.1.0 stored these keys under looser checks, so a channel with no other is sent as it was stored.
+_STORED_AS_GIVEN = {"to", "cc", "from", "subject"}
 
 
 def settings_of(action: str) -> Fields:
-    given = fields.parse("the email action", action)
-    settings = fields.read_fields("the email action", given, _SETTINGS)
+    settings = fields.read_fields("the email action", fields.parse("the email action", action), _SETTINGS)
     if not settings.get("to") and "to" not in settings.get("from_payload", ()):
         raise Invalid('the email action has no "to"')
-    if not settings.get("from_payload"):
-        for key in given:
-            if key not in (*_PLAIN_SETTINGS, "from_payload"):
-                raise Invalid(f'without "from_payload", an email action cannot have {quoted(key)}')
     return settings
 
 
 def email_of(action: str, payload: str | None) -> Fields:
-    """The fields of one email. A plain channel is taken as it was stored, by whichever release."""
+    """The fields of one email."""
     stored: Fields = json.loads(action)
-    settings = stored if stored.keys() <= set(_PLAIN_SETTINGS) else settings_of(action)
+    settings = stored if stored.keys() <= _STORED_AS_GIVEN else settings_of(action)
     email = fields.with_payload(settings, payload, _PAYLOAD_FIELDS)
     if not any(email.get(name) for name in ("to", "cc", "bcc")):
         raise Invalid('the email would have no "to"', "Give the payload a recipient.")

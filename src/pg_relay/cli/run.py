@@ -3,16 +3,23 @@
 import asyncio
 import ipaddress
 import os
+import re
 import resource
+import shlex
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import click
 
 from pg_relay.cli import options, serving
 from pg_relay.cli.options import option
 from pg_relay.processor import config, logs
-from pg_relay.processor.executors.email import SmtpServer, checked_sender
+from pg_relay.processor.executors.email import oauth
+from pg_relay.processor.executors.email.message import checked_sender
+from pg_relay.processor.executors.email.server import SmtpServer
 from pg_relay.processor.executors.webhook import secrets
 from pg_relay.processor.executors.webhook.addresses import Network
 from pg_relay.processor.loop import Processor
@@ -32,6 +39,33 @@ def _sender(context: click.Context, parameter: click.Parameter, text: str | None
         return checked_sender(text) if text else None
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
+
+
+def _ehlo_name(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    name = (text or "").strip()
+    if name and not re.fullmatch(r"[\w.-]+|\[[\w.:]+\]", name, re.ASCII):
+        raise click.BadParameter("write it as db1.example.com or [192.0.2.7]")
+    return name or None
+
+
+def _arguments(context: click.Context, parameter: click.Parameter, text: str | None) -> list[str]:
+    try:
+        return shlex.split(text or "")
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _token(server: SmtpServer | None, file: Path | None, command: list[str]) -> oauth.Token | None:
+    if not file and not command:
+        return None
+    if file and command:
+        raise click.UsageError("Give --smtp-token-file or --smtp-token-command, not both.")
+    if server is None or not server.user or server.password:
+        raise click.UsageError(
+            "With a token, --smtp-url needs a user and no password, "
+            "as in smtp+starttls://db@example.com@smtp.office365.com."
+        )
+    return oauth.Token(partial(oauth.read_file, file) if file else partial(oauth.run_command, command))
 
 
 def _networks(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[Network]:
@@ -74,6 +108,18 @@ def _networks(context: click.Context, parameter: click.Parameter, texts: tuple[s
     "--smtp-from", metavar="ADDRESS", callback=_sender, help="The sender of emails whose channel names none."
 )
 @option(
+    "--smtp-token-file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Holds an OAuth access token, to log in with instead of a password.",
+)
+@option("--smtp-token-command", metavar="COMMAND", callback=_arguments, help="Prints such a token.")
+@option(
+    "--smtp-ehlo",
+    metavar="NAME",
+    callback=_ehlo_name,
+    help="The name to greet the mail server with, instead of this host's.",
+)
+@option(
     "--allow-network",
     metavar="CIDR",
     multiple=True,
@@ -92,6 +138,9 @@ def run(
     http: tuple[str, int] | None,
     smtp_url: SmtpServer | None,
     smtp_from: str | None,
+    smtp_token_file: Path | None,
+    smtp_token_command: list[str],
+    smtp_ehlo: str | None,
     allow_network: list[Network],
     log_level: str,
     log_format: str,
@@ -101,6 +150,7 @@ def run(
     It logs in as the role pgrelay. SIGTERM lets its runs finish; a second signal leaves them due.
     """
     logs.configure(log_level, log_format)
+    token = _token(smtp_url, smtp_token_file, smtp_token_command)
     settings = config.Config(
         dsn=dsn or "",
         workers=workers,
@@ -108,7 +158,7 @@ def run(
         deliveries=deliveries,
         grace_seconds=grace,
         once=once,
-        smtp=smtp_url,
+        smtp=smtp_url and replace(smtp_url, token=token, ehlo_name=smtp_ehlo),
         smtp_from=smtp_from,
         secrets=secrets.from_environment(os.environ),
         allowed_networks=allow_network,

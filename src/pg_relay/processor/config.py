@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pg_relay.processor.executors.email import SmtpServer
+from pg_relay.processor.executors.email.server import SmtpServer
 from pg_relay.processor.executors.webhook.addresses import Network
 
 DEFAULT_WORKERS = 8

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import aclosing, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, nullcontext
 from importlib import import_module
 from typing import NamedTuple
 
 from pg_relay.processor.attempt import Attempt
 from pg_relay.processor.config import Config
-from pg_relay.processor.executors import email, sql_channel, sql_job
+from pg_relay.processor.executors import sql_channel, sql_job
+from pg_relay.processor.executors.email import sender as email
 from pg_relay_server.dispatch.protocol import Result, Run
 
 
@@ -18,9 +19,13 @@ class Executor(NamedTuple):
     """What a Processor with these settings can run by it, in the words of pgrelay._channel_needs()."""
 
 
+def _email_client(config: Config) -> AbstractAsyncContextManager[email.Sender]:
+    return nullcontext(email.Sender(config.smtp, config.smtp_from))
+
+
 async def _send_email(attempt: Attempt) -> Result:
-    config = attempt.context.config
-    return await email.deliver(attempt.run, config.smtp, config.smtp_from)
+    sender = await attempt.context.client(_email_client)
+    return await sender.deliver(attempt.run, set())
 
 
 @asynccontextmanager

@@ -1,0 +1,1 @@
+"""Sending the email of `notify` channels."""
