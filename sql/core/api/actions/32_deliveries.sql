@@ -23,11 +23,6 @@ CREATE OR REPLACE FUNCTION pgrelay._takes_fields(p_channel pgrelay.channel) RETU
 LANGUAGE sql IMMUTABLE
 RETURN 'from_payload' = ANY (pgrelay._channel_needs(p_channel));
 
--- The payload of an event that pg_relay itself sends: an alert, or word of a failure or a success.
-CREATE OR REPLACE FUNCTION pgrelay._payload_saying(p_channel pgrelay.channel, p_text text) RETURNS text
-LANGUAGE sql STABLE
-RETURN CASE WHEN pgrelay._takes_fields(p_channel) THEN jsonb_build_object('body', p_text)::text ELSE p_text END;
-
 CREATE OR REPLACE FUNCTION pgrelay._checked_delivery_channel(p_channel pgrelay.channel) RETURNS pgrelay.channel
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
