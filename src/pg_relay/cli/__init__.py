@@ -36,6 +36,7 @@ _COMMANDS = {
     "trigger": "control:trigger",
     "uninstall": "install:uninstall",
     "web": "web:web",
+    "webhook-key": "webhook_key:webhook_key",
     "work": "work:work",
 }
 
