@@ -33,13 +33,13 @@ def test_a_late_launch_fires_once_and_counts_what_it_skipped():
 
 @pytest.mark.parametrize(("refire", "expected"), [(False, ["skipped"]), (True, [])])
 def test_max_lateness_never_drops_a_run_that_was_cut_short(refire, expected):
-    changes, late = Changes(), candidate(job(run_at_us=MINUTE), max_lateness_us=SECOND_US, refire=refire)
+    changes, late = Changes(), candidate(job(run_at_us=MINUTE, refire=refire), max_lateness_us=SECOND_US)
     started = launch.advance(late, MINUTE + 30 * SECOND_US, EveryMinute, changes)
     assert (audited(changes), started is not None) == (expected, refire)
 
 
 def test_only_trusted_runs_are_queued_behind_one_another():
-    due = [candidate(job(id=n, history_id=n), refire=n == 3) for n in range(1, 6)]
+    due = [candidate(job(id=n, history_id=n, refire=n == 3)) for n in range(1, 6)]
     ready = launch.advance_all(due, MINUTE, EveryMinute, Changes())
     launches = IdleWorkers([Backend(7, 0)], prefetch=3).assign(ready, Capacity({INLINE: 1}), slots=9)
     assert [(each.candidate.row.id, each.prefetched) for each in launches] == [

@@ -1,5 +1,6 @@
 """An event that starts takes the place of the others with its merge key."""
 
+import json
 import uuid
 
 import pytest
@@ -35,11 +36,11 @@ def waiting(db):
     return column(db, "SELECT id FROM pgrelay.events WHERE state = 'waiting' ORDER BY id")
 
 
-def test_it_runs_with_its_own_payload_for_the_waiting_events_of_its_channel_owner_and_key(db, connect):
+def test_it_runs_with_the_newest_payload_of_its_channel_owner_and_key(db, connect):
     call(db, "register_channel", "other", "sql", "SELECT 1")
     role = f"sender_{uuid.uuid4().hex[:8]}"
     db.execute(f"CREATE ROLE {role} IN ROLE pgrelay_admin")
-    first, _, _, cancelled = send(db, "first"), send(db, "due"), send(db, run_at=LATER), send(db)
+    first, _, _, cancelled = send(db, "first"), send(db, "due"), send(db, "new", run_at=LATER), send(db)
     call(db, "cancel", cancelled)
     unrelated = [
         send(db, key="K", run_at=LATER),
@@ -49,7 +50,7 @@ def test_it_runs_with_its_own_payload_for_the_waiting_events_of_its_channel_owne
     ]
     (run,) = claim(db)
     finish(db, run)
-    assert (run.queue_id, run.payload, waiting(db)) == (first, "first", unrelated)
+    assert (run.queue_id, run.payload, waiting(db)) == (first, "new", unrelated)
     assert [(audit.status, audit.merged) for audit in history(db, first)] == [("ok", 2)]
     assert queue_row(db, cancelled).resolution == "cancelled"
 
@@ -90,6 +91,35 @@ def test_a_new_event_takes_over_a_waiting_retry_with_its_count(db):
     new = send(db)
     finish(db, *claim(db))
     assert (history(db, new)[0].merged, waiting(db)) == (2, [])
+
+
+def test_the_newest_payload_is_that_of_the_last_call_whatever_is_due_or_commits_first(db, connect):
+    slow = connect(autocommit=False)
+    send(slow, "older")
+    event = send(db, "old")
+    send(db, "newest", run_at=LATER)
+    finish(db, *claim(db), "error")
+    slow.commit()
+    (run,) = claim(db)
+    assert (run.queue_id < event, run.payload) == (True, "newest")
+
+
+def test_a_payload_that_has_expired_does_not_run(db):
+    send(db, "lasting"), send(db, "expired", expire_at="2020-01-01")
+    assert [run.payload for run in claim(db)] == ["lasting"]
+
+
+def test_the_attempts_of_a_key_that_always_fails_add_up(db):
+    call(db, "register_channel", "dead", "sql", "SELECT 1")
+    call(db, "register_channel", "chan", "sql", "SELECT 1", max_retries=2, on_failure="dead")
+    for number in (1, 2, 3):
+        event = send(db, str(number))
+        (run,) = claim(db)
+        assert (run.attempt, run.payload) == (number, str(number))
+        finish(db, run, "error")
+    assert [(audit.attempt, audit.cause, audit.merged) for audit in history(db, event)] == [(3, "retry", 2)]
+    assert queue_row(db, event).resolution == "failed"
+    assert [json.loads(run.payload)["attempts"] for run in claim(db)] == [3]
 
 
 def test_a_claim_that_is_rolled_back_merges_nothing(db):

@@ -64,6 +64,8 @@ class Result(NamedTuple):
     context: str | None = None
     returned_rows: int | None = None
     """Of a job's last statement. -1 if it is not one that returns rows."""
+    holds_channel: bool = False
+    """All else on the run's channel must wait for retry_after_seconds too."""
 
 
 OK = Result("ok")

@@ -51,6 +51,14 @@ class Notification(NamedTuple):
     result: Result
 
 
+class Hold(NamedTuple):
+    """Nothing more is to start on a channel for a while."""
+
+    channel: str
+    until_us: int
+    run_id: int
+
+
 class Changes:
     """The caller holds the lock of every row that it names here."""
 
@@ -64,6 +72,7 @@ class Changes:
         self.ended_leases: list[int] = []
         self.extra_runs: list[ExtraRun] = []
         self.notifications: list[Notification] = []
+        self.holds: list[Hold] = []
         self.ended_steps: list[Audit] = []
         """For the workflow package, once the rest has been written."""
 

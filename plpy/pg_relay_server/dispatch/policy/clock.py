@@ -32,7 +32,7 @@ def bring_back(
     no_time = Period(now_us, now_us, is_fixed=True)
     if row.latest_period and row.latest_period.to_us > now_us:  # Or its periods would be empty until then.
         changes.update(row.id, {"period": no_time})
-    if stranded.refire:  # The run that was cut short is still owed, and gets a row of its own.
+    if stranded.row.refire:  # The run that was cut short is still owed, and gets a row of its own.
         owed_us = timetable.occurrence(row.run_at_us)
         changes.extra_runs.append(ExtraRun(row.id, now_us, row.attempt, owed_us, row.paused, no_time))
     changes.update(row.id, {"run_at_us": next_us, "refire": False, "interruptions": 0})
@@ -53,7 +53,7 @@ def _next_time(timetable: Timetable, stranded: Stranded, now_us: int) -> int | N
     # A job due at 12:00:10 runs at once if the clock jumps ahead at 12:00:05. If the clock is right again at
     # 12:00:08, 12:00:10 is still to come. As after a small step, waiting up to a minute beats a repeat.
     # An interval counts from now, and so cannot meet an old occurrence.
-    if (stranded.ran_early or stranded.refire) and timetable.form != "interval":
+    if (stranded.ran_early or stranded.row.refire) and timetable.form != "interval":
         following_us = timetable.next_after(next_us)
         if following_us is not None and following_us <= now_us + SMALL_STEP_US:
             return following_us

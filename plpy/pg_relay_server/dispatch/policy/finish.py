@@ -7,7 +7,7 @@ import random
 from typing import NamedTuple
 
 from pg_relay_server.dispatch.policy import periods
-from pg_relay_server.dispatch.policy.changes import Audit, Changes, ExtraRun, Notification
+from pg_relay_server.dispatch.policy.changes import Audit, Changes, ExtraRun, Hold, Notification
 from pg_relay_server.dispatch.policy.rows import SECOND_US, EndedRun
 from pg_relay_server.dispatch.policy.timetable import Calendar, Timetable
 from pg_relay_server.dispatch.protocol import LostBatch, Result
@@ -15,6 +15,10 @@ from pg_relay_server.schedules.errors import SpecError
 
 MAX_BACKOFF_US = 3600 * SECOND_US
 MAX_INTERRUPTIONS = 3
+# One mistaken Retry-After must not stop a channel for a year.
+MAX_HOLD_US = 24 * 3600 * SECOND_US
+# Enough for an hourly job to retry each occurrence for three days. A one-second job would queue 259,200.
+MAX_WAITING_RETRIES = 100
 
 EXPIRED = Result("expired", "it expired before it could start")
 SPEC_ENDED = Result("expired", "its spec has no occurrence left, so the job has ended")
@@ -99,7 +103,15 @@ def end_run(run: EndedRun, outcome: Outcome, calendar: Calendar, changes: Change
     if result.status == "postponed":
         _postpone(run, result.retry_after_seconds or 0, calendar, changes)
         return
+    if result.holds_channel and result.retry_after_seconds:
+        held_us = min(round(result.retry_after_seconds * SECOND_US), MAX_HOLD_US)
+        changes.holds.append(Hold(run.channel, run.finished_us + held_us, run.run_id))
     retry_us = _retry_time(run, result)
+    if retry_us is not None and run.waiting_retries >= MAX_WAITING_RETRIES:
+        hint = (
+            f"It is not retried, as {MAX_WAITING_RETRIES} earlier occurrences are waiting for their retries."
+        )
+        retry_us, result = None, result._replace(hint=f"{result.hint or ''} {hint}".lstrip())
     if overrun_slots := _conclude(run, result, retry_us, calendar, changes):
         run = run._replace(skipped_slots=run.skipped_slots + overrun_slots)
     record(run, result, changes, runs_again=retry_us is not None)
@@ -110,9 +122,7 @@ def record(run: EndedRun, result: Result, changes: Changes, *, runs_again: bool 
     row = run.row
     if result.context:
         result = result._replace(context=_users_part(result.context))
-    # The audit row of a fixed period that is run again is what shows that it is no longer missed.
-    makes_up = run.period is not None and run.period.is_fixed and run.cause not in ("schedule", "step")
-    logged = row.logs_ok or makes_up or result.status != "ok" or result.message is not None
+    logged = row.logs_ok or _makes_up(run) or result.status != "ok" or result.message is not None
     if logged:
         changes.audits.append(Audit(run, result))
     if row.job_name is not None:
@@ -127,6 +137,17 @@ def record(run: EndedRun, result: Result, changes: Changes, *, runs_again: bool 
     if not runs_again:
         for follow_up in _FOLLOW_UPS:
             follow_up(run, result, changes)
+
+
+def _makes_up(run: EndedRun) -> bool:
+    """Whether a job's run repeats one that may have an audit row.
+
+    Its success is audited whatever p_log says: only that tells retry() and `missed` that the work is done.
+    """
+    row = run.row
+    is_owed = row.refire or (run.cause == "schedule" and not row.is_job_row)
+    redoes_period = run.period is not None and run.period.is_fixed and run.cause != "schedule"
+    return row.job_name is not None and (run.attempt > 1 or is_owed or redoes_period)
 
 
 def _users_part(context: str) -> str | None:

@@ -4,7 +4,7 @@ from pg_relay_server.dispatch.policy import periods
 from pg_relay_server.dispatch.policy.changes import Changes
 from pg_relay_server.dispatch.policy.fairness import source_of
 from pg_relay_server.dispatch.policy.finish import EXPIRED, Outcome, record
-from pg_relay_server.dispatch.policy.rows import SECOND_US, Candidate, EndedRun, Launch
+from pg_relay_server.dispatch.policy.rows import SECOND_US, Candidate, EndedRun, Launch, QueueRow
 from pg_relay_server.dispatch.policy.timetable import Calendar, Timetable
 from pg_relay_server.dispatch.protocol import Result
 from pg_relay_server.schedules.errors import SpecError
@@ -50,14 +50,23 @@ def advance(candidate: Candidate, now_us: int, calendar: Calendar, changes: Chan
         return None
 
     allowed_us = candidate.max_lateness_us
-    if allowed_us is not None and lateness_us > allowed_us and row.attempt == 1 and not candidate.refire:
+    if allowed_us is not None and lateness_us > allowed_us and _may_be_skipped(row):
         # The latest of the occurrences that have passed since then may still be in time.
         if timetable and (timely_us := timetable.last_within(now_us - allowed_us, now_us)):
             next_us, missed = timely_us, max(missed - 1, 0)
         late = f"it was {lateness_us / SECOND_US:.1f} s late, which is more than p_max_lateness"
-        changes.move_on(end(Result("skipped", late), missed), next_us)
+        skipped = end(Result("skipped", late), missed)
+        if row.is_job_row:
+            changes.move_on(skipped, next_us)
+        else:
+            changes.delete(row.id)
         return None
     return Launch(candidate, scheduled_us, source_of(candidate), next_us, missed, period)
+
+
+def _may_be_skipped(row: QueueRow) -> bool:
+    """An occurrence or a retry may be too late. A manual run, a backfill or an interrupted run is owed."""
+    return (row.is_job_row or row.attempt > 1) and not row.backfill and not row.refire
 
 
 def refused(reason: str) -> Outcome:

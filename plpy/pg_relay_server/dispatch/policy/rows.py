@@ -40,6 +40,7 @@ class Line(NamedTuple):
     batched: bool
     max_concurrency: int | None
     has_rate_limit: bool = False
+    """Its channel has a p_rate_limit, or is held by a Retry-After."""
 
     @property
     def key(self) -> LineKey:
@@ -116,6 +117,9 @@ class QueueRow(NamedTuple):
     backfill: Backfill | None
     merged: int | None
     """How many other events it has taken the place of."""
+    refire: bool
+    """Its last run was cut short."""
+    message_prefix: str | None
 
     @property
     def is_step(self) -> bool:
@@ -136,10 +140,7 @@ class Candidate(NamedTuple):
 
     row: QueueRow
     run: Run
-    created_us: int
     by_admin: bool
-    refire: bool
-    """Its last run was cut short."""
     expired: bool
     max_lateness_us: int | None
     key_hash: int | None
@@ -149,8 +150,13 @@ class Candidate(NamedTuple):
     merge_hash: int | None = None
 
 
-def message_key(history_id: int, created_us: int, scheduled_us: int) -> str:
-    return f"{history_id}.{created_us}.{scheduled_us}"
+class Granted(NamedTuple):
+    """A row as it was leased. An event may have absorbed others since it became a Candidate."""
+
+    scheduled_for: str
+    message_key: str
+    attempt: int
+    merged_payload: str | None
 
 
 class Launch(NamedTuple):
@@ -167,12 +173,14 @@ class Launch(NamedTuple):
     prefetched: bool = False
     """It is queued behind another run on that worker."""
 
-    def as_run(self, scheduled_for: str) -> Run:
-        candidate = self.candidate
+    def as_run(self, scheduled_for: Granted) -> Run:
+        candidate, granted = self.candidate, scheduled_for
         return candidate.run._replace(
-            scheduled_for=scheduled_for,
+            scheduled_for=granted.scheduled_for,
+            attempt=granted.attempt,
+            payload=candidate.run.payload if candidate.merge_hash is None else granted.merged_payload,
             period=self.period and (sendable(self.period.from_us), sendable(self.period.to_us)),
-            message_key=message_key(candidate.row.history_id, candidate.created_us, self.scheduled_us),
+            message_key=granted.message_key,
             subject=candidate.row.options.get("subject"),
             source=self.source,
             worker_pid=self.worker.pid if self.worker else None,
@@ -199,6 +207,8 @@ class EndedRun(NamedTuple):
     stopped: str | None = None
     """Who called stop_job()."""
     period: Period | None = None
+    waiting_retries: int = 0
+    """Of earlier occurrences. Counted only for a recurring job that takes its retries from its channel."""
 
     @classmethod
     def without_lease(cls, row: QueueRow, run_id: int, scheduled_us: int, now_us: int) -> "EndedRun":
@@ -246,6 +256,5 @@ class Stranded(NamedTuple):
 
     row: QueueRow
     touched_us: int
-    refire: bool
     ran_early: bool
     """Its last run began while the clock was ahead."""

@@ -77,7 +77,7 @@ def _may_share_worker(candidate: Candidate, kind: SessionKind) -> bool:
     """
     run = candidate.run
     is_hurried = run.timeout_seconds is not None and run.timeout_seconds < MIN_PREFETCH_TIMEOUT_SECONDS
-    if candidate.refire or is_hurried or kind.database:
+    if candidate.row.refire or is_hurried or kind.database:
         return False
     can_wait = not run.detached or candidate.row.is_step
     return kind != POOLED or (can_wait and (candidate.by_admin or run.job_name is None))

@@ -36,10 +36,9 @@ def _locking(which: str, *types: str) -> Statement:
     """
     sql = f"""
         WITH due AS MATERIALIZED (
-            SELECT {ROW_COLUMNS}, q.run_at, pgrelay._to_micros(j.created_at) AS created_us, j.by_admin,
-                   q.refire, q.key_hash, q.merge_hash,
+            SELECT {ROW_COLUMNS}, q.run_at, j.by_admin, q.key_hash, q.merge_hash,
                    coalesce(j.expire_at <= pgrelay._from_micros($2), false) AS expired,
-                   {micros("q.max_lateness")} AS max_lateness_us, j.resolution,
+                   {micros("j.max_lateness")} AS max_lateness_us, j.resolution,
                    c.action_type, c.action, j.payload, coalesce(j.detached, false) AS detached,
                    coalesce(octet_length(c.action), 0) + coalesce(octet_length(j.payload), 0) AS bytes,
                    date_part('epoch', coalesce(j.timeout, CASE

@@ -4,6 +4,7 @@ from pg_relay_server.dispatch import protocol
 from pg_relay_server.dispatch.policy.changes import Audit, Changes, Notification
 from pg_relay_server.dispatch.policy.finish import SPEC_ENDED
 from pg_relay_server.dispatch.policy.rows import EndedRun, Period
+from pg_relay_server.dispatch.store import rates
 from pg_relay_server.dispatch.store.queue import is_locked_row
 from pg_relay_server.dispatch.store.statement import Record, Statement, as_json
 from pg_relay_server.instants import sendable
@@ -107,6 +108,8 @@ def write(changes: Changes) -> None:
         _ADD_RUNS(as_json([run._asdict() for run in changes.extra_runs]))
     if changes.notifications:
         _NOTIFY(as_json([_event(notification) for notification in changes.notifications]))
+    for hold in changes.holds:
+        rates.hold(hold)
     if changes.deleted_jobs:
         _DELETE_RUNS_OF(changes.deleted_jobs)
     if changes.deleted or changes.deleted_jobs:
@@ -138,6 +141,7 @@ def _log_row(audit: Audit, node_id: int) -> Record:
         "job_name": row.job_name,
         "backend_pid": run.pid,
         "merged": row.merged,
+        "message_prefix": row.message_prefix,
         "period": run.period and _period_fields(run.period),
         **protocol.write(audit.result),
     }

@@ -48,7 +48,7 @@ _LOCK_STRANDED = Statement(
         JOIN {row_with_id("j", "coalesce(q.job_id, q.id)")}
         WHERE num_nonnulls(q.run_id, q.resolution) = 0 AND q.run_at > {_AT}
         FOR UPDATE OF q, j SKIP LOCKED)
-    SELECT {ROW_COLUMNS}, pgrelay._to_micros(at) AS touched_us, (q).refire,
+    SELECT {ROW_COLUMNS}, pgrelay._to_micros(at) AS touched_us,
            (q).last_run_at > {_AT} IS TRUE AS ran_early
     FROM stranded JOIN pgrelay.channel AS c ON c.name = (j).channel
     """,

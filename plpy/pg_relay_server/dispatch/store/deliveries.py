@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 import plpy
 from pg_relay_server.dispatch.policy.fairness import LAST_CHANCE_INTERRUPTIONS, channel_source
-from pg_relay_server.dispatch.policy.rows import message_key
 from pg_relay_server.dispatch.protocol import DELIVERY, Report, Run
 from pg_relay_server.dispatch.store.candidates import Wanted
 from pg_relay_server.dispatch.store.leases import this_backend, uptime_at
-from pg_relay_server.dispatch.store.queue import GENERATION, WAITING, row_with_id
+from pg_relay_server.dispatch.store.queue import GENERATION, WAITING, message_key, row_with_id
 from pg_relay_server.dispatch.store.statement import Statement
 
 _PLAIN = "num_nonnulls(q.job_name, q.job_id, q.options, q.period) = 0"
@@ -37,7 +36,8 @@ _LEASE = Statement(
                            ) AS due (id, fits)
             WHERE fits))
         RETURNING q.run_id, q.id, q.run_at, coalesce(q.scheduled_for, q.run_at) AS scheduled_for, q.attempt,
-                  pgrelay._cause(q) AS cause, q.spec_version, q.created_at, q.payload),
+                  pgrelay._cause(q) AS cause, q.spec_version, q.payload,
+                  {message_key("coalesce(q.scheduled_for, q.run_at)")} AS message_key),
     leased AS (
         INSERT INTO pgrelay.lease (
             run_id, queue_id, node_id, channel, due_at, scheduled_for, cause, attempt, spec_version,
@@ -48,8 +48,7 @@ _LEASE = Statement(
                $8, $9, pg_backend_pid(), (SELECT pgrelay._from_micros($10)), $11, false, {GENERATION}
         FROM taken)
     SELECT run_id, id, attempt, payload, to_json(scheduled_for) #>> '{{}}' AS scheduled_for,
-           pgrelay._to_micros(created_at) AS created_us, pgrelay._to_micros(scheduled_for) AS scheduled_us,
-           coalesce(octet_length(payload), 0) + $5 AS bytes
+           message_key, coalesce(octet_length(payload), 0) + $5 AS bytes
     FROM taken ORDER BY run_at, id
     """,
     *("text", "bigint", "bigint", "integer", "integer", "bigint"),
@@ -118,7 +117,7 @@ def lease(wanted: Wanted, processor_id: str | None) -> Leased:
             action=action,
             payload=record["payload"],
             timeout_seconds=timeout_seconds,
-            message_key=message_key(record["id"], record["created_us"], record["scheduled_us"]),
+            message_key=record["message_key"],
             lane=DELIVERY,
             source=source,
         )

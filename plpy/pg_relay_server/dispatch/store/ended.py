@@ -24,7 +24,10 @@ _LOCK_LEASED = Statement(
            ) AS finished_us, (l).skipped_slots, (l).worker_pid AS pid,
            (q).spec_version IS DISTINCT FROM (l).spec_version AS rescheduled,
            CASE WHEN (l).ending = 'stop' THEN (l).ending_detail END AS stopped,
-           pgrelay._period_to_micros((l).period) AS run_period
+           pgrelay._period_to_micros((l).period) AS run_period,
+           CASE WHEN (q).spec IS NOT NULL AND (q).max_retries IS NULL AND c.max_retries > 0 THEN (
+               SELECT count(*) FILTER (WHERE r.attempt > 1 AND r.resolution IS NULL)
+               FROM pgrelay.queue AS r WHERE r.job_id = (q).id) ELSE 0 END AS waiting_retries
     FROM ended JOIN pgrelay.channel AS c ON c.name = (j).channel
     """,
     "bigint[]",

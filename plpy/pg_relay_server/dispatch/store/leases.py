@@ -6,10 +6,10 @@ from functools import cache
 
 import plpy
 from pg_relay_server.dispatch.policy.finish import Outcome
-from pg_relay_server.dispatch.policy.rows import SECOND_US, Launch
-from pg_relay_server.dispatch.protocol import Attachment, Report, write
+from pg_relay_server.dispatch.policy.rows import SECOND_US, Granted, Launch
+from pg_relay_server.dispatch.protocol import Attachment, Report, read, write
 from pg_relay_server.dispatch.store.ended import LEASED_ROWS
-from pg_relay_server.dispatch.store.queue import GENERATION, is_locked_row
+from pg_relay_server.dispatch.store.queue import GENERATION, is_locked_row, message_key
 from pg_relay_server.dispatch.store.statement import Record, Statement, as_json
 
 _THIS_BACKEND = Statement(
@@ -25,7 +25,7 @@ _GRANT = Statement(
     WITH launch AS MATERIALIZED (
         SELECT * FROM json_to_recordset($1) AS r (
             run_id bigint, id bigint, channel text, job_name text, key_hash bigint, run_at_us bigint,
-            scheduled_us bigint, cause text, attempt integer, skipped_slots bigint, deadline_us bigint,
+            scheduled_us bigint, skipped_slots bigint, deadline_us bigint,
             next_us bigint, counts boolean, worker_pid integer, worker_started_us bigint, login_role text,
             prefetched boolean, merge_hash bigint, period text[], uptime float8)),
     leased AS (
@@ -35,13 +35,16 @@ _GRANT = Statement(
             claimer_started_at, origin, worker_pid, worker_started_at, login_role, prefetched, merge_hash,
             period, launched_uptime, generation)
         SELECT r.run_id, r.id, pgrelay._this_node(), r.channel, r.job_name, r.key_hash,
-               pgrelay._from_micros(r.run_at_us), pgrelay._from_micros(r.scheduled_us), r.cause, r.attempt,
-               (SELECT spec_version FROM pgrelay.queue WHERE id = r.id), r.skipped_slots,
+               pgrelay._from_micros(r.run_at_us), pgrelay._from_micros(r.scheduled_us),
+               q.cause, q.attempt, q.spec_version, r.skipped_slots,
                pgrelay._from_micros($2), pgrelay._from_micros(r.deadline_us), $3, pg_backend_pid(),
                pgrelay._from_micros($4), $5, r.worker_pid, pgrelay._from_micros(r.worker_started_us),
                r.login_role, r.prefetched, r.merge_hash, pgrelay._period_from_micros(r.period), r.uptime,
                {GENERATION}
-        FROM launch AS r ORDER BY r.key_hash
+        FROM launch AS r CROSS JOIN LATERAL (
+            SELECT pgrelay._cause(q) AS cause, q.attempt, q.spec_version FROM pgrelay.queue AS q
+            WHERE q.id = r.id LIMIT 1) AS q
+        ORDER BY r.key_hash
         ON CONFLICT DO NOTHING
         RETURNING run_id)
     UPDATE pgrelay.queue AS q SET
@@ -51,7 +54,9 @@ _GRANT = Statement(
         first_run_at = coalesce(q.first_run_at, CASE WHEN r.counts THEN pgrelay._from_micros($2) END)
     FROM launch AS r
     WHERE {is_locked_row("r.id")} AND r.run_id = ANY (ARRAY(SELECT run_id FROM leased))
-    RETURNING q.run_id, to_json(pgrelay._from_micros(r.scheduled_us)) #>> '{{}}' AS scheduled_for
+    RETURNING q.run_id, to_json(pgrelay._from_micros(r.scheduled_us)) #>> '{{}}' AS scheduled_for,
+              {message_key("pgrelay._from_micros(r.scheduled_us)")} AS message_key, q.attempt,
+              CASE WHEN q.merge_hash IS NOT NULL THEN q.payload END AS merged_payload
     """,
     *("json", "bigint", "uuid", "bigint", "text"),
 )
@@ -138,8 +143,8 @@ def hold_generation() -> None:
     _HOLD_GENERATION()
 
 
-def grant(launches: list[Launch], now_us: int, processor_id: str | None) -> dict[int, str]:
-    """Leases the rows to this backend and advances their jobs. Returns each leased run's scheduled_for.
+def grant(launches: list[Launch], now_us: int, processor_id: str | None) -> dict[int, Granted]:
+    """Leases the rows to this backend and advances their jobs. Returns those it leased, by run id.
 
     A conflict with a lease that is not committed would wait for its transaction, so that row is left out.
     """
@@ -149,7 +154,9 @@ def grant(launches: list[Launch], now_us: int, processor_id: str | None) -> dict
     return granted
 
 
-def _grant_without_waiting(launches: list[Launch], now_us: int, processor_id: str | None) -> dict[int, str]:
+def _grant_without_waiting(
+    launches: list[Launch], now_us: int, processor_id: str | None
+) -> dict[int, Granted]:
     try:
         return _grant(launches, now_us, processor_id)
     except plpy.SPIError as error:
@@ -162,7 +169,7 @@ def _grant_without_waiting(launches: list[Launch], now_us: int, processor_id: st
     return first | second
 
 
-def _grant(launches: list[Launch], now_us: int, processor_id: str | None) -> dict[int, str]:
+def _grant(launches: list[Launch], now_us: int, processor_id: str | None) -> dict[int, Granted]:
     uptime = uptime_at(now_us)
     granted = _GRANT(
         as_json([_lease_for(launch, now_us, uptime) for launch in launches]),
@@ -171,7 +178,7 @@ def _grant(launches: list[Launch], now_us: int, processor_id: str | None) -> dic
         this_backend()["started_us"],
         this_backend()["origin"],
     )
-    return {record["run_id"]: record["scheduled_for"] for record in granted}
+    return {record["run_id"]: read(Granted, record) for record in granted}
 
 
 def _lease_for(launch: Launch, now_us: int, uptime: float) -> Record:
@@ -184,8 +191,6 @@ def _lease_for(launch: Launch, now_us: int, uptime: float) -> Record:
         "key_hash": launch.candidate.key_hash,
         "run_at_us": row.run_at_us,
         "scheduled_us": launch.scheduled_us,
-        "cause": row.cause,
-        "attempt": row.attempt,
         "skipped_slots": launch.skipped_slots,
         "next_us": launch.next_us,
         "counts": row.is_job_row and row.attempt == 1,

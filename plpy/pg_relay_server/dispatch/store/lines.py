@@ -29,7 +29,8 @@ def _describing(heads: str, *types: str) -> Statement:
                    ORDER BY q.run_at LIMIT 1) END) AS next_us
         FROM head LEFT JOIN LATERAL (
             SELECT c.action_type, c.batched, c.max_concurrency,
-                   c.options ? 'rate_limit' IS TRUE AS has_rate_limit,
+                   c.options ? 'rate_limit' IS TRUE OR (c.action_type = 'webhook' AND EXISTS (
+                       SELECT FROM pgrelay._hold_on(c.name, pgrelay._from_micros($1)))) AS has_rate_limit,
                    NOT c.paused AND pgrelay._may_launch(c.node_restricted)
                    AND ((SELECT NOT pgrelay._all_paused()) OR pgrelay._carries_alerts(c.name, head.track))
                    AND pgrelay._channel_needs(c) <@ $2 AS is_open

@@ -2,7 +2,8 @@
 
 from pg_relay_server.dispatch.store.statement import Statement
 
-# The event that stays must not expire before the last of those that it stands for.
+# The event that stays takes the newest payload, the most attempts and the latest expiry. It now stands for
+# more work than it may have sent, so it becomes a new message. Events from before 0.3 have no sent_at.
 _ABSORB = Statement(
     """
     WITH gone AS (
@@ -11,15 +12,24 @@ _ABSORB = Statement(
             WHERE e.id = $1 AND q.id <> $1 AND q.resolved_at IS NULL AND q.run_id IS NULL
               AND (q.node_id, q.channel, q.owner, q.merge_key) = (e.node_id, e.channel, e.owner, e.merge_key)
             LIMIT $2 FOR UPDATE OF q SKIP LOCKED))
-        RETURNING merged, expire_at),
+        RETURNING id, payload, coalesce(sent_at, created_at) AS sent_at, attempt, merged, expire_at),
+    newest AS (
+        SELECT id, payload, sent_at FROM gone WHERE (expire_at <= clock_timestamp()) IS NOT TRUE
+        ORDER BY sent_at DESC, id DESC LIMIT 1),
     total AS (
-        SELECT count(*) AS rows, sum(coalesce(merged, 0) + 1) AS events,
+        SELECT count(*) AS rows, sum(coalesce(merged, 0) + 1) AS events, max(attempt) AS attempt,
                max(coalesce(expire_at, 'infinity')) AS expire_at
         FROM gone)
     UPDATE pgrelay.queue AS e
     SET merged = coalesce(e.merged, 0) + total.events,
+        message_prefix = concat_ws(
+            '.', e.id, pgrelay._to_micros(e.created_at), coalesce(e.merged, 0) + total.events),
+        payload = CASE WHEN (newest.sent_at, newest.id) > (coalesce(e.sent_at, e.created_at), e.id)
+                       THEN newest.payload ELSE e.payload END,
+        sent_at = greatest(coalesce(e.sent_at, e.created_at), newest.sent_at),
+        attempt = greatest(e.attempt, total.attempt),
         expire_at = nullif(greatest(coalesce(e.expire_at, 'infinity'), total.expire_at), 'infinity')
-    FROM total WHERE e.id = $1 AND total.rows > 0
+    FROM total LEFT JOIN newest ON true WHERE e.id = $1 AND total.rows > 0
     RETURNING total.rows
     """,
     *("bigint", "integer"),

@@ -32,6 +32,18 @@ def micros(interval: str) -> str:
     return f"(extract(epoch FROM {interval}) * 1000000)::bigint"
 
 
+def message_key(scheduled_for: str) -> str:
+    """The webhook-id or Message-ID of row q: the same for every attempt at one piece of work.
+
+    Merging, backfill() and a workflow's tasks set message_prefix. Ids start again in a new install, so the
+    key has the time at which the event or job was made.
+    """
+    created_at = """CASE WHEN q.job_id IS NULL THEN q.created_at
+                         ELSE (SELECT created_at FROM pgrelay.queue WHERE id = q.job_id) END"""
+    return f"""coalesce(q.message_prefix, coalesce(q.job_id, q.id) || '.' || pgrelay._to_micros({created_at}))
+               || '.' || pgrelay._to_micros({scheduled_for})"""
+
+
 # The fields of a QueueRow, from the row q, its job's row j (or itself again) and the channel c.
 ROW_COLUMNS = f"""
     (q).id, (j).id AS history_id, (j).job_name, c.name AS channel, (j).owner, pgrelay._cause(q) AS cause,
@@ -42,7 +54,7 @@ ROW_COLUMNS = f"""
     coalesce((j).max_retries, c.max_retries) AS max_retries, {micros("c.retry_delay")} AS retry_delay_us,
     (q).resolution IS NOT NULL AS withdrawn, (q).paused,
     CASE WHEN (j).job_name IS NULL THEN c.options ->> 'on_failure' ELSE (j).on_failure END AS on_failure,
-    (j).log_mode IS DISTINCT FROM 'errors' AS logs_ok, (q).merged,
+    (j).log_mode IS DISTINCT FROM 'errors' AS logs_ok, (q).merged, (q).refire, (q).message_prefix,
     (j).spec AS job_spec, pgrelay._to_micros((j).run_at) AS job_due_us, (q).backfill::text,
     CASE WHEN (j).job_name IS NOT NULL THEN pgrelay._period_to_micros((j).period) END AS latest_period,
     CASE WHEN (q).job_name IS NULL THEN pgrelay._period_to_micros((q).period) END AS period"""

@@ -1,7 +1,11 @@
-"""Rate limits. The period is counted back from each claim, so a limit holds in any period whatever."""
+"""A channel's allowance: what its rate limit, and its endpoint's Retry-After, let start.
+
+The period is counted back from each claim, so a limit holds in any period whatever.
+"""
 
 from typing import NamedTuple
 
+from pg_relay_server.dispatch.policy.changes import Hold
 from pg_relay_server.dispatch.store.statement import Statement
 
 _ALLOWANCE = Statement(
@@ -13,13 +17,16 @@ _LOCK_CHANNEL = Statement(
     "SELECT true FROM pgrelay.channel WHERE name = $1 FOR NO KEY UPDATE SKIP LOCKED", "text"
 )
 _NOTE_STARTS = Statement("SELECT pgrelay._note_starts($1, $2)", "text", "integer")
+_HOLD = Statement(
+    "SELECT pgrelay._hold_channel($1, pgrelay._from_micros($2), $3)", "text", "bigint", "bigint"
+)
 
 
 class Allowance(NamedTuple):
     starts: int
     """How many runs may start now."""
     rises_us: int
-    """When the oldest start that counts will cease to."""
+    """When a hold ends, or else when the oldest start that counts will cease to."""
 
 
 def allowance(channel: str, now_us: int) -> Allowance | None:
@@ -38,3 +45,7 @@ def note_starts(channel: str, count: int) -> None:
     """The caller has had an allowance for them."""
     if count:
         _NOTE_STARTS(channel, count)
+
+
+def hold(asked: Hold) -> None:
+    _HOLD(*asked)

@@ -10,6 +10,7 @@ A run's state is a JSON object. It is rewritten after every task, so it is kept 
     failure        the message and SQLSTATE of the first step that failed
     stop           the status and the message that it is being stopped with
     round          1, and one more for each retry_workflow()
+    sent_anew      by channel's step, the latest round that was to send it as new work and not as a repeat
     began_us       when its first round started
 
 It also carries the run's `graph`, `name` and `cause`, and in `last_of` a spec that ends with it.
@@ -137,6 +138,10 @@ class Progress:
         unsuccessful = (number for number, letter in enumerate(self._steps) if letter in _UNSUCCESSFUL)
         for number in anew | self.graph.from_on(unsuccessful):
             query = self.graph.steps[number].for_each
+            # A step that failed may have reached its receiver, which must be able to tell the repeat.
+            is_new_work = number in anew or number in self._state.get("after_failure", ())
+            if is_new_work and self.graph.steps[number].channel:
+                self._state.setdefault("sent_anew", {})[str(number)] = self.round + 1
             if number in anew or self._steps[number] in (OK, SKIPPED) or query is None:
                 self._fans.pop(str(number), None)
             elif query != old.steps[number].for_each and str(number) in self._fans:

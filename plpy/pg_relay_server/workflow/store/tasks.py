@@ -14,12 +14,13 @@ Delivery = tuple[int, Report]
 
 # One INSERT for a poll's tasks costs half of a call of _enqueue() for each. Work with no payload gets its
 # item, or else the summary. A condition holds no key, and is audited only if it fails.
+# An item's number changes when its run is resumed, so its message is named by its position and value.
 _QUEUE = Statement(
     """
     INSERT INTO pgrelay.queue (
         workflow_run_id, owner, by_admin, node_id, scheduled_for, period, options, timeout, max_retries,
         run_at, channel, detached, pinned, run_as, login, settings, concurrency_key, key_hash, log_mode,
-        track, payload)
+        track, payload, message_prefix)
     SELECT (r).workflow_run_id, (r).owner, (r).by_admin, (r).node_id, (r).scheduled_for, (r).period,
            t.options, t.timeout, coalesce(t.max_retries, (r).max_retries),
            coalesce(pgrelay._from_micros(t.due_us), clock_timestamp()),
@@ -32,15 +33,19 @@ _QUEUE = Statement(
            CASE WHEN key IS NOT NULL THEN 'keyed' WHEN t.channel IS NULL THEN 'detached'
                 ELSE 'solo' END::pgrelay.track,
            CASE WHEN t.payload IS NOT NULL THEN t.payload
-                WHEN t.item = 0 THEN pgrelay._summary_of(r)
-                ELSE (SELECT coalesce(i.value, '') FROM pgrelay._workflow_item AS i
-                      WHERE (i.run_id, i.list_id, i.item) = ((r).workflow_run_id, t.list_id, t.item)) END
+                WHEN t.item = 0 THEN pgrelay._summary_of(r) ELSE coalesce(i.value, '') END,
+           t.message_prefix || coalesce(
+               '.' || i.position || '.' || to_hex(hashtextextended(coalesce(i.value, ''), 0)), '')
     FROM json_to_recordset($1) AS t (
         run_row bigint, options jsonb, payload text, timeout interval, max_retries integer, due_us bigint,
-        is_work boolean, channel text, list_id bigint, item integer)
+        is_work boolean, channel text, list_id bigint, item integer, message_prefix text)
     CROSS JOIN LATERAL (
         SELECT r, CASE WHEN t.is_work THEN r.concurrency_key END AS key FROM pgrelay.queue AS r
         WHERE r.id = t.run_row LIMIT 1) AS run
+    LEFT JOIN LATERAL (
+        SELECT i.position, i.value FROM pgrelay._workflow_item AS i
+        WHERE t.item > 0 AND (i.run_id, i.list_id, i.item) = ((r).workflow_run_id, t.list_id, t.item)
+        LIMIT 1) AS i ON true
     """,
     "json",
 )
@@ -133,6 +138,9 @@ def _row_for(task: Task, run: Run) -> Record:
         row |= {"is_work": True, "channel": step.channel, "list_id": task.list_id, "item": task.item}
         if step.channel is None and (step.atomic or state["atomic_steps"]):
             options["atomic"] = True
+        if step.channel is not None:
+            first_round = state.get("sent_anew", {}).get(str(task.step), 1)
+            row["message_prefix"] = f"{run.run_id}.{state['began_us']}.{task.step}.{first_round}"
     return row
 
 

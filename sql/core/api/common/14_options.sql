@@ -37,7 +37,7 @@ FROM (VALUES
 
     ('channel', 'action_type', 'text', 'action_type', NULL, NULL, NULL),
     ('channel', 'action', 'text', 'action', NULL, '{private}', $$pgrelay._check_size('the action', value)$$),
-    ('channel', 'max_retries', 'integer', 'max_retries', '0', NULL, 'pgrelay._check_count(argument, value, 0)'),
+    ('channel', 'max_retries', 'integer', 'max_retries', NULL, NULL, 'pgrelay._check_count(argument, value, 0)'),
     ('channel', 'retry_delay', 'interval', 'retry_delay', '"PT10S"', NULL,
      $$pgrelay._check_duration(argument, nullif(value, '0'))$$),
     ('channel', 'max_concurrency', 'integer', 'max_concurrency', NULL, NULL, 'pgrelay._check_count(argument, value, 1)'),

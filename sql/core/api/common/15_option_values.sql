@@ -25,9 +25,17 @@ BEGIN
 END
 $$;
 
+-- The retries of a channel that is registered without p_max_retries. Webhooks and emails get three days' worth:
+-- the wait between two soon reaches an hour, or is p_retry_delay if that is longer.
+CREATE OR REPLACE FUNCTION pgrelay._default_retries(p_channel pgrelay.channel) RETURNS integer
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN p_channel.action_type IN ('webhook', 'notify')
+            THEN ceil(3 * 86400 / greatest(extract(epoch FROM p_channel.retry_delay), 3600)) ELSE 0 END;
+
 CREATE OR REPLACE FUNCTION pgrelay._options_of(p_channel pgrelay.channel) RETURNS jsonb
 LANGUAGE sql STABLE SET intervalstyle = iso_8601
-RETURN pgrelay._options_in('{channel}', to_jsonb(p_channel));
+RETURN pgrelay._options_in('{channel}', to_jsonb(p_channel) || jsonb_build_object(
+    'max_retries', nullif(p_channel.max_retries, pgrelay._default_retries(p_channel))));
 
 -- Checks each option by itself, and returns them by column, for jsonb_populate_record(). One that is left
 -- out or null has its default.

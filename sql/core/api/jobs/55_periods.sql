@@ -87,7 +87,8 @@ BEGIN
     FROM pgrelay._ask('backfill', v_job.spec, pgrelay._instant(p_from), pgrelay._instant(p_to), v_zone) AS said;
     IF v_count > 0 THEN
         v_id := pgrelay._add_run(v_job.id, clock_timestamp(), 1, v_first.to_at, p_period := v_first);
-        UPDATE pgrelay.queue SET backfill = jsonb_build_object(
+        -- An occurrence may have been sent before, so a backfill's messages are named after its own row.
+        UPDATE pgrelay.queue SET message_prefix = id || '.' || pgrelay._to_micros(created_at), backfill = jsonb_build_object(
             'spec', v_job.spec, 'zone', v_zone, 'from_us', pgrelay._to_micros(p_from), 'to_us', pgrelay._to_micros(p_to))
         WHERE id = v_id;
         PERFORM pgrelay._record_change(v_job.id, 'backfilled', p_after := jsonb_build_object('from', p_from, 'to', p_to));

@@ -117,13 +117,8 @@ BEGIN
         INTO cause, hint FROM pgrelay.lease AS l WHERE l.channel = v_row.channel AND l.node_id = pgrelay._this_node()
         HAVING count(*) >= v_row.max_concurrency;
     END IF;
-    IF NOT FOUND AND (v_row.of_channel).options ? 'rate_limit' THEN
-        -- As of a moment ago, because what has come free since then is about to be used.
-        SELECT format('channel "%s" is at its p_rate_limit of %s', v_row.channel, r.most),
-               'Register the channel again with a higher p_rate_limit, or send it less.' INTO cause, hint
-        FROM CAST((v_row.of_channel).options ->> 'rate_limit' AS integer) AS r (most),
-             pgrelay._rate_allowance(v_row.channel, clock_timestamp() - interval '50 milliseconds') AS a
-        WHERE a.starts <= 0;
+    IF NOT FOUND THEN
+        SELECT t.cause, t.hint INTO cause, hint FROM pgrelay._why_throttled(v_row.of_channel) AS t;
     END IF;
     IF FOUND THEN
         RETURN;

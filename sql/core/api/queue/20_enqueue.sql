@@ -33,10 +33,10 @@ BEGIN
     ELSIF p_job.job_name IS NULL THEN
         INSERT INTO pgrelay.queue (
             channel, owner, by_admin, payload, run_at, expire_at, track, concurrency_key, key_hash, pinned, node_id,
-            merge_key, merge_hash, options, job_id, attempt, scheduled_for, paused, period)
+            merge_key, merge_hash, sent_at, options, job_id, attempt, scheduled_for, paused, period)
         VALUES (
             p_channel, p_owner, p_by_admin, p_payload, p_run_at, p_expire_at, p_track, p_concurrency_key, p_key_hash,
-            p_pinned, v_node_id, p_merge_key, p_merge_hash,
+            p_pinned, v_node_id, p_merge_key, p_merge_hash, CASE WHEN p_merge_key IS NOT NULL THEN clock_timestamp() END,
             p_options, p_job_id, p_attempt, p_scheduled_for, p_paused, p_period)
         RETURNING id INTO v_id;
     ELSE

@@ -82,7 +82,11 @@ BEGIN
     v_new.name := p_name;
     v_new := jsonb_populate_record(v_new, pgrelay._checked_columns('{channel}', p_options, pgrelay._caller()));
     v_new := pgrelay._checked_action(v_new);
+    v_new.max_retries := coalesce(v_new.max_retries, pgrelay._default_retries(v_new));
     PERFORM pgrelay._check_channel_options(v_new);
+    -- A hold was asked for by the endpoint that the channel had.
+    DELETE FROM pgrelay._channel_hold AS h USING pgrelay.channel AS c
+    WHERE h.channel = p_name AND c.name = p_name AND c.action IS DISTINCT FROM v_new.action;
 
     INSERT INTO pgrelay.channel (name, action_type, action, max_retries, retry_delay, max_concurrency, timeout,
                                  senders, node_restricted, batched, options)
@@ -97,7 +101,7 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION pgrelay.register_channel(
-    p_name text, p_action_type text, p_action text, p_max_retries integer DEFAULT 0,
+    p_name text, p_action_type text, p_action text, p_max_retries integer DEFAULT NULL,
     p_retry_delay interval DEFAULT '10 seconds', p_max_concurrency integer DEFAULT NULL,
     p_timeout interval DEFAULT NULL, p_senders text[] DEFAULT NULL, p_node_restricted boolean DEFAULT false,
     p_batch boolean DEFAULT NULL, p_rate_limit integer DEFAULT NULL, p_rate_period interval DEFAULT '1 second',
@@ -167,6 +171,7 @@ LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 BEGIN
     PERFORM pgrelay._channel(p_name), pgrelay._wake();
     UPDATE pgrelay.channel SET paused = false WHERE name = p_name;
+    DELETE FROM pgrelay._channel_hold WHERE channel = p_name;
 END
 $$;
-COMMENT ON FUNCTION pgrelay.resume_channel IS 'Lets a paused channel''s events and jobs run again.';
+COMMENT ON FUNCTION pgrelay.resume_channel IS 'Lets a channel''s events and jobs run again, after a pause or a Retry-After.';

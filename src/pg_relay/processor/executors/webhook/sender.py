@@ -28,6 +28,8 @@ BODY_SECONDS = 1.0
 KEEP_ALIVE_SECONDS = 1.0
 MAX_RETRY_AFTER_SECONDS = 365 * 86400
 _GONE = 410
+# Too Many Requests and Service Unavailable speak of the endpoint, and not of one request.
+_OVERLOADED = (429, 503)
 
 
 class Sender:
@@ -74,7 +76,9 @@ class Sender:
             body = await _start_of(response.content, body_seconds)
         limit = len(body[:ANSWER_BYTES].decode(errors="replace"))
         detail = endpoint.blanker.blank(body.decode(errors="replace"), limit) if body else None
-        return _result(response.status, response.headers, detail)
+        result = _result(response.status, response.headers, detail)
+        # A payload's url is one of many, and must not hold up the others.
+        return result._replace(holds_channel=response.status in _OVERLOADED and not request.from_payload)
 
 
 def _session(socket_factory: aiohttp.SocketFactoryType | None) -> aiohttp.ClientSession:
