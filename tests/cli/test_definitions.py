@@ -1,11 +1,12 @@
 """`pg_relay export` and `pg_relay apply`."""
 
 import re
+from datetime import datetime, timezone
 from pathlib import Path
 
 import pytest
 
-from tests.jobs import YEARLY, call, column, listed, value
+from tests.jobs import YEARLY, call, column, listed, notify, value
 from tests.support import open_connection, temporary_database
 
 EVERY_OPTION = Path(__file__).with_name("every_option.sql").read_text(encoding="utf-8")
@@ -18,6 +19,10 @@ STORED = """
 
 def job(name, more=""):
     return f"SELECT pgrelay.schedule_job('{name}', '{YEARLY}', 'SELECT 1'{more});\n"
+
+
+def channel(name, more=""):
+    return f"SELECT pgrelay.register_channel('{name}', 'sql', 'SELECT 1'{more});\n"
 
 
 def names(db):
@@ -69,20 +74,20 @@ def test_it_shows_which_steps_of_a_workflow_changed(apply, db):
     assert apply(flow(f"{a}, {b}")).stdout.startswith("added      workflow flow\n")
     assert [line.strip() for line in apply(flow(fixed)).stdout.splitlines()[:-1]] == [
         "changed    workflow flow",
-        f"step a: {a} -> none",
-        f"step b: {b} -> {fixed}",
+        "step a: removed",
+        "step b, after: ARRAY['a'] -> '{}'",
+        "step b, payload: 'TABLE x' -> 'TABLE b'",
     ]
     assert "withdrawn  workflow flow" in apply(job("other"), "--prune", "*").stdout
 
 
-def test_it_shows_a_changed_alert_and_prunes_none(apply, db):
+def test_it_shows_a_changed_alert(apply, db):
     call(db, "register_channel", "ops", "sql", "SELECT 1")
     assert apply("SELECT pgrelay.set_alert('pager', 'ops')").stdout == "added      alert pager\n1 added.\n"
     assert (
         "kinds: default -> ARRAY['slow']"
         in apply("SELECT pgrelay.set_alert('pager', 'ops', '{slow}')").stdout
     )
-    assert apply("SELECT 1", "--prune", "*").stdout == "No definition changed.\n"
 
 
 def test_any_admin_can_apply_an_export_without_taking_the_jobs_over(cli, apply, db, schedule):
@@ -115,7 +120,7 @@ def test_it_shows_what_changed_and_prunes_only_what_matches_and_is_not_listed(ap
     assert names(db) == ["app_a", "app_b", "app_c", "apple"]
     assert apply(file, "--prune", "app_*").stdout.splitlines()[:-1] == expected
     assert names(db) == ["app_a", "app_b", "app_d", "apple"]
-    assert "matches no job" in apply(file, "--prune", "app_?").stderr
+    assert "matches nothing" in apply(file, "--prune", "app_??").stderr
     assert "is empty" in apply("-- oops\n", "--prune", "*").output
 
 
@@ -156,3 +161,141 @@ def test_a_past_one_off_job_is_not_run_again(cli, apply, db):
     result = apply(exported)
     assert (result.exit_code, "skipped    job migrate" in result.stdout) == (0, True)
     assert names(db) == []
+
+
+ENDED = "DTSTART:20200101T090000Z RRULE:FREQ=DAILY;COUNT=3"
+TO_2090 = "DTSTART:20200101T090000Z RRULE:FREQ=YEARLY;UNTIL=20900101T000000Z"
+
+
+def test_a_job_that_is_over_is_skipped_and_the_rest_is_deployed(apply, db):
+    file = (
+        job("ended").replace(YEARLY, ENDED)
+        + "SELECT pgrelay.pause_job('ended');"
+        + f"SELECT pgrelay.schedule_workflow('flow', '{ENDED}', ARRAY[pgrelay.step('a', 'SELECT 1')]);"
+        + job("expired", ", p_expire_at := '2020-01-01'")
+        + job("manual").replace(YEARLY, "manual")
+    )
+    result = apply(file)
+    assert re.findall(r"skipped +job (\w+)", result.stdout) == ["ended", "flow", "expired"], result.output
+    assert (result.exit_code, names(db), apply(file, "--check").exit_code) == (0, ["manual"], 0)
+    assert "there is no job" in apply(file + "SELECT pgrelay.pause_job('endet');").output
+    assert (
+        "no occurrence left"
+        in apply(job("late", ", p_start_at := '2095-01-01'").replace(YEARLY, TO_2090)).output
+    )
+
+
+def test_a_job_does_not_keep_its_old_spec_once_the_file_has_ended_it(apply, db):
+    once = "SELECT pgrelay.schedule_once('once', '{}-01-01', 'SELECT 1');".format
+    apply(job("report") + once(2090))
+    file = job("report").replace(YEARLY, ENDED) + once(2020)
+    said = apply(file).stdout
+    assert ("withdrawn  job report" in said, names(db)) == (True, ["once"])
+    assert said.count("keeps its old definition") == 1 and apply(file, "--check").exit_code == 1
+
+
+def test_a_name_that_is_registered_twice_is_an_error_with_both_places(apply, cli, db):
+    alert = "SELECT pgrelay.set_alert('x', 'x');\n"
+    flow = "SELECT pgrelay.schedule_workflow('x', 'manual', ARRAY[pgrelay.step('a', 'SELECT 1')]);"
+    file = channel("x") + job("x") + alert
+    for _ in ("new", "unchanged"):
+        for again, kind, line in [(channel("x"), "channel", 1), (flow, "job", 2), (alert, "alert", 3)]:
+            result = apply(file + again)
+            assert f'jobs.sql:4: {kind} "x" is already registered at jobs.sql:{line}' in result.output
+            assert result.exit_code == 2
+        assert apply(file).exit_code == 0
+    Path("more.sql").write_text(job("y") + job("x"))
+    assert 'more.sql:2: job "x" is already registered at jobs.sql:2' in cli("apply", ".").output
+    assert names(db) == ["x"]
+    assert apply(job("y") + """SELECT pgrelay.alter_job('y', '{"max_retries": 1}');""").exit_code == 0
+
+
+def test_a_folder_is_one_transaction_of_its_sql_files_in_order(apply, cli, db, role, tmp_path):
+    user = role("pgrelay_user")
+    for name, text in {
+        "deploy/0-channels.sql": channel("mail") + f"SET ROLE {user}; SET TimeZone = 'Asia/Tokyo';",
+        "deploy/billing/close.SQL": job("close", ", p_channel := 'mail', p_start_at := '2090-01-01'"),
+        "deploy/billing/.#close.sql": "an editor's",
+        "deploy/..data/0-channels.sql": channel("mail"),
+        "deploy/README.md": "Not SQL",
+        "shared/linked.sql": job("linked"),
+        "empty/README.md": "",
+    }.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    Path("deploy/shared").symlink_to(tmp_path / "shared")
+    Path("deploy/z.sql").symlink_to("gone.sql")
+    assert "cannot read deploy/z.sql: No such file" in cli("apply", "deploy").output
+    Path("deploy/gone.sql").write_text("\nSELECT 1 / 0")
+    assert ("deploy/gone.sql:2: division by zero" in cli("apply", "deploy").output, names(db)) == (True, [])
+    Path("deploy/gone.sql").write_text("")
+    assert cli("apply", "deploy", "shared/linked.sql").stdout.endswith("3 added.\n")
+    close = listed(db, "close")
+    assert (close.owner, close.start_at) == (db.info.user, datetime(2090, 1, 1, tzinfo=timezone.utc))
+    assert "empty has no .sql file" in cli("apply", "deploy", "empty", "--prune", "*").output
+
+
+def test_pruning_drops_alerts_and_those_channels_that_nothing_needs(apply, db):
+    def kept(result):
+        assert result.exit_code == 0, result.output
+        return sorted(re.findall(r"kept +channel (\S+)", result.stdout))
+
+    stays = channel("app-listed") + job("app-job", ", p_channel := 'app-used'")
+    apply(
+        "".join(map(channel, ["other", "app-used", "app-waiting", "app-failed", "app-z"]))
+        + channel("app-a", ", p_on_failure := 'app-z'")
+        + channel("app-zz", ", p_on_failure := 'app-z'")
+        + job("app-old", ", p_channel := 'app-a'")
+        + "SELECT pgrelay.set_alert('app-pager', 'app-zz');"
+        + "SELECT pgrelay.set_alert('other', 'other');"
+        + stays
+    )
+    failed = notify(db, "app-failed")
+    db.execute("SELECT pgrelay.finish(run_id, 'error', 'no') FROM pgrelay.claim()")
+    waiting = notify(db, "app-waiting")
+    assert kept(apply(stays, "--prune", "app-*")) == ["app-failed", "app-used", "app-waiting"]
+    assert column(db, "SELECT name FROM pgrelay.alerts") == ["other"]
+    assert apply(stays, "--prune", "app-*", "--check").exit_code == 0
+    call(db, "cancel", failed), call(db, "cancel", waiting)
+    assert kept(apply(stays, "--prune", "app-*")) == ["app-used"]
+    left = column(db, "SELECT name FROM pgrelay.channels WHERE name NOT LIKE 'pg_relay.%%' ORDER BY 1")
+    assert left == ["app-listed", "app-used", "other"]
+
+
+def test_check_shows_changed_sql_as_a_diff_and_exits_with_1(apply, db):
+    lines = [f"SELECT {number}; " for number in range(200)]
+    file = job("long").replace("SELECT 1", "\n".join(lines))
+    assert [apply(file, flag).exit_code for flag in ("--dry-run", "--check")] == [0, 1]
+    assert [apply(file).exit_code, apply(file, "--check").exit_code] == [0, 0]
+    result = apply(file.replace("SELECT 100;", "SELECT \x1b;"), "--check")
+    assert [line.strip() for line in result.stdout.splitlines()[:-1]] == [
+        *("changed    job long", "payload:", "@@ -98,7 +98,7 @@", "SELECT 97;", "SELECT 98;", "SELECT 99;"),
+        *("-SELECT 100;", "+SELECT \\x1b;", "SELECT 101;", "SELECT 102;", "SELECT 103;"),
+    ]
+    assert (result.exit_code, listed(db, "long").payload) == (1, "\n".join(lines))
+
+
+def test_what_stays_paused_is_mentioned_unless_the_file_pauses_it(apply, db):
+    file = channel("mail") + job("a") + job("b") + "SELECT pgrelay.pause_job('b');"
+    apply(file + job("unlisted"))
+    db.execute("SELECT pgrelay.pause_channel('mail'), pgrelay.pause_job(name) FROM pgrelay.jobs")
+    result = apply(file, "--check")
+    assert (result.exit_code, re.findall(r"paused +(\w+ \w+)\n", result.stdout)) == (
+        0,
+        ["channel mail", "job a"],
+    )
+
+
+def test_registering_what_is_unchanged_writes_and_locks_nothing(cli, apply, db, role):
+    """A transaction gets an id with the first row that it writes or locks."""
+    file = EVERY_OPTION.replace(":user", role("pgrelay_user")).replace(":worker", role())
+    db.execute(file)
+    refusal = "DO $$ BEGIN ASSERT pg_current_xact_id_if_assigned() IS NULL, 'it wrote or locked'; END $$;"
+    for text in (file, cli("export").stdout):
+        result = apply(
+            text + "SELECT pgrelay.resume_job('hourly'), pgrelay.resume_channel('pong');" + refusal
+        )
+        assert result.stdout == "No definition changed.\n", result.output
+    with db.transaction():
+        db.execute(re.sub(r"SELECT pgrelay.pause_job.*", "", file) + refusal)
+    assert "it wrote or locked" in apply(file.replace("'90 s'", "'91 s'") + refusal).output

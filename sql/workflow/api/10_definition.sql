@@ -122,7 +122,7 @@ BEGIN
     PERFORM pgrelay._check_encoding(v_steps::text);
     v_job.options := jsonb_build_object('graph', pgrelay._store_graph(
         p_name, pgrelay._ask_workflows('check', jsonb_build_object('given', v_steps)),
-        ((pgrelay._locked_job(p_name)).options -> 'graph')::bigint));
+        ((pgrelay._managed_job(p_name)).options -> 'graph')::bigint));
 
     -- The two channels come with the first workflow. Only a claimer that knows of workflows is offered their rows.
     INSERT INTO pgrelay.channel (name, action_type, senders, options)

@@ -1,171 +1,174 @@
-"""Running a file of definitions in one transaction, and telling what that changed."""
+"""Running files of definitions in one transaction, and telling what that changed."""
 
-import codecs
-import re
+import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import pairwise
+from dataclasses import dataclass
 from typing import Any
 
 import psycopg
 
-from pg_relay.client import definitions
-from pg_relay.client.database import Database
-from pg_relay.client.definitions import Definition
+from pg_relay.client import definitions, differences
+from pg_relay.client.database import Database, QueryFailed
+from pg_relay.client.definitions import Definition, Key
+from pg_relay.client.differences import Change
+from pg_relay.client.sql_files import Statement
 from pg_relay.connection import message_of
 from pg_relay.failure import Failure
-from pg_relay_server import sql_text
 
-_REGISTERED = "RL017"  # The SQLSTATE of the message that _apply_skips() sends for each job.
+_TOLD = "RL017"  # The SQLSTATE of the messages of _tell_apply(), which lists the verdicts.
+_WHY_SKIPPED = {
+    "past": "its time has passed",
+    "ended": "its spec has no occurrence left",
+    "expired": "its p_expire_at has passed",
+}
+_APPLYING = """
+    SELECT pg_catalog.set_config('pgrelay.applying', 'on', true),
+           pg_catalog.set_config('pgrelay.skipped_jobs', %s, true)"""
 
 
 @dataclass(frozen=True)
-class Statement:
-    line: int
-    sql: str
-
-
-@dataclass(frozen=True)
-class Change:
-    verb: str
-    """Added, changed, withdrawn or skipped."""
-    kind: str
-    name: str
-    details: list[str] = field(default_factory=list)
-
-
-@dataclass
 class Report:
-    changes: list[Change] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
-    """The server's warnings and notices, each with its line."""
+    changes: list[Change]
+    remarks: list[str]
+    """Warnings and notices. The server's have the place of their statement."""
 
 
-def statements_of(source: str, content: bytes) -> list[Statement]:
-    """`source` names the file in errors."""
-    text = _decoded(source, content)
-    starts = sql_text.statement_starts(text)
-    if -1 in starts:
-        line = text.count("\n", 0, text.index("/*", max(*starts, 0))) + 1
-        raise Failure(f"{source}:{line}: a comment is never closed", "Nothing was changed.")
-    found, line, counted_to = [], 1, 0
-    for start, end in pairwise([*starts, len(text)]):
-        line, counted_to = line + text.count("\n", counted_to, start), start
-        found.append(Statement(line, text[start:end]))
-
-    commands = [sql_text.controls_transaction(each.sql) for each in found]
-    if commands and commands[0] in ("BEGIN", "START TRANSACTION") and commands[-1] in ("COMMIT", "END"):
-        found, commands = found[1:-1], commands[1:-1]
-    for each, command in zip(found, commands, strict=True):
-        if command:
-            hint = "Take it out: the whole file runs in one transaction. Nothing was changed."
-            raise Failure(f"{source}:{each.line}: {command} is not allowed here", hint)
-    return found
-
-
-def _decoded(source: str, content: bytes) -> str:
-    """Line ends become LF, so that how a file was checked out never changes a job."""
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if is_utf16 else "utf-8-sig", "replace" if is_utf16 else "surrogateescape")
-    text = re.sub(r"\r\n?", "\n", text)
-    if bad := re.search("[\0\udc80-\udcff]", text):
-        line = text.count("\n", 0, bad.start()) + 1
-        raise Failure(
-            f"{source}:{line}: this is not UTF-8 text", "Save the file as UTF-8. Nothing was changed."
-        )
-    return text
-
-
-def apply(db: Database, source: str, statements: list[Statement], prune: str | None, dry_run: bool) -> Report:
-    if prune is not None and not statements:
-        raise Failure(
-            f"{source} is empty, so --prune would withdraw every job that matches", "Nothing was changed."
-        )
-    report, before = Report(), definitions.read(db)
+def apply(db: Database, files: list[list[Statement]], prune: str | None, dry_run: bool) -> Report:
+    if prune is not None and not any(files):
+        raise Failure("the input is empty, so --prune would withdraw every match", "Nothing was changed.")
+    before = definitions.read(db)
     with db.writing() as connection:
-        verdicts = _run(connection, source, statements, report.remarks)
+        script = _Script(connection)
+        for statements in files:
+            script.run(statements)
+        connection.execute("SET CONSTRAINTS ALL IMMEDIATE")
+        kept = []
         if prune is not None:
-            pattern = re.compile(".*".join(map(re.escape, re.split(r"[*%]+", prune))), re.DOTALL)
-            jobs = {each.name for each in definitions.read(db) if each.kind in ("job", "workflow")}
-            if not any(map(pattern.fullmatch, jobs)):
-                report.remarks.append(f"warning: --prune {prune} matches no job. Only * and % are wildcards.")
-            # One that someone else has registered meanwhile was never weighed against the file.
-            unlisted = (jobs & {each.name for each in before}) - set(verdicts)
-            names = sorted(filter(pattern.fullmatch, unlisted))
-            db.rows(
-                "SELECT (pgrelay.unschedule_job(name)).job_id FROM unnest(%(names)s::text[]) AS name",
-                names=names,
-            )
-        report.changes += _differences(before, definitions.read(db))
-        report.changes += [
-            Change("skipped", "job", name, ["its time has passed"])
-            for name, verdict in verdicts.items()
-            if verdict == "past"
-        ]
+            matching = _matching(db, definitions.read(db), prune)
+            if not matching:
+                script.remarks.append(
+                    f"warning: --prune {prune} matches nothing. * is any text, and ? one character."
+                )
+            # What someone else has registered meanwhile was never weighed against the files.
+            unlisted = {each.key for each in before} - script.listed
+            kept = _prune(db, [each for each in matching if each.key in unlisted])
+        after = definitions.read(db)
         if dry_run:
             raise psycopg.Rollback
-    return report
+    return Report([*differences.between(before, after), *kept, *_left_alone(script, after)], script.remarks)
 
 
-def _run(
-    connection: psycopg.Connection[Any], source: str, statements: list[Statement], remarks: list[str]
-) -> dict[str, str]:
-    """Returns the server's verdict on each job that the file registered."""
-    verdicts: dict[str, str] = {}
-    place = source
+class _Script:
+    """Runs statements, and gathers what the server says of the definitions that they name."""
 
-    def listen(notice: psycopg.errors.Diagnostic) -> None:
-        if notice.sqlstate == _REGISTERED:
-            verdicts[notice.message_primary or ""] = notice.message_detail or ""
-        else:
-            said = " ".join(filter(None, [f"{notice.message_primary}.", notice.message_hint]))
-            remarks.append(f"{place}: {(notice.severity_nonlocalized or 'notice').lower()}: {said}")
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self.remarks: list[str] = []
+        self.listed: set[Key] = set()
+        """Registered or altered."""
+        self.paused: set[Key] = set()
+        self.skipped: dict[str, str] = {}
+        """Jobs, each with the reason."""
+        self._registered_at: dict[Key, str] = {}
+        self._connection = connection
 
-    connection.add_notice_handler(listen)
-    for statement in statements:
-        place = f"{source}:{statement.line}"
+    def run(self, statements: list[Statement]) -> None:
+        """One file. Its role and settings do not outlast it."""
+        for statement in statements:
+            for notice in self._execute(statement):
+                if notice["sqlstate"] == _TOLD:
+                    kind, verdict = notice["detail"].split()
+                    self._take((kind, notice["message"]), verdict, statement.place)
+                else:
+                    said = f"{notice['severity']}: {notice['message']}. {notice['hint']}"
+                    self.remarks.append(f"{statement.place}: {said.rstrip()}")
+        self._connection.execute("RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL")
+
+    def _execute(self, statement: Statement) -> list[dict[str, str]]:
+        """Returns its notices."""
+        notices: list[dict[str, str]] = []
+
+        def listen(notice: psycopg.errors.Diagnostic) -> None:
+            fields = {"sqlstate": notice.sqlstate, "severity": (notice.severity_nonlocalized or "").lower()}
+            fields |= {"message": notice.message_primary, "detail": notice.message_detail}
+            fields |= {"hint": notice.message_hint}
+            notices.append({name: text or "" for name, text in fields.items()})
+
+        self._connection.add_notice_handler(listen)
         try:
-            # Each time, because the file may say RESET ALL.
-            connection.execute("SET LOCAL pgrelay.applying = on")
             # A pipeline refuses two statements in one, so no COMMIT can slip past the scanner.
-            with connection.pipeline():
-                connection.execute(statement.sql.encode())
+            with self._connection.pipeline():
+                # Each time, because the file may say RESET ALL.
+                self._connection.execute(_APPLYING, [json.dumps(list(self.skipped), ensure_ascii=False)])
+                self._connection.execute(statement.sql.encode())
         except psycopg.Error as error:
             line = statement.line + statement.sql.count("\n", 0, int(error.diag.statement_position or 1) - 1)
             hint = " ".join(filter(None, [error.diag.message_hint, "Nothing was changed."]))
-            raise Failure(f"{source}:{line}: {message_of(error)}", hint) from None
-    connection.execute("RESET SESSION AUTHORIZATION; RESET ROLE; SET CONSTRAINTS ALL IMMEDIATE")
-    return verdicts
+            raise Failure(f"{statement.source}:{line}: {message_of(error)}", hint) from None
+        finally:
+            self._connection.remove_notice_handler(listen)
+        return notices
+
+    def _take(self, key: Key, verdict: str, place: str) -> None:
+        if verdict == "paused":
+            self.paused.add(key)
+            return
+        self.listed.add(key)
+        if verdict == "altered":
+            return
+        if key in self._registered_at:
+            raise Failure(
+                f'{place}: {key[0]} "{key[1]}" is already registered at {self._registered_at[key]}',
+                "Remove or rename one of the two. Nothing was changed.",
+            )
+        self._registered_at[key] = place
+        if verdict in _WHY_SKIPPED:
+            self.skipped[key[1]] = _WHY_SKIPPED[verdict]
 
 
-def _differences(before: list[Definition], after: list[Definition]) -> Iterator[Change]:
-    old, new = ({_key(each): each for each in side} for side in (before, after))
-    for key, each in new.items():
-        if key not in old:
-            yield Change("added", each.kind, each.name)
-        elif each != old[key]:
-            was, now = _facts(old[key]), _facts(each)
-            details = _contrasts(was, now, "default")
-            details += [f"step {line}" for line in _contrasts(old[key].steps, each.steps, "none")]
-            yield Change("changed", each.kind, each.name, details)
-    yield from (Change("withdrawn", each.kind, each.name) for key, each in old.items() if key not in new)
+def _matching(db: Database, found: list[Definition], pattern: str) -> list[Definition]:
+    query = """SELECT name FROM unnest(%(names)s::text[]) AS name
+               WHERE name LIKE (SELECT pgrelay._as_like(%(pattern)s))"""
+    names = {row["name"] for row in db.rows(query, names=[each.name for each in found], pattern=pattern)}
+    return [each for each in found if each.name in names]
 
 
-def _contrasts(was: dict[str, str], now: dict[str, str], absent: str) -> list[str]:
+def _prune(db: Database, unlisted: list[Definition]) -> list[Change]:
+    """Channels go last, once their users have. Returns those that must be kept."""
+    for kind, call in (
+        ("alert", "pgrelay.drop_alert(name)"),
+        ("job", "(pgrelay.unschedule_job(name)).job_id"),
+    ):
+        if names := [each.name for each in unlisted if each.key[0] == kind]:
+            db.rows(f"SELECT {call} FROM unnest(%(names)s::text[]) AS name", names=names)
+    channels = definitions.in_working_order([each for each in unlisted if each.kind == "channel"])
     return [
-        f"{name}: {was.get(name, absent)} -> {now.get(name, absent)}"
-        for name in was | now
-        if was.get(name) != now.get(name)
+        Change("kept", "channel", channel.name, [reason], is_drift=False)
+        for channel in reversed(channels)
+        if (reason := _drop_channel(db, channel.name))
     ]
 
 
-def _key(definition: Definition) -> tuple[str, str]:
-    """Jobs and workflows share their names."""
-    return "job" if definition.kind == "workflow" else definition.kind, definition.name
+def _drop_channel(db: Database, name: str) -> str | None:
+    """Returns why it is kept, if it is."""
+    if db.row("SELECT pgrelay._find_events(%(name)s, 'failed', NULL, 1) AS ids", name=name)["ids"]:
+        return "it has failed events, which could no longer be retried"
+    try:
+        db.rows("SELECT pgrelay.drop_channel(%(name)s)", name=name)
+    except QueryFailed as failure:
+        if failure.sqlstate != psycopg.errors.DependentObjectsStillExist.sqlstate:
+            raise
+        return failure.message
+    return None
 
 
-def _facts(definition: Definition) -> dict[str, str]:
-    return definition.options | {
-        "paused": str(definition.paused).lower(),
-        "owner": definition.role or "an admin",
-    }
+def _left_alone(script: _Script, after: list[Definition]) -> Iterator[Change]:
+    """What the files register, and yet will not run as they say."""
+    jobs = {each.name for each in after if each.key[0] == "job"}
+    for name, reason in script.skipped.items():
+        old = ["the job of that name keeps its old definition"] if name in jobs else []
+        yield Change("skipped", "job", name, [reason, *old], is_drift=bool(old))
+    for each in after:
+        if each.paused and each.key in script.listed and each.key not in script.paused:
+            yield Change(
+                "paused", each.kind, each.name, ["it stays paused until it is resumed"], is_drift=False
+            )

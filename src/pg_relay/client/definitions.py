@@ -1,5 +1,6 @@
 """Channels, jobs, workflows and alerts as the calls that would register them, and those calls as SQL."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import count, groupby
 
@@ -8,6 +9,9 @@ from psycopg.sql import Identifier
 
 from pg_relay.client.database import Database, QueryFailed, Row
 from pg_relay.failure import Failure
+
+Key = tuple[str, str]
+"""Channel, job or alert, and a name. Workflows share their names with jobs."""
 
 _WIDTH = 110
 
@@ -31,17 +35,21 @@ _KINDS = list(dict.fromkeys(kind for kind, _, _ in _CALLS.values()))
 class Definition:
     subject: str
     name: str
-    options: dict[str, str]
-    """Those that are not at their defaults, as SQL."""
+    options: dict[str, object]
+    """Those that are not at their defaults."""
     paused: bool = False
     role: str | None = None
     """Who must register it, if not an admin."""
-    steps: dict[str, str] = field(default_factory=dict)
-    """A workflow's, by name, as SQL."""
+    steps: dict[str, Row] = field(default_factory=dict)
+    """A workflow's, by name, each with `after` and the arguments of step() that were given."""
 
     @property
     def kind(self) -> str:
         return _CALLS[self.subject][0]
+
+    @property
+    def key(self) -> Key:
+        return "job" if self.kind == "workflow" else self.kind, self.name
 
 
 def read(db: Database) -> list[Definition]:
@@ -56,7 +64,7 @@ def read(db: Database) -> list[Definition]:
         )
         raise Failure(f'role "{db.role}" may not read the definitions', hint) from None
     found = [
-        Definition(options={each["name"]: _value(each["value"]) for each in row.pop("options")}, **row)
+        Definition(options={each["name"]: each["value"] for each in row.pop("options")}, **row)
         for row in rows
     ]
     if any(each.kind == "workflow" for each in found):
@@ -70,22 +78,14 @@ def read(db: Database) -> list[Definition]:
 
 def _with_steps(workflow: Definition, steps: list[Row]) -> Definition:
     """They take the place of the graph's id. Every workflow is detached, so that goes unsaid."""
-    calls: dict[str, str] = {}
-    previous: list[str] = []
-    for step in steps:
-        given = {option: step[option] for option in _STEP_OPTIONS if option in step}
-        if given["after"] == previous:
-            del given["after"]
-        arguments = [literal(step[key]) for key in ("name", "payload") if key in step]
-        arguments += [f"p_{option} := {_value(value)}" for option, value in given.items()]
-        calls[step["name"]], previous = f"pgrelay.step({', '.join(arguments)})", [step["name"]]
+    by_name = {step.pop("name"): step for step in steps}
     options = {name: value for name, value in workflow.options.items() if name not in ("graph", "detached")}
-    return replace(workflow, options=options, steps=calls)
+    return replace(workflow, options=options, steps=by_name)
 
 
 def script(definitions: list[Definition]) -> str:
     paragraphs = ["-- pg_relay's definitions. Load them with: pg_relay apply FILE"]
-    for role, group in groupby(_in_working_order(definitions), lambda each: each.role):
+    for role, group in groupby(in_working_order(definitions), lambda each: each.role):
         statements = [_statements(each) for each in group]
         if role is not None:
             statements = [f"SET ROLE {Identifier(role).as_string()};", *statements, "RESET ROLE;"]
@@ -93,13 +93,13 @@ def script(definitions: list[Definition]) -> str:
     return "\n\n".join(paragraphs) + "\n"
 
 
-def _in_working_order(definitions: list[Definition]) -> list[Definition]:
+def in_working_order(definitions: list[Definition]) -> list[Definition]:
     """A channel must exist before another can report failures to it."""
     channels = [each for each in definitions if each.kind == "channel"]
-    reports_to = {literal(each.name): each.options.get("on_failure") for each in channels}
+    reports_to: dict[object, object] = {each.name: each.options.get("on_failure") for each in channels}
 
     def depth(channel: Definition) -> int:
-        chain = [literal(channel.name)]
+        chain: list[object] = [channel.name]
         while (target := reports_to.get(chain[-1])) and target not in chain:
             chain.append(target)
         return len(chain)
@@ -109,23 +109,33 @@ def _in_working_order(definitions: list[Definition]) -> list[Definition]:
 
 def _statements(definition: Definition) -> str:
     kind, function, positional = _CALLS[definition.subject]
-    name, named = literal(definition.name), dict(definition.options)
+    name, named = literal(definition.name), {key: as_sql(value) for key, value in definition.options.items()}
     if definition.steps:
-        named["steps"] = "ARRAY[\n        " + ",\n        ".join(definition.steps.values()) + "]"
+        named["steps"] = "ARRAY[\n        " + ",\n        ".join(_step_calls(definition.steps)) + "]"
     arguments = [name, *(named.pop(option, "NULL") for option in positional)]
     more = [f"p_{option} := {value}" for option, value in named.items()]
     text = f"SELECT pgrelay.{function}({', '.join(arguments + more)});"
     if len(text) > _WIDTH or "\n" in text:
         lines = [", ".join(arguments[:2]), *arguments[2:], *more]
         text = f"SELECT pgrelay.{function}(" + ",\n    ".join(lines) + ");"
-    if definition.paused and definition.subject == "once":  # Once its time has passed, it is not registered.
-        text += f"\nSELECT pgrelay.pause_job(name) FROM pgrelay.jobs WHERE name = {name};"
-    elif definition.paused:
+    if definition.paused:
         text += f"\nSELECT pgrelay.pause_{'channel' if kind == 'channel' else 'job'}({name});"
     return text
 
 
-def _value(value: object) -> str:
+def _step_calls(steps: dict[str, Row]) -> Iterator[str]:
+    previous: list[str] = []
+    for name, step in steps.items():
+        given = {option: step[option] for option in _STEP_OPTIONS if option in step}
+        if given["after"] == previous:
+            del given["after"]
+        arguments = [literal(text) for text in (name, step.get("payload")) if text is not None]
+        arguments += [f"p_{option} := {as_sql(value)}" for option, value in given.items()]
+        yield f"pgrelay.step({', '.join(arguments)})"
+        previous = [name]
+
+
+def as_sql(value: object) -> str:
     match value:
         case bool(flag):
             return str(flag).lower()

@@ -1,6 +1,18 @@
 -- Managing a job by name. Everything that waits takes its locks in one order: the job's row, the rows
 -- of its retries and manual runs, the lease. No lock is held while a run is in progress.
 
+-- The job with that name if the caller manages it, or a row of NULLs. It takes no lock.
+CREATE OR REPLACE FUNCTION pgrelay._managed_job(p_name text) RETURNS pgrelay.queue
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    v_job pgrelay.queue;
+BEGIN
+    SELECT * INTO v_job FROM pgrelay.queue
+    WHERE job_name = p_name AND pgrelay._is_live_job(queue) AND pgrelay._caller_manages(owner, by_admin);
+    RETURN v_job;
+END
+$$;
+
 -- The job with that name, locked, or a row of NULLs.
 CREATE OR REPLACE FUNCTION pgrelay._locked_job(p_name text, p_hint_if_refused text DEFAULT NULL) RETURNS pgrelay.queue
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
@@ -79,11 +91,11 @@ $$;
 CREATE OR REPLACE FUNCTION pgrelay.pause_job(p_name text)
 RETURNS TABLE (job_id bigint, name text, state text, next_run_at timestamptz)
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    v_id bigint := pgrelay._job_id(p_name);
 BEGIN
-    PERFORM pgrelay._set_paused(v_id, true);
-    RETURN QUERY SELECT * FROM pgrelay._job_state(v_id);
+    IF NOT pgrelay._apply_skips_pause(p_name, true) THEN
+        PERFORM pgrelay._set_paused(pgrelay._job_id(p_name), true);
+    END IF;
+    RETURN QUERY SELECT * FROM pgrelay._job_state((pgrelay._managed_job(p_name)).id);
 END
 $$;
 COMMENT ON FUNCTION pgrelay.pause_job IS 'Stops a job from launching. A run in progress finishes.';
@@ -91,11 +103,11 @@ COMMENT ON FUNCTION pgrelay.pause_job IS 'Stops a job from launching. A run in p
 CREATE OR REPLACE FUNCTION pgrelay.resume_job(p_name text)
 RETURNS TABLE (job_id bigint, name text, state text, next_run_at timestamptz)
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    v_id bigint := pgrelay._job_id(p_name);
 BEGIN
-    PERFORM pgrelay._set_paused(v_id, false), pgrelay._wake();
-    RETURN QUERY SELECT * FROM pgrelay._job_state(v_id);
+    IF NOT pgrelay._apply_skips_pause(p_name, false) THEN
+        PERFORM pgrelay._set_paused(pgrelay._job_id(p_name), false), pgrelay._wake();
+    END IF;
+    RETURN QUERY SELECT * FROM pgrelay._job_state((pgrelay._managed_job(p_name)).id);
 END
 $$;
 COMMENT ON FUNCTION pgrelay.resume_job IS 'Lets a paused job launch again. If it missed occurrences, it fires once.';

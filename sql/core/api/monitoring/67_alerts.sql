@@ -27,11 +27,16 @@ CREATE OR REPLACE FUNCTION pgrelay.set_alert(
     p_name text, p_channel text, p_kinds text[] DEFAULT NULL, p_subjects text DEFAULT '%') RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    v_old_channel text := (SELECT channel FROM pgrelay._alert WHERE name = p_name FOR UPDATE);
+    v_old_channel text;
     v_new pgrelay._alert := ROW(p_name, p_channel, pgrelay._checked_kinds(p_kinds), coalesce(p_subjects, '%'));
 BEGIN
     PERFORM pgrelay._check_name('the alert name', p_name), pgrelay._check_name('p_subjects', v_new.subjects),
             pgrelay._channel_for(pgrelay._caller(), p_channel), pgrelay._check_not_built_in(p_channel);
+    PERFORM pgrelay._tell_apply('alert', p_name);
+    IF EXISTS (SELECT FROM pgrelay._alert AS a WHERE a.name = p_name AND a = v_new) THEN
+        RETURN;  -- Without a lock, which would keep the alert from being sent until a deployment commits.
+    END IF;
+    SELECT channel INTO v_old_channel FROM pgrelay._alert WHERE name = p_name FOR UPDATE;
     INSERT INTO pgrelay._alert VALUES (v_new.*)
     ON CONFLICT (name) DO UPDATE SET channel = excluded.channel, kinds = excluded.kinds, subjects = excluded.subjects;
     -- What it no longer watches has not cleared, and a new channel has not been told of anything.

@@ -42,32 +42,78 @@ BEGIN
 END
 $$;
 
--- While the setting pgrelay.applying is on, registering a job starts here. A file is applied again and again, and
--- by any admin, so two kinds of registration are left out:
---   unchanged: the job is just so already, and keeps the admin who owns it.
---   past: a one-off job whose time has gone by. It may have run, and its history may have been purged.
--- The command learns of every name from an INFO message, which no setting can silence.
+-- Tells `pg_relay apply` what a statement did with a channel, job or alert, in an INFO message, which no setting can
+-- silence. p_verdict is registered, altered or paused, or why a job was skipped: past, ended or expired.
+CREATE OR REPLACE FUNCTION pgrelay._tell_apply(p_kind text, p_name text, p_verdict text DEFAULT 'registered') RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF current_setting('pgrelay.applying', true) = 'on' THEN
+        RAISE INFO USING ERRCODE = 'RL017', MESSAGE = coalesce(p_name, ''), DETAIL = p_kind || ' ' || p_verdict;
+    END IF;
+END
+$$;
+
+-- Why a job with these options has nothing left to run, or NULL if it has. p_old is its namesake, if any.
+CREATE OR REPLACE FUNCTION pgrelay._why_over(p_options jsonb, p_old pgrelay.queue) RETURNS text
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_at timestamptz := p_options ->> 'at';
+    v_spec text := p_options ->> 'spec';
+BEGIN
+    IF v_at < clock_timestamp() AND v_at <> now() AND v_at IS DISTINCT FROM p_old.start_at THEN
+        RETURN 'past';
+    ELSIF p_old.id IS NULL AND (p_options ->> 'expire_at')::timestamptz <= now() THEN
+        RETURN 'expired';
+    ELSIF v_spec IS NULL OR pgrelay._next_run_in(v_spec, clock_timestamp(), p_options ->> 'timezone') IS NOT NULL THEN
+        RETURN NULL;
+    END IF;
+    -- A spec that never had an occurrence is either "manual" or a mistake, which registering reports.
+    RETURN CASE WHEN pgrelay._next_run_in(v_spec, 'epoch', p_options ->> 'timezone') IS NOT NULL THEN 'ended' END;
+END
+$$;
+
+-- While the setting pgrelay.applying is on, registering a job starts here. A file is applied again and again, and by
+-- any admin, so two kinds of job are left out: one that is just so already, which keeps the admin who owns it, and one
+-- that is over, which may have run although its history has been purged.
 CREATE OR REPLACE FUNCTION pgrelay._apply_skips(p_job pgrelay.queue, p_changes jsonb, OUT skips boolean, OUT job_id bigint)
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_wanted jsonb := pgrelay._options_of(p_job) || p_changes;
-    v_at timestamptz := v_wanted ->> 'at';
-    v_old pgrelay.queue;
-    v_verdict text := 'registered';
+    v_old pgrelay.queue := pgrelay._managed_job(p_job.job_name);
+    v_why_over text;
 BEGIN
-    SELECT * INTO v_old FROM pgrelay.queue
-    WHERE job_name = p_job.job_name AND pgrelay._is_live_job(queue) AND pgrelay._caller_manages(owner, by_admin);
-    IF v_old.by_admin = p_job.by_admin AND v_old.resolution IS NULL AND pgrelay._options_of(v_old) = v_wanted
-       AND pgrelay._launch_refusal(v_old.owner, v_old.by_admin, v_old.run_as, v_old.channel, NULL) IS NULL THEN
-        v_verdict := 'unchanged';
-    ELSIF v_at IS NOT NULL THEN
+    skips := coalesce(
+        v_old.by_admin = p_job.by_admin AND v_old.resolution IS NULL AND pgrelay._options_of(v_old) = v_wanted
+        AND pgrelay._launch_refusal(v_old.owner, v_old.by_admin, v_old.run_as, v_old.channel, NULL) IS NULL, false);
+    IF NOT skips AND (v_wanted ->> 'at')::timestamptz < clock_timestamp() THEN
         v_old := pgrelay._locked_job(p_job.job_name);  -- So that it cannot run and end after this look.
-        IF v_at < clock_timestamp() AND v_at <> now() AND v_at IS DISTINCT FROM v_old.start_at THEN
-            v_verdict := 'past';
-        END IF;
     END IF;
-    RAISE INFO USING ERRCODE = 'RL017', MESSAGE = coalesce(p_job.job_name, ''), DETAIL = v_verdict;
-    skips := v_verdict <> 'registered';
+    IF NOT skips THEN
+        v_why_over := pgrelay._why_over(v_wanted, v_old);
+        skips := v_why_over IS NOT NULL;
+    END IF;
+    -- The file has given the job an end, and is applied after that. The old spec must not go on.
+    IF v_why_over = 'ended' AND v_old.id IS NOT NULL
+       AND pgrelay._squeezed(v_old.spec) IS DISTINCT FROM pgrelay._squeezed(v_wanted ->> 'spec') THEN
+        PERFORM pgrelay.unschedule_job(p_job.job_name);
+        v_old := NULL;
+    END IF;
+    PERFORM pgrelay._tell_apply('job', p_job.job_name, coalesce(
+        v_why_over, CASE WHEN p_job.id IS NULL THEN 'registered' ELSE 'altered' END));
     job_id := v_old.id;
+END
+$$;
+
+-- Pausing or resuming a job starts here. `pg_relay apply` leaves a job unlocked that is just so already, and does not
+-- miss one that it has skipped as being over.
+CREATE OR REPLACE FUNCTION pgrelay._apply_skips_pause(p_name text, p_paused boolean) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF current_setting('pgrelay.applying', true) IS DISTINCT FROM 'on' THEN
+        RETURN false;
+    END IF;
+    PERFORM pgrelay._tell_apply('job', p_name, 'paused') WHERE p_paused;
+    RETURN coalesce((pgrelay._managed_job(p_name)).paused = p_paused,
+                    current_setting('pgrelay.skipped_jobs', true)::jsonb ? p_name, false);
 END
 $$;

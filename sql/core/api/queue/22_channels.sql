@@ -83,7 +83,13 @@ BEGIN
     v_new := jsonb_populate_record(v_new, pgrelay._checked_columns('{channel}', p_options, pgrelay._caller()));
     v_new := pgrelay._checked_action(v_new);
     v_new.max_retries := coalesce(v_new.max_retries, pgrelay._default_retries(v_new));
-    PERFORM pgrelay._check_channel_options(v_new);
+    PERFORM pgrelay._check_channel_options(v_new), pgrelay._tell_apply('channel', p_name);
+    -- Claims pass over a limited channel while its row is locked, which a deployment would hold until it commits.
+    IF EXISTS (SELECT FROM pgrelay.channel AS c WHERE c.name = p_name AND c.dropped_at IS NULL
+               AND pgrelay._options_of(c) = pgrelay._options_of(v_new)
+               AND (c.options, c.batched) = (v_new.options, v_new.batched)) THEN
+        RETURN;
+    END IF;
     -- A hold was asked for by the endpoint that the channel had.
     DELETE FROM pgrelay._channel_hold AS h USING pgrelay.channel AS c
     WHERE h.channel = p_name AND c.name = p_name AND c.action IS DISTINCT FROM v_new.action;
@@ -160,8 +166,8 @@ COMMENT ON FUNCTION pgrelay.drop_channel IS 'Removes a channel that no waiting e
 CREATE OR REPLACE FUNCTION pgrelay.pause_channel(p_name text) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM pgrelay._channel(p_name);
-    UPDATE pgrelay.channel SET paused = true WHERE name = p_name;
+    PERFORM pgrelay._channel(p_name), pgrelay._tell_apply('channel', p_name, 'paused');
+    UPDATE pgrelay.channel SET paused = true WHERE name = p_name AND NOT paused;
 END
 $$;
 COMMENT ON FUNCTION pgrelay.pause_channel IS 'Holds back a channel''s events and jobs; it still accepts new ones.';
@@ -170,7 +176,7 @@ CREATE OR REPLACE FUNCTION pgrelay.resume_channel(p_name text) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM pgrelay._channel(p_name), pgrelay._wake();
-    UPDATE pgrelay.channel SET paused = false WHERE name = p_name;
+    UPDATE pgrelay.channel SET paused = false WHERE name = p_name AND paused;
     DELETE FROM pgrelay._channel_hold WHERE channel = p_name;
 END
 $$;
