@@ -24,7 +24,7 @@ _DEFAULTS = {
 }
 # psycopg reads these to try hosts in turn, and does not know the service file.
 _READ_BY_PSYCOPG = ("host", "hostaddr", "port", "target_session_attrs", "load_balance_hosts")
-_READ_BY_US = ("options", "sslcert", "sslkey", *_DEFAULTS)
+_READ_BY_US = ("options", "sslcert", "sslkey", "sslrootcert", *_DEFAULTS)
 
 
 def parameters_of(dsn: str) -> Parameters:

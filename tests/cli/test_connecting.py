@@ -1,10 +1,15 @@
 """Every command reads a DSN, libpq's variables and a service file as libpq does."""
 
+import os
+import ssl
+from unittest import mock
+
 import pytest
 import trustme
 from psycopg.conninfo import make_conninfo
 
 from pg_relay.cli.install import psycopg_client
+from pg_relay.connection import CannotConnect, connect
 from pg_relay.dsn import as_other_role, resolve
 from pg_relay.install import install
 from pg_relay.sandbox import Server
@@ -161,3 +166,19 @@ def test_certificates_are_found_in_libpqs_folder_and_no_role_name_leads_out_of_i
     with open_connection(make_conninfo(**as_other_role(parameters, "pgrelay"))) as db:
         assert db.execute("SELECT session_user").fetchone() == ("pgrelay",)
     assert "sslcert" not in as_other_role(parameters, "../outside")
+
+
+@pytest.mark.parametrize("dsn", ["sslrootcert=system", "service=relay"])
+def test_the_systems_authorities_are_those_that_python_finds(primary, service, tmp_path, monkeypatch, dsn):
+    def connect_trusting(authority):
+        authority.cert_pem.write_to_path(bundle := tmp_path / "system.pem")
+        paths = ssl.get_default_verify_paths()._replace(cafile=str(bundle), capath=None)
+        monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: paths)
+        login = issue(tmp_path, "client", "postgres") | {"user": "postgres", "dbname": "postgres"}
+        with mock.patch.dict(os.environ, service(sslrootcert="system"), clear=True):
+            return connect(resolve(make_conninfo(dsn, host="127.0.0.1", port=primary.port, **login)), "test")
+
+    with connect_trusting(AUTHORITY) as connection:
+        assert connection.pgconn.ssl_in_use
+    with pytest.raises(CannotConnect, match="certificate verify failed"):
+        connect_trusting(trustme.CA())
