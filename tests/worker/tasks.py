@@ -2,13 +2,18 @@
 
 import asyncio
 import ctypes
+import multiprocessing
 import os
+import signal
+import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from pg_relay import App
+from pg_relay import App, Event
 
 app = App()
+FORK = multiprocessing.get_context("fork")
 
 
 def note(what, event):
@@ -74,3 +79,50 @@ async def crashes(event):
     if event.payload == "poison":
         os._exit(9)
     await asyncio.sleep(0.1)
+
+
+@app.handler("pool")
+def uses_a_pool(event):
+    for _ in range(10):
+        with FORK.Pool(2) as pool:
+            assert pool.map(abs, [-1, -2]) == [1, 2]
+
+
+@app.handler("async_pool")
+async def uses_a_pool_on_the_loop(event):
+    uses_a_pool(event)
+
+
+@app.handler("children")
+def signals_and_joins_children(event):
+    quick, slow = FORK.Process(target=int), FORK.Process(target=time.sleep, args=[600])
+    quick.start(), slow.start(), slow.terminate()
+    quick.join(), slow.join()
+    assert (quick.exitcode, slow.exitcode) == (0, -signal.SIGTERM)
+
+
+def in_a_child(event):
+    event.payload = os.getpid()
+    note("child", event)
+    while not is_open():
+        time.sleep(0.02)
+
+
+@app.handler("executor")
+@app.handler("atomic_executor", atomic=True)
+def uses_a_process_executor(event):
+    with ProcessPoolExecutor(1, FORK) as executor:
+        executor.submit(in_a_child, Event(event.id)).result()
+
+
+@app.handler("escape")
+async def raises_out_of_the_loop(event):
+    async def task():
+        raise SystemExit(3) if event.payload == "exit" else KeyboardInterrupt
+
+    if event.payload == "callback":
+        asyncio.get_running_loop().call_soon(sys.exit)
+    elif event.payload == "stop":
+        asyncio.get_running_loop().stop()
+    else:
+        await asyncio.gather(task())

@@ -1,6 +1,8 @@
 """`pg_relay work` as a real process: beside others, killed, stopped, timed out and frozen."""
 
+import os
 import signal
+import subprocess
 
 import pytest
 
@@ -154,3 +156,40 @@ def test_a_handler_that_crashes_its_worker_fails_alone(db, work):
     assert [work("--once").wait() for _ in range(4)] == [9, 9, 9, 0]
     assert statuses(db, culprit) == ["interrupted", "interrupted", "error"]
     assert statuses(db, before) == statuses(db, after) == ["interrupted", "interrupted", "ok"]
+
+
+def test_a_handler_may_use_multiprocessing(db, work):
+    worker = work()
+    for channel in "pool", "async_pool", "children":
+        assert [(audit.status, audit.detail) for audit in results(db, notify(db, channel))] == [("ok", None)]
+    assert "stopping" not in worker.log_text()
+    assert worker.stop() == 0
+
+
+@pytest.mark.parametrize("channel", ["executor", "atomic_executor"])
+def test_a_forked_child_neither_keeps_a_killed_workers_run_nor_overlaps_its_repeat(db, work, folder, channel):
+    event, first = notify(db, channel), work()
+    (child,) = map(int, folder.reached("child", 1))
+    try:
+        os.kill(child, signal.SIGSTOP)  # So it is not by ending that the child frees the run.
+        first.kill()
+        work()
+        assert results(db, event)[0].status == "interrupted"
+        os.kill(child, signal.SIGCONT)
+        state = ["ps", "-o", "stat=", "-p", str(child)]
+        wait_for(lambda: subprocess.run(state, capture_output=True).stdout.strip()[:1] in (b"", b"Z"))
+    except BaseException:
+        os.kill(child, signal.SIGKILL)
+        raise
+    folder.open()
+    assert [audit.status for audit in results(db, event, 2)] == ["interrupted", "ok"]
+
+
+def test_what_a_handlers_task_raises_out_of_the_loop_fails_that_run_and_no_more(db, work, folder):
+    other, worker = notify(db, "sync", "other"), work()
+    folder.reached("start", 1)
+    ended = [results(db, notify(db, "escape", how))[0] for how in ("exit", "interrupt", "callback", "stop")]
+    assert [audit.message for audit in ended] == ["SystemExit: 3", "KeyboardInterrupt", None, None]
+    folder.open()
+    assert [audit.status for audit in results(db, other)] == ["ok"]
+    assert worker.stop() == 0

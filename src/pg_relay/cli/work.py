@@ -11,6 +11,7 @@ from pg_relay.cli import options, serving
 from pg_relay.cli.options import option
 from pg_relay.processor import config, logs
 from pg_relay.worker.app import App
+from pg_relay.worker.forks import Forks
 from pg_relay.worker.loop import DEFAULT_ASYNC_CONCURRENCY, DEFAULT_CONCURRENCY, Worker
 
 log = logging.getLogger("pg_relay")
@@ -42,24 +43,25 @@ def work(
 
     It logs in as a member of pgrelay_worker. SIGTERM lets its runs finish; a second signal leaves them due.
     """
-    import uvloop
+    from pg_relay.worker import event_loop
 
     logs.configure(log_level, log_format)
     app = _load(target)
+    Forks().watch()
 
     async def main() -> None:
         worker = Worker(app.handlers, dsn or "", concurrency, grace, once)
         serving.stop_on_signals(worker)
         try:
             await worker.run()
-        except Exception:
+        except BaseException:  # A handler can even cancel this task.
             if worker.context.running:
                 log.exception("crashed")
             worker.exit_if_running(1)
             raise
         worker.exit_if_running()
 
-    serving.run_to_the_end(main(), log_format, uvloop.run)
+    serving.run_to_the_end(main(), log_format, event_loop.run)
 
 
 def _load(target: str) -> App:

@@ -113,11 +113,11 @@ class Worker(Processor):
 
 
 def drain(handlers: Mapping[str, Handler], dsn: str) -> int:
-    import uvloop
+    from pg_relay.worker import event_loop
 
     async def work() -> int:
         worker = Worker(handlers, dsn, once=True)
         await worker.run()
         return worker.context.counters.by_status.total()
 
-    return uvloop.run(work())
+    return event_loop.run(work())
