@@ -7,6 +7,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
+MALFORMED = {
+    "204-with-body": b"HTTP/1.1 204 No Content\r\nContent-Length: 6\r\n\r\nthanks",
+    "longer-than-said": b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nthanks",
+    "two-lengths": b"HTTP/1.1 200 OK\r\nContent-Length: 6\r\nTransfer-Encoding: chunked\r\n\r\nthanks",
+    "bad-chunk": b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nthanks\r\n",
+    "bad-header": b"HTTP/1.1 200 OK\r\nno colon\r\nContent-Length: 0\r\n\r\n",
+    "many-headers": b"HTTP/1.1 200 OK\r\n" + b"X-More: x\r\n" * 300 + b"Content-Length: 0\r\n\r\n",
+}
+
 
 class Request(NamedTuple):
     method: str
@@ -43,6 +52,7 @@ class Receiver(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    has_answered = False
 
     def handle(self):
         self.server.connections += 1
@@ -70,6 +80,17 @@ class _Handler(BaseHTTPRequestHandler):
                 self.forever(b"HTTP/1.1 200 OK\r\n", b"X-More: x\r\n" * 1000, pause=0)
             case ["garbage", *_]:
                 self.wfile.write(f"{self.path} is no HTTP\r\n\r\n".encode())
+            case ["big-header", status, size]:
+                self.answer(int(status), b"thanks", [("X-Big", "x" * int(size)), ("Retry-After", 7200)])
+            case ["raw", name]:
+                self.wfile.write(MALFORMED[name])
+            case ["late-body"]:
+                self.wfile.write(b"HTTP/1.1 204 No Content\r\nContent-Length: 6\r\n\r\n")
+                self.rfile.peek()  # Until the next request is on its way, or the client hangs up.
+                self.wfile.write(b"thanks")
+            case ["once-a-connection"] if self.has_answered:
+                self.server.requests.pop()
+                self.close_connection = True
             case ["hang-up"]:
                 self.close_connection = True
             case ["silent"]:
@@ -81,6 +102,7 @@ class _Handler(BaseHTTPRequestHandler):
     do_GET = do_PUT = do_CONNECT = do_POST
 
     def answer(self, status, body, headers=()):
+        self.has_answered = True
         self.send_response(status)
         for name, value in [*headers, ("Content-Length", len(body))]:
             self.send_header(name, value)

@@ -14,6 +14,7 @@ import pytest
 import trustme
 from standardwebhooks import Webhook, WebhookVerificationError
 
+from pg_relay import webhook_key
 from tests.jobs import (
     call,
     claim,
@@ -29,7 +30,7 @@ from tests.jobs import (
     value,
 )
 from tests.support import wait_for
-from tests.webhooks.receiver import Receiver
+from tests.webhooks.receiver import MALFORMED, Receiver
 
 KEY, NEW_KEY = ("whsec_" + base64.b64encode(bytes(range(first, first + 32))).decode() for first in (0, 100))
 
@@ -112,7 +113,7 @@ def test_each_kind_of_answer_gets_its_audit_row(db, processor, receiver, hook, c
             f"{at}/binary": ("error", "HTTP 500", "answered HTTP 500", "?\ufffd\ufffd"),
             f"{at}/endless/200": ("ok", "HTTP 200", "^$", "x" * 4096),
             f"{at}/endless/500": ("error", "HTTP 500", "answered HTTP 500", "x" * 4096),
-            f"{at}/endless-headers": ("error", None, "not valid HTTP", None),
+            f"{at}/endless-headers": ("ok", "HTTP 200", "^$", None),
             f"{at}/garbage": ("error", None, "not valid HTTP", None),
             f"{at}/hang-up": ("error", None, "closed before the endpoint answered", None),
         }
@@ -133,6 +134,32 @@ def test_each_kind_of_answer_gets_its_audit_row(db, processor, receiver, hook, c
     assert not any(request.headers["Cookie"] for request in receiver.requests)
     if (status := Path(f"/proc/{process.pid}/status")).exists():
         assert int(re.search(r"VmHWM:\s*(\d+) kB", status.read_text())[1]) < 120_000
+
+
+def test_a_status_decides_whatever_follows_it(db, processor, receiver, hook):
+    paths = ["big-header/200/9000", "big-header/200/200000", *(f"raw/{name}" for name in MALFORMED)]
+    events = [notify(db, hook(f"{receiver.url}/{path}", max_retries=2, retry_delay="0")) for path in paths]
+    busy = notify(db, hook(f"{receiver.url}/big-header/503/9000", max_retries=2, retry_delay="0"))
+    assert processor("--once").wait() == 0
+    assert [statuses(db, event) for event in events] == [["ok"]] * len(paths)
+    assert (only(db, events[0]).detail, only(db, busy).command_tag) == ("thanks", "HTTP 503")
+    assert len(receiver.requests) == len(paths) + 1
+
+
+@pytest.mark.parametrize("path", ["once-a-connection", "late-body"])
+def test_a_kept_connection_that_has_gone_bad_costs_no_attempt(db, processor, receiver, hook, path):
+    channel = hook(f"{receiver.url}/{path}", max_retries=0)
+    events = [notify(db, channel, str(number), concurrency_key="in turn") for number in range(4)]
+    assert processor("--once").wait() == 0
+    assert [statuses(db, event) for event in events] == [["ok"]] * 4
+    assert [request.body for request in receiver.requests] == [b"0", b"1", b"2", b"3"]
+
+
+def test_a_secret_in_a_urls_login_may_hold_any_character(db, processor, receiver, hook):
+    notify(db, hook(f"http://127.0.0.1:${{PASSWORD}}@127.0.0.1:{receiver.port}/in"), "{}")
+    assert processor("--once", env={"PG_RELAY_SECRET_PASSWORD": "1/a?b#c@d%21"}).wait() == 0
+    (request,) = receiver.seen("/in")
+    assert base64.b64decode(request.headers["Authorization"].split()[1]) == b"127.0.0.1:1/a?b#c@d!"
 
 
 def test_retries_keep_their_id_and_heed_retry_after_and_410(db, processor, receiver, hook):
@@ -209,7 +236,7 @@ def test_proxy_variables_apply_except_to_a_channel_that_takes_urls(db, processor
         notify(db, hook(f"{receiver.url}/proxied"), "{}")
         notify(db, hook(f"{exempt.url}/exempt"), "{}")
         notify(db, hook(None, {"from_payload": ["url"]}), json.dumps({"url": f"{receiver.url}/direct"}))
-        variables = {"http_proxy": f"me:pw@127.0.0.1:{proxy.port}", "no_proxy": f"127.0.0.1:{exempt.port}"}
+        variables = {"http_proxy": f"me:pw@127.0.0.1:{proxy.port}", "no_proxy": f"127.0.0.0/8:{exempt.port}"}
         assert processor("--once", "--allow-network", "127.0.0.1", env=variables).wait() == 0
     paths = [[request.path for request in server.requests] for server in (proxy, exempt, receiver)]
     assert paths == [[f"{receiver.url}/proxied"], ["/exempt"], ["/direct"]]
@@ -239,7 +266,8 @@ def test_an_allowed_network_gets_the_body_unexpanded_and_no_redirect_is_followed
     environment = {"PG_RELAY_SECRET_KEY": KEY, "PG_RELAY_ALLOW_NETWORK": "127.0.0.2/32, 127.0.0.1/32"}
     assert processor("--once", env=environment).wait() == 0
     (request,) = receiver.seen("/to/$%7BKEY%7D")
-    assert Webhook(KEY).verify(request.body, dict(request.headers)) == "${KEY}"
+    key = webhook_key(KEY, f"{receiver.url}/to/${{KEY}}")
+    assert Webhook(key).verify(request.body, dict(request.headers)) == "${KEY}"
     assert (statuses(db, sent), only(db, moved).command_tag) == (["ok"], "HTTP 302")
     assert len(receiver.requests) == 2
 

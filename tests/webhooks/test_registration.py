@@ -87,6 +87,7 @@ def test_bad_payloads_are_refused_by_notify_and_by_schedule_job(db, hook):
         (" " * 1_048_577, "limit is 1 MiB"),
         (json.dumps({"url": "ftp://example.com"}), "http://"),
         (json.dumps({"url": URL, "headers": {}}), '"headers"'),
+        (json.dumps({"url": URL, "key_id": " "}), "is empty"),
     ]:
         with refused(words):
             notify(db, channel, text)

@@ -1,4 +1,4 @@
-"""The address guard, the blanker and Retry-After, as functions. Nothing here opens a connection."""
+"""The address guard, no_proxy, the blanker and Retry-After, as functions. Nothing here opens a connection."""
 
 import json
 from ipaddress import ip_network
@@ -7,8 +7,10 @@ from urllib.parse import quote
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from yarl import URL
 
 from pg_relay.processor.executors.webhook.addresses import NotPublic, guarded_socket, may_connect
+from pg_relay.processor.executors.webhook.proxies import proxy_for
 from pg_relay.processor.executors.webhook.secrets import Blanker
 from pg_relay.processor.executors.webhook.sender import retry_after_seconds
 
@@ -36,6 +38,29 @@ def test_an_allowed_network_admits_itself_alone():
 def test_no_socket_is_made_for_what_is_not_plainly_a_number(spelling):
     with pytest.raises(NotPublic):
         guarded_socket([], (2, 1, 6, "", (spelling, 80)))
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "direct", "proxied"),
+    [
+        ("10.0.0.0/8", "10.1.2.3 10.0.0.1:8080", "11.0.0.1 ten.example"),
+        ("localhost, 10.1.2.3/16 192.168.0.1", "LOCALHOST 10.1.9.9", "10.2.0.1"),
+        ("fd00::/8,::1,[fe80::1]:81", "[fd12::1] [::1]:81 [fe80::1]:81", "[fe80::1]"),
+        (
+            "*.Corp.example,.lan,in.example:81",
+            "corp.example a.corp.example. a.lan in.example:81",
+            "in.example",
+        ),
+        ("corp.example,bücher.example", "a.corp.example bücher.example", "notcorp.example"),
+        ("localhost,*", "any.example", ""),
+        ("", "", "any.example"),
+    ],
+)
+def test_no_proxy_takes_networks_addresses_and_domains(monkeypatch, no_proxy, direct, proxied):
+    monkeypatch.setenv("http_proxy", "proxy.example:3128")
+    monkeypatch.setenv("no_proxy", no_proxy)
+    hosts = f"{direct} {proxied}".split()
+    assert [host for host in hosts if proxy_for(URL(f"http://{host}/"))] == proxied.split()
 
 
 def test_a_secret_is_blanked_however_it_comes_back():

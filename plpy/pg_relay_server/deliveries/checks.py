@@ -12,7 +12,7 @@ def answer(question: str, action_type: str, action: str, payload: str | None) ->
         if question == "channel":
             return json.dumps(_facts(action_type, action))
         if action_type == "webhook":
-            webhook.url_and_body(webhook.settings_of(action), payload)
+            webhook.message_of(webhook.settings_of(action), payload)
         else:
             email.email_of(action, payload)
         return "{}"

@@ -1,7 +1,7 @@
-"""A webhook channel's settings, and the url and body that a payload makes of them."""
+"""A webhook channel's settings, and the message that a payload makes of them."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from pg_relay_server.deliveries import fields
@@ -76,7 +76,13 @@ def _secret(what: str, value: Any) -> str:
     return text
 
 
-_PAYLOAD_FIELDS: dict[str, fields.Reader] = {"url": url}
+def _key_id(what: str, value: Any) -> str:
+    if not (text := fields.line(what, value)):
+        raise Invalid(f"{what} is empty", "Name the receiver, or leave it out to sign by the url.")
+    return text
+
+
+_PAYLOAD_FIELDS: dict[str, fields.Reader] = {"url": url, "key_id": _key_id}
 _SETTINGS: dict[str, fields.Reader] = {
     "url": _url_template,
     "method": _method,
@@ -88,7 +94,7 @@ _SETTINGS: dict[str, fields.Reader] = {
 
 def settings_of(action: str) -> Fields:
     settings = fields.read_fields("the webhook action", fields.parse("the webhook action", action), _SETTINGS)
-    if not settings.get("from_payload") and "url" not in settings:
+    if "url" not in settings and "url" not in settings.get("from_payload", ()):
         raise Invalid('the webhook action has no "url"')
     if settings.get("from_payload") and settings.get("headers"):
         raise Invalid(
@@ -103,9 +109,16 @@ def secret_names(settings: Fields) -> list[str]:
     return sorted({name.upper() for template in templates for name in SECRET.findall(template)})
 
 
-def url_and_body(settings: Fields, payload: str | None) -> tuple[str | None, str]:
-    """The url is the payload's own, and None if the channel's applies."""
-    given = fields.with_payload({"from_payload": settings.get("from_payload")}, payload, _PAYLOAD_FIELDS)
+class Message(NamedTuple):
+    url: str | None
+    """The payload's own, and None if the channel's applies."""
+    key_id: str | None
+    body: str
+
+
+def message_of(settings: Fields, payload: str | None) -> Message:
+    listed = settings.get("from_payload")
+    given = fields.with_payload({"from_payload": listed and [*listed, "key_id"]}, payload, _PAYLOAD_FIELDS)
     if "url" not in given and "url" not in settings:
         raise Invalid('the payload has no "url", and neither has its channel', "Say where to send it.")
-    return given.get("url"), given["body"]
+    return Message(given.get("url"), given.get("key_id"), given["body"])

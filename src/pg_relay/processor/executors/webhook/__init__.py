@@ -1,1 +1,1 @@
-"""Sending the requests of `webhook` channels. Only `endpoint` and `sender` import aiohttp."""
+"""Sending the requests of `webhook` channels. `addresses` and `secrets` do not import aiohttp."""

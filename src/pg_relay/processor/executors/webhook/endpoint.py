@@ -6,12 +6,13 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes, urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 from multidict import CIMultiDict
 from yarl import URL
 
-from pg_relay.processor.executors.webhook.secrets import Blanker, signature, signing_keys
+from pg_relay import signing
+from pg_relay.processor.executors.webhook.proxies import proxy_for
+from pg_relay.processor.executors.webhook.secrets import Blanker
 from pg_relay.version import __version__
 from pg_relay_server.deliveries import fields, webhook
 from pg_relay_server.deliveries.fields import Invalid
@@ -19,6 +20,7 @@ from pg_relay_server.dispatch.protocol import Run
 
 # The answer is stored as text, and is never decompressed.
 _DEFAULT_HEADERS = {"User-Agent": f"pg_relay/{__version__}", "Accept-Encoding": "identity"}
+_LOGIN = re.compile(r"(\w+://)([^/?#]*)(?=@)")
 _NEEDS_ENCODING = re.compile(r"[^\w.~:/?@!$&'()*+,;=\[\]%-]|%(?![0-9A-Fa-f]{2})", re.ASCII)
 
 
@@ -45,12 +47,16 @@ class Endpoint:
             )
         self._keys = []
         if named := webhook.SECRET.fullmatch(settings.get("secret", "")):
-            self._keys = signing_keys(named[1].upper(), self._expand(named[0]))
+            try:
+                self._keys = signing.keys_in(webhook.SECRET_PREFIX + named[1].upper(), self._expand(named[0]))
+            except ValueError as error:
+                raise Invalid(str(error), signing.HOW_TO_MAKE_A_SECRET) from None
 
+        self._url_text = self._expand_url(settings.get("url", ""))
         self._url, self._login = URL(), b""
         if "url" in settings:
-            self._url, self._login = _parsed("the channel's url", self._expand(settings["url"]))
-        self.proxy = None if settings.get("from_payload") else _proxy_for(self._url)
+            self._url, self._login = _parsed("the channel's url", self._url_text)
+        self.proxy = None if settings.get("from_payload") else proxy_for(self._url)
 
         hidden = [secrets[name] for name in webhook.secret_names(settings)]
         if webhook.SECRET.search(settings.get("url", "")) and self._login:
@@ -60,15 +66,17 @@ class Endpoint:
 
     def request(self, run: Run) -> Request:
         """Raises Invalid if the payload does not suit the channel, which may have changed since notify()."""
-        url, text = webhook.url_and_body(self._settings, run.payload)
+        url, key_id, text = webhook.message_of(self._settings, run.payload)
         body, headers = text.encode(), self._headers.copy()
         if body:
             headers.setdefault("Content-Type", "application/json")
         # What is signed has dots between its parts, so the id may have none.
         headers["webhook-id"] = webhook_id = "msg_" + run.message_key.replace(".", "_")
         headers["webhook-timestamp"] = timestamp = str(int(time.time()))
-        if self._keys:
-            headers["webhook-signature"] = signature(self._keys, webhook_id, timestamp, body)
+        if keys := self._keys:
+            if self._settings.get("from_payload"):  # No receiver may hold a key that signs for another.
+                keys = signing.derived_keys(keys, key_id or url or self._url_text)
+            headers["webhook-signature"] = signing.signature(keys, webhook_id, timestamp, body)
         target, login = (self._url, self._login) if url is None else _parsed("the payload's url", url)
         if login:
             headers.setdefault("Authorization", f"Basic {base64.b64encode(login).decode()}")
@@ -76,6 +84,14 @@ class Endpoint:
 
     def _expand(self, template: str) -> str:
         return webhook.SECRET.sub(lambda named: self._secrets[named[1].upper()], template)
+
+    def _expand_url(self, template: str) -> str:
+        """A / ? or # in a password would end the login early, and make a host of what comes before it."""
+        match = _LOGIN.match(template)
+        if match is None:
+            return self._expand(template)
+        login = quote(self._expand(match[2]), safe="%:", errors="surrogateescape")
+        return match[1] + login + self._expand(template[match.end() :])
 
 
 def _parsed(what: str, text: str) -> tuple[URL, bytes]:
@@ -91,11 +107,3 @@ def _parsed(what: str, text: str) -> tuple[URL, bytes]:
     except ValueError:
         pass
     raise Invalid(f"{what} has a host or port that is not valid")
-
-
-def _proxy_for(url: URL) -> str | None:
-    """aiohttp's trust_env would look this up in a thread for each request, and send logins from ~/.netrc."""
-    proxy = getproxies().get(url.scheme)
-    if not proxy or proxy_bypass(f"{url.host}:{url.port}"):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"

@@ -1,14 +1,11 @@
-"""The Processor's secrets: reading them, signing with them, and keeping them out of audit rows."""
+"""The Processor's secrets: reading them, and keeping them out of audit rows."""
 
-import base64
-import hmac
 import json
 import math
 import re
 from collections.abc import Iterable, Mapping
 from urllib.parse import quote, unquote
 
-from pg_relay_server.deliveries.fields import Invalid
 from pg_relay_server.deliveries.webhook import SECRET_PREFIX
 
 BLANK = "[secret]"
@@ -25,30 +22,6 @@ def from_environment(environment: Mapping[str, str]) -> dict[str, str]:
         for variable, value in environment.items()
         if (match := _VARIABLE.fullmatch(variable)) and value.strip()
     }
-
-
-def signing_keys(name: str, value: str) -> list[hmac.HMAC]:
-    """Several, with spaces between them, let a receiver change its key without a gap."""
-    try:
-        encoded = [each.removeprefix("whsec_").rstrip("=") for each in value.split()]
-        keys = [base64.b64decode(each + "=" * (-len(each) % 4), validate=True) for each in encoded]
-    except ValueError:
-        keys = []
-    if not keys or not all(keys):
-        hint = 'It is "whsec_" and then base64. Make one with: echo "whsec_$(openssl rand -base64 32)"'
-        raise Invalid(f"{SECRET_PREFIX}{name} is not a signing secret", hint)
-    return [hmac.new(key, digestmod="sha256") for key in keys]
-
-
-def signature(keys: Iterable[hmac.HMAC], webhook_id: str, timestamp: str, body: bytes) -> str:
-    """The header webhook-signature, in version 1 of Standard Webhooks."""
-    signed = f"{webhook_id}.{timestamp}.".encode() + body
-    signatures = []
-    for key in keys:
-        signer = key.copy()
-        signer.update(signed)
-        signatures.append("v1," + base64.b64encode(signer.digest()).decode())
-    return " ".join(signatures)
 
 
 class Blanker:

@@ -15,6 +15,8 @@ from functools import lru_cache, partial
 import aiohttp
 
 from pg_relay.processor.config import Config
+from pg_relay.processor.executors.tls import verifying_context
+from pg_relay.processor.executors.webhook import connections
 from pg_relay.processor.executors.webhook.addresses import NotPublic, guarded_socket
 from pg_relay.processor.executors.webhook.endpoint import Endpoint, Request
 from pg_relay.processor.executors.webhook.secrets import PIECE
@@ -24,12 +26,11 @@ from pg_relay_server.dispatch.protocol import Result, Run
 ANSWER_BYTES = 4096
 # The status has decided the result by then, so the body is worth only a short wait.
 BODY_SECONDS = 1.0
-# Less than servers commonly allow, so that a request is not sent down a connection that is being closed.
-KEEP_ALIVE_SECONDS = 1.0
 MAX_RETRY_AFTER_SECONDS = 365 * 86400
 _GONE = 410
 # Too Many Requests and Service Unavailable speak of the endpoint, and not of one request.
 _OVERLOADED = (429, 503)
+_TLS = verifying_context()  # This module is imported in a thread, so reading the authorities delays no run.
 
 
 class Sender:
@@ -37,13 +38,19 @@ class Sender:
 
     def __init__(self, config: Config) -> None:
         self._endpoint = lru_cache(maxsize=1000)(partial(Endpoint, secrets=config.secrets))
-        # Two pools, or a payload's url could be sent down a connection that was never checked.
-        self._trusted = _session(None)
-        self._guarded = _session(partial(guarded_socket, config.allowed_networks))
+        # A payload's url has pools of its own, or it could be sent down a connection that was never checked.
+        guard = partial(guarded_socket, config.allowed_networks)
+        self._sessions = {
+            (from_payload, keep_alive): connections.session(
+                _TLS, guard if from_payload else None, keep_alive=keep_alive
+            )
+            for from_payload in (False, True)
+            for keep_alive in (False, True)
+        }
 
     async def aclose(self) -> None:
-        await self._trusted.close()
-        await self._guarded.close()
+        for session in self._sessions.values():
+            await session.close()
 
     async def deliver(self, run: Run) -> Result:
         """One attempt. The caller enforces the run's timeout, by cancelling this."""
@@ -57,14 +64,19 @@ class Sender:
             return Result("error", error.message, hint=error.hint, final=True)
         body_seconds = min(BODY_SECONDS, (run.timeout_seconds or math.inf) / 4)
         try:
-            return await self._exchange(endpoint, request, body_seconds)
+            with suppress(connections.Stale):
+                return await self._exchange(endpoint, request, body_seconds, keep_alive=True)
+            return await self._exchange(endpoint, request, body_seconds, keep_alive=False)
+        except connections.OnlyStatus as answer:
+            return _result(answer.status, {}, None)
         except Exception as error:  # Whatever a url or an answer makes aiohttp raise, it costs one attempt.
             message, hint = _explained(error)
             return Result("error", endpoint.blanker.blank(message), hint=hint)
 
-    async def _exchange(self, endpoint: Endpoint, request: Request, body_seconds: float) -> Result:
-        session = self._guarded if request.from_payload else self._trusted
-        async with session.request(
+    async def _exchange(
+        self, endpoint: Endpoint, request: Request, body_seconds: float, *, keep_alive: bool
+    ) -> Result:
+        async with self._sessions[request.from_payload, keep_alive].request(
             endpoint.method,
             request.url,
             data=request.body or None,
@@ -79,19 +91,6 @@ class Sender:
         result = _result(response.status, response.headers, detail)
         # A payload's url is one of many, and must not hold up the others.
         return result._replace(holds_channel=response.status in _OVERLOADED and not request.from_payload)
-
-
-def _session(socket_factory: aiohttp.SocketFactoryType | None) -> aiohttp.ClientSession:
-    # The lane bounds the connections. A limit here would let one hung endpoint hold up the others.
-    connector = aiohttp.TCPConnector(
-        limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS, socket_factory=socket_factory
-    )
-    return aiohttp.ClientSession(
-        connector=connector,
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(),
-        auto_decompress=False,
-    )
 
 
 async def _start_of(content: aiohttp.StreamReader, seconds: float) -> bytes:
