@@ -1,6 +1,5 @@
 """The workflows of the manual, as they are printed there."""
 
-import json
 import uuid
 
 import pytest
@@ -85,8 +84,8 @@ def test_a_failed_load_is_fixed_and_resumed_while_the_month_end_waits(db, as_typ
     assert statuses(db, run_row(db, load).job_id) == ["error", "ok"]
     assert db.execute("SELECT * FROM etl.overview").fetchall() == [(5, "ann")]
     assert value(db, "SELECT count(*) FROM etl.orders") == 1
-    summaries = [json.loads(message.get_content()) for _, message in mail]
-    assert [(each["status"], each["steps"][0]["output"]) for each in summaries] == [("error", 1), ("ok", 1)]
+    summaries = [(each["Subject"].split(":")[0], "Output: 1" in each.get_content()) for _, each in mail]
+    assert summaries == [("Failed", True), ("Summary", True)]
 
     wait_for(lambda: hurry(db) or run_row(db, close).finished_at)
     assert value(db, "SELECT month FROM etl.closed") == run_row(db, close).period

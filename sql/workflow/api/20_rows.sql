@@ -80,3 +80,31 @@ BEGIN
     RETURN v_summary::text;
 END
 $$;
+
+-- The summary as that channel takes it, and the options of its row. An email has it in prose.
+CREATE OR REPLACE FUNCTION pgrelay._summary_for(p_run pgrelay.queue, p_channel text, OUT payload text, OUT options jsonb)
+LANGUAGE plpgsql VOLATILE STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_channel pgrelay.channel := (SELECT c FROM pgrelay.channel AS c WHERE c.name = p_channel);
+    v_summary jsonb;
+BEGIN
+    payload := pgrelay._summary_of(p_run);
+    IF v_channel.action_type = 'notify' THEN
+        v_summary := payload;
+        options := jsonb_build_object('subject', format(
+            '%s: workflow %s (%s)', CASE v_summary ->> 'status' WHEN 'ok' THEN 'Summary' ELSE 'Failed' END,
+            v_summary ->> 'workflow', pgrelay._this_database()));
+        SELECT concat_ws(
+            E'\n\n', v_summary ->> 'text',
+            'Period: ' || (v_summary #>> '{period,from}') || ' to ' || (v_summary #>> '{period,to}'),
+            'Input: ' || left(v_summary ->> 'input', 500),
+            string_agg(concat_ws(E'\n    ', format('%s: %s', s.step ->> 'step', s.step ->> 'status'),
+                                 s.step ->> 'message', 'Output: ' || left(s.step ->> 'output', 500)),
+                       E'\n' ORDER BY s.number),
+            format(E'It runs in database %s.\n', pgrelay._this_database()))
+        INTO payload
+        FROM jsonb_array_elements(v_summary -> 'steps') WITH ORDINALITY AS s (step, number);
+    END IF;
+    payload := pgrelay._payload_saying(v_channel, payload);
+END
+$$;

@@ -66,23 +66,13 @@ _ADD_RUNS = Statement(
     "json",
 )
 
-# What is said of a job is sent by its owner. What is said of an event is sent by pgrelay, because an admin
-# asked for it. That quotes the payload only if the whole is sure to stay within a payload's limit.
 _NOTIFY = Statement(
     """
-    SELECT pgrelay._enqueue(
-        c.name, CASE WHEN j.job_name IS NULL THEN 'pgrelay' ELSE j.owner END,
-        j.by_admin OR j.job_name IS NULL, p_pinned := c.node_restricted,
-        p_payload := pgrelay._payload_saying(c, jsonb_strip_nulls(
-            CASE WHEN j.job_name IS NOT NULL THEN jsonb_build_object('job', j.job_name, 'job_id', j.id)
-                 ELSE jsonb_build_object('channel', j.channel, 'event_id', j.id, 'payload',
-                                         CASE WHEN octet_length(j.payload) <= 65536 THEN j.payload END) END
-            || jsonb_build_object(
-                'run_id', n.run_id, 'attempts', n.attempt, 'sqlstate', n.sqlstate, 'message', n.message,
-                'scheduled_for', pgrelay._from_micros(n.scheduled_us)))::text))
+    SELECT pgrelay._tell(
+        c, j, n.run_id, n.attempt, pgrelay._from_micros(n.scheduled_us), n.status, n.sqlstate, n.message)
     FROM json_to_recordset($1) AS n (
-        channel text, job_id bigint, run_id bigint, attempt integer, scheduled_us bigint, sqlstate text,
-        message text)
+        channel text, job_id bigint, run_id bigint, attempt integer, scheduled_us bigint, status text,
+        sqlstate text, message text)
     CROSS JOIN LATERAL (SELECT * FROM pgrelay.queue WHERE id = n.job_id LIMIT 1) AS j
     JOIN pgrelay.channel AS c ON c.name = n.channel
     WHERE j.by_admin OR j.job_name IS NULL OR pgrelay._may_send(j.owner, c.senders)
@@ -159,6 +149,7 @@ def _event(notification: Notification) -> Record:
         "run_id": run.run_id,
         "attempt": run.attempt,
         "scheduled_us": run.scheduled_us,
+        "status": result.status,
         "sqlstate": result.sqlstate,
         "message": result.message,
     }

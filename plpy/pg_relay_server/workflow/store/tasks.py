@@ -22,7 +22,7 @@ _QUEUE = Statement(
         run_at, channel, detached, pinned, run_as, login, settings, concurrency_key, key_hash, log_mode,
         track, payload, message_prefix)
     SELECT (r).workflow_run_id, (r).owner, (r).by_admin, (r).node_id, (r).scheduled_for, (r).period,
-           t.options, t.timeout, coalesce(t.max_retries, (r).max_retries),
+           t.options || coalesce(summary.options, '{}'), t.timeout, coalesce(t.max_retries, (r).max_retries),
            coalesce(pgrelay._from_micros(t.due_us), clock_timestamp()),
            coalesce(t.channel, 'pg_relay.step'), t.channel IS NULL,
            t.channel IS NOT NULL AND (SELECT node_restricted FROM pgrelay.channel WHERE name = t.channel),
@@ -33,7 +33,7 @@ _QUEUE = Statement(
            CASE WHEN key IS NOT NULL THEN 'keyed' WHEN t.channel IS NULL THEN 'detached'
                 ELSE 'solo' END::pgrelay.track,
            CASE WHEN t.payload IS NOT NULL THEN t.payload
-                WHEN t.item = 0 THEN pgrelay._summary_of(r) ELSE coalesce(i.value, '') END,
+                WHEN t.item = 0 THEN summary.payload ELSE coalesce(i.value, '') END,
            t.message_prefix || coalesce(
                '.' || i.position || '.' || to_hex(hashtextextended(coalesce(i.value, ''), 0)), '')
     FROM json_to_recordset($1) AS t (
@@ -42,6 +42,8 @@ _QUEUE = Statement(
     CROSS JOIN LATERAL (
         SELECT r, CASE WHEN t.is_work THEN r.concurrency_key END AS key FROM pgrelay.queue AS r
         WHERE r.id = t.run_row LIMIT 1) AS run
+    CROSS JOIN LATERAL pgrelay._summary_for(
+        r, CASE WHEN t.payload IS NULL AND t.item = 0 THEN t.channel END) AS summary
     LEFT JOIN LATERAL (
         SELECT i.position, i.value FROM pgrelay._workflow_item AS i
         WHERE t.item > 0 AND (i.run_id, i.list_id, i.item) = ((r).workflow_run_id, t.list_id, t.item)
