@@ -104,7 +104,14 @@ def environment(url):
 
 def mail_channel(db, settings=None, **options):
     settings = {"to": "ops@example.com"} | (settings or {})
-    call(db, "register_channel", "mail", "notify", json.dumps(settings), **{"retry_delay": "0"} | options)
+    call(
+        db,
+        "register_channel",
+        "mail",
+        "notify",
+        json.dumps(settings),
+        **{"retry_delay": "0", "max_retries": 0} | options,
+    )
 
 
 @pytest.mark.parametrize("scheme", ["smtp", "smtp+starttls", "smtps"])

@@ -1,5 +1,6 @@
 """All that a Processor has to say and to ask, in one transaction."""
 
+from pg_relay_server.deliveries import receipts
 from pg_relay_server.dispatch import clock, finish
 from pg_relay_server.dispatch.claim import Claim
 from pg_relay_server.dispatch.policy import workers
@@ -14,6 +15,7 @@ from pg_relay_server.dispatch.store import claimers, deliveries, ended, leases
 def answer(poll: Poll) -> Answer:
     """Finishing comes before claiming, so a worker that has just finished can be given its next run."""
     processor_id = poll.processor_id
+    receipts.keep(poll.reports)
     reports = deliveries.end_successes(poll.reports, processor_id)
     abandoned = [report for report in reports if report.result.status in ("lost", "shutdown", "timeout")]
     looks_at_leases = poll.recover or bool(abandoned)
@@ -59,7 +61,7 @@ def answer(poll: Poll) -> Answer:
     bursts = claim.bursts_ahead() if poll.recover and not claim.waiting else []
     burst_us, lead_us = workers.early_claim(bursts) or (None, 0)
     return Answer(
-        runs=claim.runs,
+        runs=receipts.added_to(claim.runs),
         batch_channels=claim.batch_channels,
         again=claim.again,
         waiting=claim.waiting,

@@ -66,6 +66,8 @@ class Result(NamedTuple):
     """Of a job's last statement. -1 if it is not one that returns rows."""
     holds_channel: bool = False
     """All else on the run's channel must wait for retry_after_seconds too."""
+    receipt: dict[str, Any] | None = None
+    """Of an email that reached only some of its recipients: a row of pgrelay._email_receipt."""
 
 
 OK = Result("ok")
@@ -180,6 +182,8 @@ class Run(NamedTuple):
     """The idle worker that is on its lease already."""
     period: Sequence[str] | None = None
     """Its start and its end."""
+    accepted: Sequence[str] | None = None
+    """The recipients who have this email from an earlier attempt."""
 
     @property
     def login_kind(self) -> SessionKind:

@@ -62,6 +62,18 @@ LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
     SELECT count(*) FROM purged
 $$;
 
+-- A receipt is kept while its email can be retried: a job's or a step's as long as the audit log, and an event's
+-- as long as the event too.
+CREATE OR REPLACE FUNCTION pgrelay._purge_email_receipts(p_before timestamptz, p_limit integer) RETURNS void
+LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+    DELETE FROM pgrelay._email_receipt WHERE message_key = ANY (ARRAY(
+        SELECT r.message_key FROM pgrelay._email_receipt AS r
+        WHERE r.kept_at <= p_before AND (
+            SELECT true FROM pgrelay.queue AS q WHERE q.id = r.queue_id AND q.job_name IS NULL) IS NULL
+          AND (SELECT true FROM pgrelay.queue AS q WHERE q.job_id = r.queue_id LIMIT 1) IS NULL
+        ORDER BY r.kept_at LIMIT p_limit FOR UPDATE SKIP LOCKED))
+$$;
+
 CREATE OR REPLACE FUNCTION pgrelay._has_workflows() RETURNS boolean
 LANGUAGE sql STABLE
 RETURN to_regclass('pgrelay._workflow_run') IS NOT NULL;
@@ -88,6 +100,7 @@ CREATE OR REPLACE FUNCTION pgrelay.purge_log(p_older_than interval DEFAULT '30 d
 LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT pgrelay._check_duration('p_older_than', nullif(p_older_than, '0'));
     SELECT pgrelay._purge_job_changes(clock_timestamp() - p_older_than, NULL),
+           pgrelay._purge_email_receipts(clock_timestamp() - p_older_than, NULL),
            pgrelay._purge_workflows(clock_timestamp() - p_older_than, NULL);
     SELECT pgrelay._purge_log('-infinity', clock_timestamp() - p_older_than, NULL)
 $$;
@@ -145,6 +158,7 @@ BEGIN
         SELECT id FROM pgrelay.health_snapshot WHERE taken_at <= now() - v_keep.snapshots
         ORDER BY taken_at LIMIT v_batch FOR UPDATE SKIP LOCKED));
     GET DIAGNOSTICS v_snapshots = ROW_COUNT;
+    PERFORM pgrelay._purge_email_receipts(now() - v_keep.log, v_batch);
     v_has_more := pgrelay._sweep_log(now() - v_keep.log, v_batch)
         OR pgrelay._purge_workflows(now() - v_keep.log, v_batch);
     v_has_more := greatest(v_snapshots, pgrelay._purge_queue(now() - v_keep.queue, v_batch),

@@ -24,8 +24,13 @@ def _email_client(config: Config) -> AbstractAsyncContextManager[email.Sender]:
 
 
 async def _send_email(attempt: Attempt) -> Result:
+    run, accepted = attempt.run, set(attempt.run.accepted or ())
     sender = await attempt.context.client(_email_client)
-    return await sender.deliver(attempt.run, set())
+    try:
+        return email.with_receipt(await sender.deliver(run, accepted), run, accepted)
+    except asyncio.CancelledError:  # A timeout or a shutdown may come between two SMTP transactions.
+        attempt.aborted = attempt.aborted and email.with_receipt(attempt.aborted, run, accepted)
+        raise
 
 
 @asynccontextmanager

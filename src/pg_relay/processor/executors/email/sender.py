@@ -119,6 +119,14 @@ class Sender:
         )
 
 
+def with_receipt(result: Result, run: Run, accepted: set[str]) -> Result:
+    """Has the database remember who has an email that may be sent again."""
+    if result.status == "ok" or not accepted:
+        return result
+    receipt = {"message_key": run.message_key, "queue_id": run.queue_id, "accepted": sorted(accepted)}
+    return result._replace(receipt=receipt)
+
+
 async def _send_in_rounds(client: aiosmtplib.SMTP, message: EmailMessage, accepted: set[str]) -> Refusals:
     """A server that limits the recipients of one transaction is given the rest in further ones.
 
