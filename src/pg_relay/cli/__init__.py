@@ -1,6 +1,7 @@
 """The `pg_relay` command."""
 
 import importlib
+import sys
 from difflib import get_close_matches
 
 import click
@@ -39,6 +40,17 @@ _COMMANDS = {
     "webhook-key": "webhook_key:webhook_key",
     "work": "work:work",
 }
+# These need signals, resource limits or a PostgreSQL of their own.
+_NOT_ON_WINDOWS = {"demo", "run", "sandbox", "web", "work"}
+
+
+def _unavailable(name: str) -> click.Command:
+    @click.command(name, help="Not available on Windows.", context_settings={"ignore_unknown_options": True})
+    @click.argument("arguments", nargs=-1, metavar="")
+    def refuse(arguments: tuple[str, ...]) -> None:
+        raise click.ClickException(f"pg_relay {name} needs Linux or macOS. Run it in WSL or in a container.")
+
+    return refuse
 
 
 class _LazyGroup(click.Group):
@@ -48,6 +60,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
+        if sys.platform == "win32" and cmd_name in _NOT_ON_WINDOWS:
+            return _unavailable(cmd_name)
         module, attribute = _COMMANDS[cmd_name].split(":")
         command: click.Command = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
         return command
