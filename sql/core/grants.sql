@@ -1,3 +1,19 @@
+-- Migrations give our tables and sequences to pgrelay_owner, and a restore with --no-owner takes them away.
+DO $$
+DECLARE
+    v_relation regclass;
+BEGIN
+    FOR v_relation IN
+        SELECT c.oid FROM pgrelay._installed_object AS o
+        JOIN pg_catalog.pg_class AS c ON c.oid = CASE WHEN o.kind IN ('table', 'sequence') THEN to_regclass(o.identity) END
+        WHERE c.relname !~ '^_installed_' AND c.relowner <> 'pgrelay_owner'::regrole
+        ORDER BY o.kind = 'sequence'  -- A column's sequence can change hands only with its table.
+    LOOP
+        EXECUTE format('ALTER TABLE %s OWNER TO pgrelay_owner', v_relation);
+    END LOOP;
+END
+$$;
+
 -- Definer functions run as pgrelay_owner, which may call every helper and read the internal views.
 DO $$
 DECLARE
@@ -57,7 +73,8 @@ GRANT EXECUTE ON FUNCTION pgrelay.health, pgrelay.list_nodes, pgrelay._cluster_f
 TO pgrelay_admin, pgrelay_monitor;
 GRANT SELECT ON pgrelay.health_snapshot, pgrelay.processor, pgrelay.retention, pgrelay.cluster, pgrelay._installed_part
 TO pgrelay_admin, pgrelay_monitor;
-GRANT SELECT ON pgrelay._changed_privilege TO pgrelay_admin, pgrelay_monitor;
+GRANT SELECT ON pgrelay._changed_privilege, pgrelay._failing_dump TO pgrelay_admin, pgrelay_monitor;
+GRANT EXECUTE ON FUNCTION pgrelay._grant_sql TO pgrelay_admin, pgrelay_monitor;
 
 GRANT EXECUTE ON FUNCTION
     pgrelay.register_channel, pgrelay.drop_channel, pgrelay.pause_channel, pgrelay.resume_channel,

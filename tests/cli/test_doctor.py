@@ -1,11 +1,13 @@
 """Each fault is made on a real server; where the fix is SQL, the test applies what the doctor printed."""
 
+import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
 from pg_relay.cli.install import psycopg_client
 from pg_relay.install import install
-from pg_relay.sandbox import Server
+from pg_relay.sandbox import SandboxError, Server, find_postgres
+from tests.install.catalog import catalog
 from tests.support import open_connection
 
 
@@ -69,6 +71,7 @@ def test_printed_sql_mends_the_fault(complaints, db, schedule, present, role):
         (f"REVOKE {switched} FROM pgrelay", "job_roles"),
         (f"REVOKE {logged_in} FROM {owner}", "job_roles"),
         (f"REVOKE pgrelay_user FROM {owner}", "job_roles"),
+        (f"ALTER ROLE {owner} NOINHERIT; REVOKE pgrelay_user FROM {owner}", "job_roles"),
         (f"ALTER ROLE {logged_in} NOLOGIN", "job_roles"),
         ("SELECT pgrelay.pause_channel('it''s')", "channels"),
         (f"REVOKE CONNECT ON DATABASE {db.info.dbname} FROM PUBLIC", "roles"),
@@ -111,6 +114,7 @@ def test_every_privilege_that_the_install_gave_is_checked(complaints, db, presen
         ("REVOKE USAGE ON TYPE pgrelay.schedule FROM PUBLIC", "pgrelay.schedule", "problem"),
         ("GRANT UPDATE ON pgrelay.queue TO PUBLIC", "pgrelay.queue", "problem"),
         ("GRANT SELECT ON pgrelay.queue TO pgrelay_monitor", "pgrelay_monitor", "warning"),
+        ("ALTER SEQUENCE pgrelay.log_id_seq OWNER TO CURRENT_USER", "log_id_seq", "problem"),
         ("ALTER FUNCTION pgrelay.notify OWNER TO CURRENT_USER", "pgrelay.notify", "problem"),
     ]:
         db.execute(fault)
@@ -118,6 +122,70 @@ def test_every_privilege_that_the_install_gave_is_checked(complaints, db, presen
         assert (named in finding["message"], finding["level"]) == (True, level), fault
         db.execute(finding["fix"])
     assert complaints() == []
+
+
+@pytest.mark.sandbox
+@pytest.mark.parametrize("flags", [["--no-owner"], ["--no-owner", "--no-acl"]])
+def test_its_advice_mends_a_restore_without_owners(complaints, server, db, dsn, empty_dsn, schedule, flags):
+    schedule("close")
+    server.run("pg_dump", "--format=custom", "--file", db.info.dbname, dsn)
+    server.run("pg_restore", "--exit-on-error", *flags, "--dbname", empty_dsn, db.info.dbname)
+    found = complaints(dsn=empty_dsn)
+    assert {each["fix"] for each in found if each["check"] == "grants"} == {
+        "Run pg_relay install again as a superuser."
+    }
+    install(psycopg_client(empty_dsn))
+    assert catalog(empty_dsn) == catalog(dsn)
+    assert "grants" not in [each["check"] for each in complaints(dsn=empty_dsn)]
+
+
+def test_a_superuser_is_not_told_to_grant_itself_a_role(complaints, db, present):
+    present()
+    db.execute("ALTER TABLE pgrelay.queue OWNER TO CURRENT_USER")
+    fixes = [each["fix"] for each in complaints()]
+    assert len(fixes) > 1 and not [fix for fix in fixes if "pgrelay_monitor" in fix]
+
+
+@pytest.mark.sandbox
+def test_the_install_and_doctor_name_a_role_whose_dump_fails(cli, complaints, server, db, dsn, present, role):
+    backup = role("pg_read_all_data")
+    present()
+    db.execute("SELECT pgrelay.schedule_job('month-end', '@monthly', 'SELECT 1')")
+    with pytest.raises(SandboxError, match="row-level security"):
+        server.run("pg_dump", make_conninfo(dsn, user=backup))
+    (finding,) = complaints()
+    assert backup in finding["message"] and finding["fix"] in cli("install").stderr
+
+    db.execute(finding["fix"])
+    assert "month-end" in server.run("pg_dump", make_conninfo(dsn, user=backup))
+    assert complaints() == []
+
+
+@pytest.mark.sandbox
+def test_the_advice_overrides_the_options_of_an_earlier_grant(complaints):
+    add = "SELECT pgrelay.schedule_job('close', '@daily', 'SELECT 1', p_run_as := 'app')"
+    with Server(find_postgres(16)) as server, open_connection(server.dsn()) as db:
+        install(psycopg_client(server.dsn()), "core")
+        db.execute("CREATE ROLE app LOGIN; CREATE ROLE alice LOGIN IN ROLE app, pgrelay_user")
+        db.execute("GRANT app TO pgrelay WITH SET FALSE")
+        with pytest.raises(psycopg.errors.InsufficientPrivilege) as refused:
+            db.execute(add)
+        db.execute(refused.value.diag.message_hint.removeprefix("Run ").partition(",")[0])
+        db.execute(f"{add}; SET ROLE alice; {add.replace('close', 'hers')}; RESET ROLE")
+
+        def faults():
+            return [each for each in complaints(dsn=server.dsn()) if each["check"].endswith("roles")]
+
+        for fault in (
+            "GRANT app TO pgrelay WITH SET FALSE",
+            "GRANT app TO alice WITH SET FALSE",
+            "GRANT pgrelay_user TO alice WITH INHERIT FALSE",
+            "GRANT pgrelay_admin TO pgrelay WITH INHERIT FALSE",
+            "GRANT pg_read_all_stats TO pgrelay_owner WITH INHERIT FALSE",
+        ):
+            db.execute(fault)
+            db.execute(faults()[0]["fix"])
+            assert faults() == [], fault
 
 
 def test_logins_are_tried_when_run_as_the_processor(complaints, db, schedule, present, role):

@@ -7,6 +7,7 @@ import os
 
 import pytest
 
+from pg_relay import doctor
 from pg_relay.cli.install import psycopg_client
 from pg_relay.install import install, uninstall
 from pg_relay.sandbox import Server, find_postgres
@@ -123,10 +124,24 @@ def test_everything_carries_on_after(move, old, new, tmp_path):
         assert value(db, "SELECT pgrelay.next_run(s, next_run_at) - next_run_at FROM public.report").days == 1
         db.execute("DROP TABLE public.done, public.report")
 
-    # The installer still knows what is its own.
+    # The doctor and the installer still know what is pg_relay's.
+    assert [each.level for each in doctor.examine(new.dsn("app")) if each.check == "grants"] == ["ok"]
     client = psycopg_client(new.dsn("app"))
     moved = catalog(new.dsn("app"), bodies=False)
     install(client)
     assert catalog(new.dsn("app"), bodies=False) == moved
     uninstall(client, force=True)
     assert catalog(new.dsn("app")) == []
+
+
+@pytest.mark.parametrize("spelling", ["json", "pg_catalog.json"])
+def test_a_function_is_known_however_the_former_server_spelt_its_types(toy, spelling):
+    """PostgreSQL 15 writes pg_catalog.json where 18 writes json, and release 0.2.0 stored that."""
+    toy.write(
+        "sql/core/api/echo.sql", "CREATE OR REPLACE FUNCTION pgrelay.echo(json) RETURNS json RETURN $1;"
+    )
+    toy.install()
+    stored = "UPDATE pgrelay._installed_object SET identity = %s WHERE identity LIKE 'pgrelay.echo(%%'"
+    assert toy.db.execute(stored, [f"pgrelay.echo({spelling})"]).rowcount == 1
+    toy.uninstall("core")
+    assert catalog(toy.dsn) == []

@@ -16,39 +16,27 @@ def findings(dsn):
     return [each for each in doctor.examine(dsn) if each.check == "pg_cron"]
 
 
-def test_an_upgraded_install_keeps_its_rules_until_it_opts_in(empty_dsn, role, processor, tmp_path):
+def test_doctor_names_old_jobs_that_lack_their_roles_settings(empty_dsn, role, processor, tmp_path):
     Release(tmp_path).install(empty_dsn, "core,cron")
     alice = role()
+    add = f"""SELECT cron.schedule(%s, '{YEARLY}',
+                  $$SELECT WHERE current_setting('transaction_isolation') = 'serializable'$$)"""
     with open_connection(empty_dsn) as db, open_connection(empty_dsn, user=alice) as hers:
-        db.execute(f"""
-            ALTER ROLE {alice} IN DATABASE {db.info.dbname}
-                SET default_transaction_isolation = 'serializable';
-            CREATE FUNCTION jobs() RETURNS bigint SECURITY DEFINER RETURN (SELECT count(*) FROM cron.job);
-            CREATE FUNCTION add(name text) RETURNS bigint SECURITY DEFINER RETURN cron.schedule(
-                name, '{YEARLY}', $$SELECT WHERE current_setting('transaction_isolation') = 'serializable'$$);
-            SELECT add('theirs')""")
-        stored = value(hers, "SELECT add('stored')")
-        for _ in range(2):
-            install(psycopg_client(empty_dsn), "core")
-        said = notices_of(hers)
+        db.execute(f"""ALTER ROLE {alice} IN DATABASE {db.info.dbname}
+                       SET default_transaction_isolation = 'serializable'""")
+        stored = value(hers, add, "stored")
+        install(psycopg_client(empty_dsn), "core")
 
-        assert value(hers, "SELECT add('stored')") == stored
-        new = value(hers, "SELECT add('new')")
-        assert value(hers, "SELECT jobs()") == 2
-        assert ["configure_cron" in hint for _, _, hint in said] == [True]
+        assert value(hers, add, "stored") == stored
+        new = value(hers, add, "new")
         make_due(db, stored), make_due(db, new)
         processor(dsn=empty_dsn)
         assert [results(db, job)[0].command_tag for job in (stored, new)] == ["SELECT 0", "SELECT 1"]
 
-        defaults, caller = findings(make_conninfo(empty_dsn, user="pgrelay"))
-        assert '"stored"' in defaults.message and "default_transaction_isolation" in defaults.message
-        assert "public.add(text), public.jobs()" in caller.message
-        for finding in (defaults, caller):
-            db.execute(finding.fix.partition(" run ")[2].rstrip("."))
-        install(psycopg_client(empty_dsn), "core")
-
+        (finding,) = findings(make_conninfo(empty_dsn, user="pgrelay"))
+        assert '"stored"' in finding.message and "default_transaction_isolation" in finding.message
+        db.execute(finding.fix.partition(" run ")[2].rstrip("."))
         assert findings(empty_dsn) == []
-        assert value(hers, "SELECT jobs()") == 3
         call(db, "run_job_now", "stored")
         assert results(db, stored, 2)[1].command_tag == "SELECT 1"
 

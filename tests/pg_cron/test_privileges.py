@@ -148,7 +148,6 @@ def test_a_ticket_names_only_its_taker_and_only_for_one_transaction(db, connect,
         "TABLE pgrelay._cron_ticket",
         "TABLE pgrelay.cron_job",
         "TABLE pgrelay.cron_job_run_details",
-        "SELECT pgrelay.configure_cron('session_role')",
     ):
         with pytest.raises(errors.InsufficientPrivilege):
             alice.execute(statement)

@@ -15,13 +15,14 @@ from pg_relay.install import install
 from pg_relay.sandbox import Server, find_postgres
 from pg_relay.sandbox.binaries import Binaries
 from tests.docs.pages import delegated
-from tests.jobs import column, value
+from tests.jobs import column, notices_of, value
 from tests.support import open_connection, temporary_database
 from tests.upgrade.released import Release
 
 pytestmark = pytest.mark.sandbox
 
 PROGRAMS = ("postgres", "initdb", "pg_ctl", "pg_config", "pg_dump", "pg_restore")
+UP, KEEPING_THE_JOBS = delegated("docs/pg_cron.md", __file__)
 DOWN = """
     DO $$ BEGIN
         IF EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_cron') THEN
@@ -84,30 +85,62 @@ def test_a_migration_runs_unedited_and_survives_a_dump_and_an_upgrade(copy, exte
     with Server(copy) as server, temporary_database(server.dsn()) as restored:
         Release(tmp_path).install(server.dsn(), "core,cron")
         with open_connection(server.dsn()) as db:
-            for example in delegated("docs/pg_cron.md", __file__):
-                db.execute(example)
+            db.execute(UP)
         install(psycopg_client(server.dsn()), "core")
         server.run("pg_dump", "--format=custom", "--file=all.dump", "postgres")
         server.run("pg_restore", "--exit-on-error", "--dbname", restored, "all.dump")
 
         with open_connection(restored) as db:
             assert column(db, "SELECT jobname FROM cron.job") == ["vacuum"]
-            db.execute("SELECT cron.schedule('kept', '@daily', 'SELECT 1')")
+            db.execute("SELECT cron.schedule('other', '@daily', 'SELECT 1')")
             result = CliRunner().invoke(main, ["import-cron", "--dsn", restored])
             assert result.exit_code == 2 and "pg_cron is not in database" in result.output
 
             db.execute(DOWN)
-            assert column(db, "SELECT jobname FROM cron.job") == ["kept"]
+            assert column(db, "SELECT jobname FROM cron.job") == []
             for schema in ("pg_catalog", "public", "cron"):
                 db.execute(f"CREATE EXTENSION pg_cron WITH SCHEMA {schema}")
                 assert value(db, "SELECT extversion FROM pg_extension WHERE extname = 'pg_cron'") == "1.6"
                 db.execute("DROP EXTENSION pg_cron")
 
 
+@pytest.fixture
+def stubbed(copy, extensions):
+    """A superuser's connection to a database that has the cron part and the stub."""
+    stub(copy)
+    with Server(copy) as server, open_connection(server.dsn()) as db:
+        install(psycopg_client(server.dsn()), "core cron")
+        db.execute("CREATE EXTENSION pg_cron; CREATE ROLE alice LOGIN IN ROLE pgrelay_user")
+        yield db
+
+
+def test_dropping_it_withdraws_the_jobs_of_schema_cron_and_says_which(stubbed):
+    db, said = stubbed, notices_of(stubbed)
+    db.execute("""
+        SELECT pgrelay.schedule_job('native', '@daily', 'SELECT 1');
+        SELECT cron.alter_job(pgrelay.schedule_job('edited', '@daily', 'SELECT 1'), command := 'SELECT 2');
+        SELECT cron.alter_job(cron.schedule('paused', '@daily', 'SELECT 1'), active := false);
+        SET ROLE alice; SELECT cron.schedule('hers', '@daily', 'SELECT 1'); RESET ROLE""")
+    db.execute("CREATE EXTENSION tcn; DROP EXTENSION tcn")
+    with db.transaction(force_rollback=True):
+        db.execute("SET LOCAL session_replication_role = replica; DROP EXTENSION pg_cron")
+        assert column(db, "SELECT jobname FROM cron.job") == ["native", "edited"]
+    assert [(level, text.partition(": ")[2]) for level, text, _ in said] == [("WARNING", '"paused", "hers"')]
+
+    for _ in range(2):
+        db.execute(
+            "DROP EXTENSION pg_cron; CREATE EXTENSION pg_cron; SELECT cron.schedule('@daily', 'VACUUM')"
+        )
+    assert column(db, "SELECT command FROM cron.job") == ["SELECT 1", "SELECT 2", "VACUUM"]
+
+    db.execute(KEEPING_THE_JOBS)
+    assert column(db, "SELECT extname FROM pg_extension WHERE extname = 'pg_cron'") == []
+    assert column(db, "SELECT command FROM cron.job WHERE active") == ["SELECT 1", "SELECT 2", "VACUUM"]
+
+
 def test_that_migration_does_the_same_under_the_real_pg_cron(old):
     old.execute("DROP EXTENSION pg_cron")
-    for example in delegated("docs/pg_cron.md", __file__):
-        old.execute(example)
+    old.execute(UP)
     assert column(old, "SELECT jobname FROM cron.job") == ["vacuum"]
     old.execute(DOWN)
     assert column(old, "SELECT extname FROM pg_extension WHERE extname = 'pg_cron'") == []

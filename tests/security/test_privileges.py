@@ -79,8 +79,8 @@ MAY = [
         [ANYONE],
         "EXECUTE",
         """cron.schedule cron.schedule_in_database cron.alter_job cron.unschedule cron._schedule_with_ticket
-        cron._alter_with_ticket cron._unschedule_with_ticket cron._check_given cron._reader cron._run_is_live
-        cron._shows_hidden_rows _take_cron_ticket _cron_widening_views""",
+        cron._alter_with_ticket cron._unschedule_with_ticket cron._check_given cron._run_is_live
+        cron._sees_all cron._shows_hidden_rows _take_cron_ticket _cron_widening_views""",
     ),
     ([ANYONE], "INSERT", "pgrelay._cron_ticket.id"),
     ([ANYONE], "SELECT", "cron.job cron.jobid_seq"),
@@ -88,8 +88,8 @@ MAY = [
     ([ADMIN, USER], "INSERT UPDATE DELETE", "cron.job"),
     ([ADMIN], "SELECT", "cron_job cron_job_run_details"),
     ([ADMIN, MONITOR], "EXECUTE", "_pg_cron_findings _cron_part_findings"),
-    ([ADMIN, MONITOR], "SELECT", "_cron_setting"),
-    ([], "", "configure_cron"),
+    ([ADMIN, MONITOR], "EXECUTE", "_grant_sql"),
+    ([ADMIN, MONITOR], "SELECT", "_failing_dump"),
     ([ADMIN, MONITOR], "EXECUTE", "health list_nodes _cluster_findings"),
     (
         [ADMIN, MONITOR],

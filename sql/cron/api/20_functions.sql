@@ -37,16 +37,20 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION cron.schedule(schedule text, command text) RETURNS bigint
-LANGUAGE sql VOLATILE STRICT SET search_path = pg_catalog, pg_temp AS $$
-    SELECT pgrelay._take_cron_ticket();
-    SELECT cron._schedule_with_ticket(NULL, schedule, command, NULL, NULL, true)
+LANGUAGE plpgsql VOLATILE STRICT SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pgrelay._take_cron_ticket();
+    RETURN cron._schedule_with_ticket(NULL, schedule, command, NULL, NULL, true);
+END
 $$;
 COMMENT ON FUNCTION cron.schedule(text, text) IS 'Adds an unnamed job that runs as the caller, and returns its id.';
 
 CREATE OR REPLACE FUNCTION cron.schedule(job_name text, schedule text, command text) RETURNS bigint
-LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT cron._check_given('job_name', job_name), pgrelay._take_cron_ticket();
-    SELECT cron._schedule_with_ticket(job_name, schedule, command, NULL, NULL, true)
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM cron._check_given('job_name', job_name), pgrelay._take_cron_ticket();
+    RETURN cron._schedule_with_ticket(job_name, schedule, command, NULL, NULL, true);
+END
 $$;
 COMMENT ON FUNCTION cron.schedule(text, text, text) IS
     'Adds a job that runs as the caller, or updates the caller''s job of that name, and returns its id.';
@@ -54,13 +58,14 @@ COMMENT ON FUNCTION cron.schedule(text, text, text) IS
 CREATE OR REPLACE FUNCTION cron.schedule_in_database(
     job_name text, schedule text, command text, database text, username text DEFAULT NULL,
     active boolean DEFAULT true) RETURNS bigint
-LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT cron._check_given('job_name', job_name), pgrelay._take_cron_ticket();
-    SELECT cron._schedule_with_ticket(job_name, schedule, command, database, username, active)
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM cron._check_given('job_name', job_name), pgrelay._take_cron_ticket();
+    RETURN cron._schedule_with_ticket(job_name, schedule, command, database, username, active);
+END
 $$;
 COMMENT ON FUNCTION cron.schedule_in_database IS 'Like cron.schedule, for any database of this server and any role.';
 
--- In language sql it would return NULL, and not void.
 CREATE OR REPLACE FUNCTION cron.alter_job(
     job_id bigint, schedule text DEFAULT NULL, command text DEFAULT NULL, database text DEFAULT NULL,
     username text DEFAULT NULL, active boolean DEFAULT NULL) RETURNS void
@@ -73,15 +78,19 @@ $$;
 COMMENT ON FUNCTION cron.alter_job IS 'Changes what is given of a job, and keeps the rest.';
 
 CREATE OR REPLACE FUNCTION cron.unschedule(job_id bigint) RETURNS boolean
-LANGUAGE sql VOLATILE STRICT SET search_path = pg_catalog, pg_temp AS $$
-    SELECT pgrelay._take_cron_ticket();
-    SELECT cron._unschedule_with_ticket(job_id, NULL)
+LANGUAGE plpgsql VOLATILE STRICT SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pgrelay._take_cron_ticket();
+    RETURN cron._unschedule_with_ticket(job_id, NULL);
+END
 $$;
 COMMENT ON FUNCTION cron.unschedule(bigint) IS 'Withdraws the job with that id. A run in progress finishes.';
 
 CREATE OR REPLACE FUNCTION cron.unschedule(job_name text) RETURNS boolean
-LANGUAGE sql VOLATILE STRICT SET search_path = pg_catalog, pg_temp AS $$
-    SELECT pgrelay._take_cron_ticket();
-    SELECT cron._unschedule_with_ticket(NULL, job_name)
+LANGUAGE plpgsql VOLATILE STRICT SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pgrelay._take_cron_ticket();
+    RETURN cron._unschedule_with_ticket(NULL, job_name);
+END
 $$;
 COMMENT ON FUNCTION cron.unschedule(text) IS 'Withdraws the caller''s job of that name. A run in progress finishes.';

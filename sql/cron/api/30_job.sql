@@ -24,13 +24,11 @@ SELECT c.job_id AS jobid, c.username
 FROM pgrelay._pg_cron_job AS c JOIN pgrelay.queue AS j ON j.id = c.job_id AND j.login AND j.run_as = c.username;
 
 CREATE OR REPLACE VIEW cron.job WITH (security_barrier) AS
-WITH reader AS MATERIALIZED (SELECT * FROM cron._reader(current_user))
 SELECT j.jobid, j.schedule, j.command, j.nodename, j.nodeport, j.database, j.username, j.active, j.jobname
 FROM pg_catalog.pg_database AS d JOIN pgrelay.cron_job AS j ON d.datname = current_database()
-WHERE (SELECT sees_all FROM reader) OR j.owner = (SELECT name FROM reader)
-   OR j.jobid IN (SELECT f.jobid FROM pgrelay._cron_job_for AS f JOIN reader ON f.username = reader.name
-                  WHERE reader.follows_current_user)
-   OR (SELECT cron._shows_hidden_rows('job', name, follows_current_user) FROM reader)
+WHERE (SELECT cron._sees_all()) OR j.owner = (SELECT current_user::text)
+   OR j.jobid IN (SELECT f.jobid FROM pgrelay._cron_job_for AS f WHERE f.username = current_user::text)
+   OR (SELECT cron._shows_hidden_rows('job'))
 ORDER BY j.jobid;
 COMMENT ON VIEW cron.job IS 'The recurring SQL jobs that the caller may see. It can be written to.';
 
@@ -61,7 +59,8 @@ BEGIN
         FROM pgrelay.queue AS j WHERE j.id = NEW.jobid;
     ELSIF num_nulls(NEW.schedule, NEW.command, NEW.database, NEW.username, NEW.active) > 0
           OR (NEW.jobname IS NULL AND OLD.jobname IS NOT NULL) THEN
-        RAISE not_null_violation USING MESSAGE = 'a column of cron.job cannot be set to NULL';
+        RAISE not_null_violation USING MESSAGE = 'a column of cron.job cannot be set to NULL',
+            HINT = 'Leave the column out to keep its value.';
     ELSE
         PERFORM cron._alter(OLD.jobid, nullif(NEW.jobname, OLD.jobname), nullif(NEW.schedule, OLD.schedule),
                             nullif(NEW.command, OLD.command), nullif(NEW.database, OLD.database),

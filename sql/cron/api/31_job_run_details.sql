@@ -19,7 +19,7 @@ FROM (
                 WHEN g.returned_rows = -1 THEN g.command_tag
                 WHEN g.returned_rows = 1 THEN '1 row'
                 WHEN g.returned_rows >= 0 THEN g.returned_rows::text || ' rows'
-                -- An older Processor reports only the tag.
+                -- Runs of release 0.1.0, and those that finish() ended, have only the tag.
                 WHEN g.command_tag = 'SELECT 1' THEN '1 row'
                 WHEN g.command_tag LIKE 'SELECT %' THEN substr(g.command_tag, 8) || ' rows'
                 ELSE g.command_tag END,
@@ -41,20 +41,18 @@ LEFT JOIN pgrelay.queue AS j ON j.id = r.jobid AND j.owner = r.owner;
 COMMENT ON VIEW pgrelay.cron_job_run_details IS 'cron.job_run_details with every role''s rows, to build views on.';
 
 CREATE OR REPLACE VIEW cron.job_run_details WITH (security_barrier) AS
-WITH reader AS MATERIALIZED (SELECT * FROM cron._reader(current_user)),
 -- When each job's role last changed. A subquery for each row would be costed high enough to start the JIT compiler.
-role_changed AS (SELECT jsonb_object_agg(job_id, changed_at ORDER BY changed_at) AS by_job
-                 FROM pgrelay._job_change WHERE before ? 'run_as')
+WITH role_changed AS (SELECT jsonb_object_agg(job_id, changed_at ORDER BY changed_at) AS by_job
+                      FROM pgrelay._job_change WHERE before ? 'run_as')
 SELECT r.jobid, r.runid, r.job_pid, r.database, r.username, r.command, r.status, r.return_message, r.start_time,
        r.end_time
 FROM pg_catalog.pg_database AS d  -- See cron.job.
 JOIN pgrelay.cron_job_run_details AS r ON d.datname = current_database()
-WHERE (SELECT sees_all FROM reader) OR r.owner = (SELECT name FROM reader)
+WHERE (SELECT cron._sees_all()) OR r.owner = (SELECT current_user::text)
    -- Of a job that was scheduled for the reader, but not from when it ran as another role.
-   OR (r.jobid IN (SELECT f.jobid FROM pgrelay._cron_job_for AS f JOIN reader ON f.username = reader.name
-                   WHERE reader.follows_current_user)
+   OR (r.jobid IN (SELECT f.jobid FROM pgrelay._cron_job_for AS f WHERE f.username = current_user::text)
        AND r.start_time > coalesce((SELECT by_job FROM role_changed) ->> r.jobid::text, '-infinity')::timestamptz)
-   OR (SELECT cron._shows_hidden_rows('job_run_details', name, follows_current_user) FROM reader);
+   OR (SELECT cron._shows_hidden_rows('job_run_details'));
 COMMENT ON VIEW cron.job_run_details IS 'The runs of SQL jobs that the caller may see. Finished ones can be deleted.';
 
 -- A rule deletes them in one pass, where a trigger would take a statement for each.

@@ -111,6 +111,8 @@ class Database:
         elif isinstance(error, psycopg.errors.InsufficientPrivilege) and not hint:
             needed = "pgrelay_monitor" if self._connection.read_only else "pgrelay_admin"
             hint = f"An administrator can run GRANT {needed} TO {Identifier(self.role).as_string()}."
+            if self._connection.info.parameter_status("is_superuser") == "on":
+                hint = "pg_relay's own functions have lost a privilege. Run pg_relay install again."
         return QueryFailed(message, hint, error.sqlstate)
 
 

@@ -21,6 +21,7 @@ _CHECKS: dict[str, Check] = {
     "autovacuum": installation.autovacuum,
     "roles": roles.built_in,
     "grants": grants.unchanged,
+    "backups": grants.for_backups,
     "pg_cron": pg_cron.differences,
 }
 # On a standby nothing runs, and that is as it should be.

@@ -1,4 +1,4 @@
-"""Whether privileges and owners are still as the install left them."""
+"""Whether privileges and owners are still as the install left them, and let a backup through."""
 
 from collections.abc import Iterator
 
@@ -21,14 +21,18 @@ def unchanged(db: Database) -> Iterator[Finding]:
     if missing := [each for each in grants if each["is_missing"]]:
         yield problem("grants", f"Privileges are missing: {_named(missing)}.", _fix(missing))
     if strays := [each for each in changes if each["privilege"] == "OWNER" and each["is_missing"]]:
-        names = some_of([each["identity"] for each in strays])
-        fix = " ".join(f"ALTER {_object(each)} OWNER TO {each['grantee']};" for each in strays)
-        yield problem("grants", f"These do not belong to pgrelay_owner: {names}.", fix)
+        names = some_of([each["identity"].partition("(")[0] for each in strays])
+        yield problem("grants", f"These do not belong to pgrelay_owner: {names}.", _fix(strays))
     if extra := [each for each in added if each["grantee"] != "PUBLIC"]:
         message = f"The next install will take back these privileges: {_named(extra)}."
         yield warning("grants", message, f"{_fix(extra)} -- and grant them to a role of your own")
     if not (grants or strays):
         yield ok("grants", "Privileges and owners are in order.")
+
+
+def for_backups(db: Database) -> Iterator[Finding]:
+    for each in db.rows("SELECT message, fix FROM pgrelay._failing_dump"):
+        yield warning("backups", each["message"], each["fix"])
 
 
 def _named(changes: list[Row]) -> str:
@@ -44,9 +48,12 @@ def _object(change: Row) -> str:
 def _fix(changes: list[Row]) -> str:
     if len(changes) > _MOST_STATEMENTS:
         return "Run pg_relay install again as a superuser."
-    return " ".join(
-        f"GRANT {each['privilege']} ON {_object(each)} TO {each['grantee']};"
-        if each["is_missing"]
-        else f"REVOKE {each['privilege']} ON {_object(each)} FROM {each['grantee']};"
-        for each in changes
-    )
+    return " ".join(map(_statement, changes))
+
+
+def _statement(change: Row) -> str:
+    if change["privilege"] == "OWNER":
+        return f"ALTER {_object(change)} OWNER TO {change['grantee']};"
+    if change["is_missing"]:
+        return f"GRANT {change['privilege']} ON {_object(change)} TO {change['grantee']};"
+    return f"REVOKE {change['privilege']} ON {_object(change)} FROM {change['grantee']};"

@@ -1,6 +1,7 @@
 """pg_relay's own roles, and the roles that jobs run as."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from pg_relay.client.database import Database, Row
 from pg_relay.client.wording import counted, some_of
@@ -53,11 +54,16 @@ def built_in(db: Database) -> Iterator[Finding]:
     if missing := [name for name in names if name not in found]:
         yield problem("roles", f"These roles are missing: {some_of(missing)}.", _REINSTALL)
         return
-    faults = [problem("roles", *fault) for fault in _faults(found["pgrelay"], found["pgrelay_owner"])]
+    faults = [problem("roles", *fault) for fault in _faults(db, found["pgrelay"], found["pgrelay_owner"])]
     yield from faults or [ok("roles", "pg_relay's roles are in order.")]
 
 
-def _faults(processor: Row, owner: Row) -> Iterator[tuple[str, str]]:
+def _grant(db: Database, role: str, member: str, option: Literal["SET", "INHERIT"]) -> str:
+    query = "SELECT pgrelay._grant_sql(%(role)s, %(member)s, %(option)s) AS statement"
+    return f"{db.row(query, role=role, member=member, option=option)['statement']};"
+
+
+def _faults(db: Database, processor: Row, owner: Row) -> Iterator[tuple[str, str]]:
     if not processor["can_log_in"]:
         yield 'Role "pgrelay" cannot log in.', "ALTER ROLE pgrelay LOGIN;"
     if processor["has_expired"]:
@@ -66,7 +72,7 @@ def _faults(processor: Row, owner: Row) -> Iterator[tuple[str, str]]:
         fix = f"GRANT CONNECT ON DATABASE {processor['database']} TO pgrelay;"
         yield 'Role "pgrelay" may not connect to this database.', fix
     if not processor["is_admin"]:
-        fix = "ALTER ROLE pgrelay INHERIT; GRANT pgrelay_admin TO pgrelay;"
+        fix = _grant(db, "pgrelay_admin", "pgrelay", "INHERIT")
         yield 'Role "pgrelay" lacks the privileges of pgrelay_admin.', fix
     if processor["is_superuser"]:
         yield 'Role "pgrelay" is a superuser, and so is every job.', "ALTER ROLE pgrelay NOSUPERUSER;"
@@ -79,7 +85,7 @@ def _faults(processor: Row, owner: Row) -> Iterator[tuple[str, str]]:
         fix = "ALTER ROLE pgrelay_owner NOLOGIN NOSUPERUSER;"
         yield 'Role "pgrelay_owner" owns the tables, and must neither log in nor be a superuser.', fix
     if not owner["reads_stats"]:
-        fix = "GRANT pg_read_all_stats TO pgrelay_owner;"
+        fix = _grant(db, "pg_read_all_stats", "pgrelay_owner", "INHERIT")
         yield 'Role "pgrelay_owner" cannot see when backends started, which leases depend on.', fix
 
 
@@ -87,7 +93,7 @@ def of_jobs(db: Database) -> Iterator[Finding]:
     findings, untried = [], 0
     for way in db.rows(_JOB_ROLES):
         subject = f"{'Job' if way['jobs'] == 1 else 'Jobs'} {some_of(way['names'], total=way['jobs'])}"
-        fault = _job_fault(way)
+        fault = _job_fault(db, way)
         if not fault and (way["login"] or way["database"] != db.name):
             if db.role == "pgrelay":
                 fault = _login_fault(db, way)
@@ -99,7 +105,9 @@ def of_jobs(db: Database) -> Iterator[Finding]:
             message = (
                 f'{subject}: the owner "{way["owner"]}" may no longer schedule jobs, so launches may fail.'
             )
-            findings.append(warning("job_roles", message, f"GRANT pgrelay_user TO {way['quoted_owner']};"))
+            findings.append(
+                warning("job_roles", message, _grant(db, "pgrelay_user", way["owner"], "INHERIT"))
+            )
     if findings:
         yield from findings
     elif untried:
@@ -112,7 +120,7 @@ def of_jobs(db: Database) -> Iterator[Finding]:
         yield ok("job_roles", "The jobs' roles and databases are in order.")
 
 
-def _job_fault(way: Row) -> tuple[str, str] | None:
+def _job_fault(db: Database, way: Row) -> tuple[str, str] | None:
     role, owner, database = way["quoted_role"], way["quoted_owner"], way["quoted_database"]
     again = "Register the job again with pgrelay.schedule_job(), or unschedule it."
     if not way["role_exists"]:
@@ -122,7 +130,9 @@ def _job_fault(way: Row) -> tuple[str, str] | None:
     if not way["database_exists"]:
         return f"database {database} does not exist", again
     if not way["owner_holds"]:
-        return f"the owner {owner} is not a member of role {role}", f"GRANT {role} TO {owner};"
+        return f"the owner {owner} is not a member of role {role}", _grant(
+            db, way["role"], way["owner"], "SET"
+        )
     if way["login"] and not way["can_log_in"]:
         return f"role {role} cannot log in", f"ALTER ROLE {role} LOGIN;"
     if way["login"] and way["has_expired"]:
@@ -131,7 +141,7 @@ def _job_fault(way: Row) -> tuple[str, str] | None:
         fix = (
             "Register the job again with p_login := true."
             if way["is_superuser"]
-            else f"GRANT {role} TO pgrelay;"
+            else _grant(db, way["role"], "pgrelay", "SET")
         )
         return f"the Processor cannot switch to role {role}", fix
     if not way["may_connect"]:

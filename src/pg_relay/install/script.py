@@ -35,7 +35,7 @@ def install_script(
         bodies.append(body)
         endings += ending
     statements = [
-        *_steps("settings", "preconditions", "inventory", "install", "supersede"),
+        *_steps("settings", "preconditions", "inventory", "install", "supersede", "refusals"),
         "INSERT INTO pg_temp.plan VALUES\n" + ",\n".join(plan) + ";",
         "CALL pg_temp.begin_install();",
         *bodies,

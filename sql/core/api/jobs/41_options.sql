@@ -81,7 +81,7 @@ BEGIN
             MESSAGE = format('the Processor cannot switch to role "%s"', p_run_as),
             HINT = CASE WHEN v_superuser IS NOT NULL
                 THEN 'Add p_login := true. Granting a superuser to pgrelay would let every job become one.'
-                ELSE format('Run GRANT %I TO pgrelay, or add p_login := true.', p_run_as) END;
+                ELSE format('Run %s, or add p_login := true.', pgrelay._grant_sql(p_run_as, 'pgrelay', 'SET')) END;
     END IF;
     IF v_superuser IS NOT NULL AND pgrelay._holds('pgrelay', p_run_as) THEN
         RAISE WARNING 'pgrelay is a member of superuser "%", so every job can become a superuser', v_superuser
@@ -172,7 +172,7 @@ BEGIN
     IF NOT p_job.by_admin AND NOT pgrelay._inherits(p_job.owner, 'pgrelay_user') THEN
         RAISE insufficient_privilege USING
             MESSAGE = format('role "%s" may not schedule jobs', p_job.owner),
-            HINT = format('An administrator can run GRANT pgrelay_user TO %I.', p_job.owner);
+            HINT = format('An administrator can run %s.', pgrelay._grant_sql('pgrelay_user', p_job.owner, 'INHERIT'));
     END IF;
     p_job := jsonb_populate_record(p_job, pgrelay._checked_columns(
         pgrelay._subjects_of(p_job), pgrelay._options_of(p_job) || p_changes, p_job.owner));

@@ -114,8 +114,8 @@ BEGIN
             HINT = format('Run GRANT CONNECT ON DATABASE %I TO %I.', v_database, v_role);
     END IF;
 
-    INSERT INTO pgrelay._pg_cron_job AS c (job_id, jobname, username, schedule, spec)
-    VALUES (v_id, p_jobname, p_username, coalesce(p_schedule, p_job.spec), p_job.spec)
+    INSERT INTO pgrelay._pg_cron_job AS c (job_id, jobname, username, schedule, spec, is_native)
+    VALUES (v_id, p_jobname, p_username, coalesce(p_schedule, p_job.spec), p_job.spec, p_job.id IS NOT NULL)
     ON CONFLICT (job_id) DO UPDATE SET
         jobname = excluded.jobname, username = excluded.username, schedule = coalesce(p_schedule, c.schedule),
         spec = CASE WHEN p_schedule IS NULL THEN c.spec ELSE excluded.spec END;

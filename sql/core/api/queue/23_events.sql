@@ -18,22 +18,26 @@ DECLARE
 BEGIN
     SELECT senders IS NULL AS is_open, node_restricted, paused, batched INTO v_channel
     FROM pgrelay.channel WHERE name = p_channel AND dropped_at IS NULL;
-    IF v_channel.is_open IS NOT TRUE THEN
-        PERFORM pgrelay._check_payload(pgrelay._channel_for(v_owner, p_channel), p_payload);
-    END IF;
-    IF octet_length(p_payload) > 1048576 OR NOT pgrelay._in_calendar(v_run_at)
-       OR NOT pgrelay._check_encoding(p_payload) THEN
-        PERFORM pgrelay._check_size('the payload', p_payload), pgrelay._check_instant('p_run_at', v_run_at);
+    IF v_channel.is_open IS NOT TRUE OR octet_length(p_payload) > 1048576 OR NOT pgrelay._in_calendar(v_run_at)
+       OR NOT pgrelay._check_encoding(p_payload) OR coalesce(p_merge_key, p_concurrency_key) IS NOT NULL THEN
+        BEGIN
+            IF v_channel.is_open IS NOT TRUE THEN
+                PERFORM pgrelay._check_payload(pgrelay._channel_for(v_owner, p_channel), p_payload);
+            END IF;
+            PERFORM pgrelay._check_size('the payload', p_payload), pgrelay._check_instant('p_run_at', v_run_at),
+                    CASE WHEN p_merge_key IS NOT NULL THEN pgrelay._check_name('the merge key', p_merge_key) END,
+                    CASE WHEN p_concurrency_key IS NOT NULL
+                         THEN pgrelay._check_name('the concurrency key', p_concurrency_key) END;
+        EXCEPTION WHEN OTHERS THEN RAISE;  -- The installer's refusals.sql fills this in.
+        END;
     END IF;
     IF p_merge_key IS NOT NULL THEN
-        PERFORM pgrelay._check_name('the merge key', p_merge_key);
         v_merge_hash := pgrelay._key_hash(format('merge %L %L', p_channel, p_merge_key), v_owner, false);
         -- Unless it has a concurrency key too, it waits in line as if this were one.
         v_key_hash := v_merge_hash;
         v_track := 'keyed';
     END IF;
     IF p_concurrency_key IS NOT NULL THEN
-        PERFORM pgrelay._check_name('the concurrency key', p_concurrency_key);
         v_key_hash := pgrelay._key_hash(p_concurrency_key, v_owner, v_by_admin);
         v_track := 'keyed';
         -- A key's events start in the order of their calls, and now() is when the transaction began.

@@ -102,6 +102,7 @@ BEGIN
     WHERE (c.classid, c.objid) = (t.classid, t.objid) AND t.from_api AND NOT t.is_defined
       AND c.revision <> t.revision AND t.part IN (SELECT part FROM pg_temp.plan);
     UPDATE pg_temp.tracked SET is_doomed = true WHERE part = p_part AND from_api AND NOT is_defined;
+    CALL pg_temp.shorten_refusals(p_part);
 
     -- Our roles keep what they hold if some installed part's grants.sql is not about to run again.
     CALL pg_temp.revoke_privileges(p_part, p_public := true, p_our_roles := pg_temp.parts_left_out() = '{}');
@@ -112,6 +113,8 @@ END
 $$;
 
 CREATE PROCEDURE pg_temp.finish_install() LANGUAGE plpgsql AS $$
+DECLARE
+    v_finding record;
 BEGIN
     -- Only now has every part stopped using what another no longer defines.
     IF EXISTS (SELECT FROM pg_temp.tracked WHERE is_doomed) THEN
@@ -139,6 +142,9 @@ BEGIN
         SELECT p.* FROM pgrelay._privilege AS p JOIN pgrelay._installed_object AS o USING (kind, identity)
         WHERE o.part IN (SELECT part FROM pg_temp.plan)
         ON CONFLICT DO NOTHING;
+        FOR v_finding IN SELECT message, fix FROM pgrelay._failing_dump LOOP
+            RAISE WARNING USING MESSAGE = v_finding.message, HINT = v_finding.fix;
+        END LOOP;
     END IF;
 END
 $$;

@@ -1,6 +1,7 @@
 -- The installer's tools are temporary objects, dropped before the script ends.
 
 -- Everything that a part can make, whoever made it. `revision` changes when an object is replaced.
+-- An identity leaves out "pg_catalog.", because the types that have it differ between versions of PostgreSQL.
 CREATE TEMPORARY VIEW catalog_object AS
 WITH schemas AS (
     SELECT oid FROM pg_namespace WHERE nspname IN ('pgrelay', 'cron')
@@ -14,12 +15,13 @@ WITH schemas AS (
     UNION SELECT tableoid, oid FROM pg_namespace WHERE oid IN (SELECT oid FROM schemas)
     UNION SELECT tableoid, oid FROM pg_trigger WHERE tgrelid IN (TABLE relations) AND NOT tgisinternal
     UNION SELECT tableoid, oid FROM pg_policy WHERE polrelid IN (TABLE relations)
+    UNION SELECT tableoid, oid FROM pg_event_trigger WHERE evtfoid IN (SELECT objid FROM members)
     UNION SELECT tableoid, oid FROM pg_extension WHERE extname = 'plpython3u'
     UNION SELECT d.classid, d.objid
           FROM pg_depend AS d JOIN members AS m ON (m.classid, m.objid) = (d.refclassid, d.refobjid)
           WHERE d.classid = 'pg_cast'::regclass
 )
-SELECT o.classid, o.objid, i.type AS kind, i.identity,
+SELECT o.classid, o.objid, i.type AS kind, replace(i.identity, 'pg_catalog.', '') AS identity,
        CASE WHEN i.type IN ('function', 'procedure')
             THEN (SELECT concat(xmin, ctid) FROM pg_proc WHERE oid = o.objid)
             WHEN i.type = 'view'
@@ -51,7 +53,9 @@ BEGIN
     ELSE
         INSERT INTO pg_temp.tracked (classid, objid, part, from_api)
         SELECT c.classid, c.objid, i.part, i.from_api IS TRUE
-        FROM pg_temp.catalog_object AS c LEFT JOIN pgrelay._installed_object AS i USING (kind, identity);
+        FROM pg_temp.catalog_object AS c
+        LEFT JOIN pgrelay._installed_object AS i  -- Releases 0.1.0 and 0.2.0 stored the prefix.
+            ON (i.kind, replace(i.identity, 'pg_catalog.', '')) = (c.kind, c.identity);
     END IF;
 END
 $$;
