@@ -14,7 +14,6 @@ from tests.jobs import (
     history,
     make_due,
     notify,
-    poll,
     queue_row,
     value,
 )
@@ -143,9 +142,10 @@ def test_both_keys_of_an_event_hold(db):
     assert [each.queue_id for each in claim(db)] == [same_merge_key, same_concurrency_key]
 
 
-def test_a_long_backlog_is_merged_over_several_polls_and_runs_once(db):
-    db.execute("SELECT count(pgrelay.notify('chan', p_merge_key := 'k')) FROM generate_series(1, 5500)")
-    first = poll(db, 1)
-    assert (first["runs"], first["again"], len(waiting(db))) == ([], True, 500)
-    assert len(poll(db, 1)["runs"]) == 1
-    assert (waiting(db), value(db, "SELECT merged FROM pgrelay.events")) == ([], 5499)
+def test_a_backlog_too_long_for_one_claim_runs_once_with_its_newest_payload(db, processor):
+    db.execute("CREATE TABLE ran (payload text); GRANT INSERT ON ran TO pgrelay")
+    call(db, "register_channel", "chan", "sql", "INSERT INTO ran VALUES ($1)")
+    db.execute("SELECT pgrelay.notify('chan', n::text, p_merge_key := 'k') FROM generate_series(1, 5500) n")
+    assert processor("--once").wait() == 0
+    assert (column(db, "TABLE ran"), waiting(db)) == (["5500"], [])
+    assert value(db, "SELECT merged FROM pgrelay.log") == 5499

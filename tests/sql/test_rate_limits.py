@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.jobs import call, claim, due_job, finish, notify, poll, value
+from tests.jobs import call, claim, due_job, finish, notify, value
 
 
 @pytest.fixture
@@ -46,12 +46,13 @@ def test_a_claim_that_is_open_holds_the_channel_and_one_rolled_back_counts_nothi
     assert len(claim(db)) == 5
 
 
-def test_a_poll_is_told_when_the_limit_rises(db):
+def test_a_processor_goes_on_when_the_limit_rises_and_not_before(db, processor):
     claim(db)
-    let_pass(db, "59 min 30 s")
-    answer = poll(db, 8)
-    assert (answer["runs"], answer["throttled"]) == ([], True)
-    assert 0 < answer["next_due_seconds"] <= 30
+    let_pass(db, "59 min 58 s")
+    rises_at = value(db, "SELECT started_at + interval '1 hour' FROM pgrelay._recent_start")
+    assert processor("--once").wait() == 0
+    started = db.execute("SELECT count(*), min(started_at) >= %s FROM pgrelay.log", [rises_at]).fetchone()
+    assert started == (5, True)
 
 
 def test_a_new_limit_applies_at_once(db):
