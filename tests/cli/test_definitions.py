@@ -270,7 +270,7 @@ def test_check_shows_changed_sql_as_a_diff_and_exits_with_1(apply, db):
     result = apply(file.replace("SELECT 100;", "SELECT \x1b;"), "--check")
     assert [line.strip() for line in result.stdout.splitlines()[:-1]] == [
         *("changed    job long", "payload:", "@@ -98,7 +98,7 @@", "SELECT 97;", "SELECT 98;", "SELECT 99;"),
-        *("-SELECT 100;", "+SELECT \\x1b;", "SELECT 101;", "SELECT 102;", "SELECT 103;"),
+        *("-SELECT 100;\\x20", "+SELECT \\x1b;\\x20", "SELECT 101;", "SELECT 102;", "SELECT 103;"),
     ]
     assert (result.exit_code, listed(db, "long").payload) == (1, "\n".join(lines))
 

@@ -55,6 +55,12 @@ def _contrasts(was: dict[str, object], now: dict[str, object], prefix: str = "")
             yield f"{prefix}{name}:"
             old, new = ([] if each is None else str(each).split("\n") for each in values)
             _, _, *hunks = difflib.unified_diff(old, new, lineterm="")
-            yield from (f"  {line[0]}{line[1:].expandtabs(4)}" for line in hunks)
+            yield from map(_diff_line, hunks)
         else:
             yield f"{prefix}{name}: " + " -> ".join("default" if v is None else as_sql(v) for v in values)
+
+
+def _diff_line(line: str) -> str:
+    """A space at the end of a changed line is spelt out, since it may be all that changed."""
+    sign, text = line[0], line[1:].expandtabs(4)
+    return f"  {sign}{text[:-1]}\\x20" if sign in "-+" and text.endswith(" ") else f"  {sign}{text}"

@@ -87,7 +87,7 @@ BEGIN
     -- Claims pass over a limited channel while its row is locked, which a deployment would hold until it commits.
     IF EXISTS (SELECT FROM pgrelay.channel AS c WHERE c.name = p_name AND c.dropped_at IS NULL
                AND pgrelay._options_of(c) = pgrelay._options_of(v_new)
-               AND (c.options, c.batched) = (v_new.options, v_new.batched)) THEN
+               AND (c.options, c.batched) IS NOT DISTINCT FROM (v_new.options, v_new.batched)) THEN
         RETURN;
     END IF;
     -- A hold was asked for by the endpoint that the channel had.
