@@ -70,7 +70,7 @@ def _token(server: SmtpServer | None, file: Path | None, command: list[str]) -> 
 
 def _networks(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[Network]:
     try:
-        return [ipaddress.ip_network(each) for text in texts for each in text.replace(",", " ").split()]
+        return [ipaddress.ip_network(each) for each in options.listed(texts)]
     except ValueError as error:
         raise click.BadParameter(f"{error}. Write a network as 10.1.0.0/16, or one address.") from None
 
