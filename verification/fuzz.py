@@ -53,6 +53,7 @@ BEGIN
         WHEN 'zone' THEN v_spec := pgrelay.in_zone('every day at 02:30', p_input);
     END CASE;
     v_next := pgrelay._next_run_in(v_spec, p_after, p_zone);
+    PERFORM pgrelay._checked_spec(v_spec);  -- A cast accepts a misread zone, for the sake of stored values.
     v_accepted := true;
     ASSERT v_next IS NULL OR v_next > p_after, 'the next run is not later';
     ASSERT pgrelay.describe(v_spec) <> '', 'it has no description';

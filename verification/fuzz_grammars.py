@@ -40,7 +40,10 @@ TIMES = several(choice("4:30|04:30|0000|2359|02:30:15|5pm|12:30 AM|noon|1.30"))
 MONTHS = several(choice("jan|February|feb|apr-jun|nov-feb|sept|12"))
 MONTH_DAYS = several(numbers(-31, 31) | choice("last|2nd last|1st-5th|30th|-3--1"))
 DATE = st.dates().map(str) | choice("2027-03-14|1900-01-01|9999-12-31|2028-02-29")
-ZONE = choice("Europe/Berlin|cet|UTC+3|-7|<+0545>-05:45|CET-1CEST,M3.5.0,M10.5.0/3|AAA167BBB-167,J1,J9")
+ZONE = choice(
+    "Europe/Berlin|Asia/Tokyo|cet|-7|5.5|JST-9|Etc/GMT+5|<+0545>-05:45|CET-1CEST,M3.5.0,M10.5.0/3|"
+    "AAA167BBB-167,J1,J9|UTC+3|GMT+0100|(UTC-05:00) Eastern Time (US & Canada)"
+)
 UNIT = choice("us|ms|s|minutes|hours|day|weeks|mon|months|y|decades|millennia|ago")
 PATTERN = st.one_of(
     several(joined(" ", st.just("every"), DAYS, st.just("at"), TIMES), " and "),
@@ -93,7 +96,7 @@ RULE_PART = st.one_of(
     part("BYMONTH", several(numbers(1, 12) | choice("FEB"))),
 )
 FREQUENCY = part("FREQ", choice("SECONDLY|MINUTELY|HOURLY|DAILY|WEEKLY|MONTHLY|YEARLY|yearly"))
-ZONED = st.just("") | part(";TZID", choice("Europe/Berlin|America/New_York|Pacific/Apia|UTC+3"))
+ZONED = st.just("") | part(";TZID", choice("Europe/Berlin|America/New_York|Pacific/Apia|<-03>+03|UTC+3"))
 RULE = joined(
     " ",
     joined("", st.just("DTSTART"), ZONED, st.just(":"), STAMP),

@@ -123,6 +123,10 @@ MUTANTS = (
            "before_us, zone_named(rule.own_zone or zone))", 'before_us, zone_named("UTC"))'),
     Mutant("a period starts where it ends", "../calculator",
            "rule.last_before(before_us, ", "rule.last_before(before_us + 1, "),
+    Mutant("_next_run accepts a zone whose sign is reversed", "../entry",
+           "(rule.own_zone and misread_zone_in(spec))", "False"),
+    Mutant("a zone's name may contradict its offset", "misread_zones",
+           " and east_s == _typed_offset(found[1])", ""),
 )
 # fmt: on
 

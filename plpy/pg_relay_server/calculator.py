@@ -20,6 +20,8 @@ _rules: dict[str, Rule] = {}
 _rules_budget = Budget(_rules, 2_000_000)
 # SQL asks again to learn why, and finding that a rule never matches can take a search of every year.
 _last_refusal: dict[str, tuple[str, str]] = {}
+_misreadings: dict[str, SpecError | None] = {}
+_misreadings_budget = Budget(_misreadings, 2_000_000)
 _zones: dict[str, Zone] = {}
 _zones_budget = Budget(_zones, 1000)
 
@@ -86,6 +88,19 @@ def rule_for(spec: str) -> Rule:
         _rules_budget.spend(len(spec) + rule.cache_weight())
         _rules[spec] = rule
     return rule
+
+
+def misread_zone_in(spec: str) -> SpecError | None:
+    """Why a valid spec may not be given anew. One that is already stored keeps its times."""
+    if spec not in _misreadings:
+        found = None
+        if names := [name for name in rule_for(spec).named_zones() if any(map(str.isdigit, name))]:
+            from pg_relay_server.schedules.misread_zones import misreading
+
+            found = next(filter(None, map(misreading, names)), None)
+        _misreadings_budget.spend(len(spec) + 20)
+        _misreadings[spec] = found
+    return _misreadings[spec]
 
 
 def zone_named(name: str) -> Zone:

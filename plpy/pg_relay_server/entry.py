@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 
-from pg_relay_server.calculator import POSTGRES_EPOCH_US, next_run, rule_for
+from pg_relay_server.calculator import POSTGRES_EPOCH_US, misread_zone_in, next_run, rule_for
 from pg_relay_server.schedules.cache import Budget
 from pg_relay_server.schedules.civil import END_US
 from pg_relay_server.schedules.errors import SpecError
@@ -44,7 +44,7 @@ def call(spec: str, after: bytes, zone: str, companion: bool, question: list[str
     except SpecError:
         return None
     rule = rule_for(spec)
-    if rule.needs_companion and not companion:
+    if (rule.needs_companion and not companion) or (rule.own_zone and misread_zone_in(spec)):
         return None
     if not rule.counts_from_launch:
         # Bytes order as instants do on either side of 2000; across it, the window is just empty.

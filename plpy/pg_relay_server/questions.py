@@ -10,6 +10,7 @@ from pg_relay_server.calculator import (
     form,
     last_before,
     last_within,
+    misread_zone_in,
     next_run,
     rule_for,
     skip_past,
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     Remarked = tuple[list[str], list[Remark]]
 
 MAX_ROWS = 100_000
+_ABOUT_ANY_TEXT = ("is_value", "checked_zone", "zone_hint", "misread_zone")
 
 
 def answer(question: list[str | None], companion: bool) -> str:
@@ -42,7 +44,7 @@ def _reply(question: str, arguments: list[str | None], companion: bool) -> list[
         return ["ok"]
     try:
         spec = arguments[0]
-        if not companion and question != "is_value" and spec and is_companion_value(spec):
+        if not companion and question not in _ABOUT_ANY_TEXT and spec and is_companion_value(spec):
             raise SpecError(
                 f"spec {quoted(spec)} is a schedule value, "
                 "and the schedule companion is not installed in this database",
@@ -57,7 +59,36 @@ def _reply(question: str, arguments: list[str | None], companion: bool) -> list[
 
 
 def _preview(spec: str, after: str, zone: str, count: str, typed_zone: str) -> "Remarked":
+    _checked_spec(spec)
     return _next(spec, after, zone, count), _remarks_on(spec, typed_zone)
+
+
+def _checked_spec(spec: str) -> list[str]:
+    if refusal := misread_zone_in(spec):
+        raise SpecError(refusal.message, refusal.hint)
+    return [spec]
+
+
+def _checked_zone(name: str) -> list[str]:
+    if refusal := _misread_zone(name):
+        raise SpecError(*refusal)
+    return [name]
+
+
+def _misread_zone(name: str) -> list[str]:
+    """The message and the hint, or nothing."""
+    if not any(map(str.isdigit, name)):  # Spares most backends the import.
+        return []
+    from pg_relay_server.schedules.misread_zones import misreading
+
+    refusal = misreading(name)
+    return [refusal.message, refusal.hint] if refusal else []
+
+
+def _zone_hint(name: str) -> list[str]:
+    from pg_relay_server.schedules.misread_zones import better_spelling
+
+    return [better_spelling(name)]
 
 
 def _next(spec: str, after: str, zone: str, count_text: str) -> list[str]:
@@ -118,9 +149,13 @@ def _remarks_on(spec: str, zone: str) -> "list[Remark]":
     return remarks(spec, _checked(spec), zone, zone_named)
 
 
-def _zones_of(text: str) -> list[str]:
-    """Validates a schedule value. It may run inside a parallel plan, so it must not query."""
-    return _value(text).named_zones()
+def _zones_of(text: str) -> "Remarked":
+    """Validates a schedule value. It may run inside a parallel plan, so it must not query.
+
+    A restore and an ORM both write stored values again, so a misread zone is only a warning here.
+    """
+    zones, stored = _value(text).named_zones(), misread_zone_in(text)
+    return zones, [("warning", stored.message, stored.hint)] if stored else []
 
 
 def _previous(text: str, before: str) -> list[str]:
@@ -168,13 +203,17 @@ def _construct(name: str, *arguments: str | None) -> "Remarked":
     return [text], rule_for(text).remarks(" = ".join(filter(None, arguments)))
 
 
-def _modify(name: str, text: str, argument: str | None, typed_zone: str) -> "Remarked":
+def _modify(name: str, text: str, argument: str | None, typed_zone: str, checks: str) -> "Remarked":
     from pg_relay_server.schedules.modifiers import modify
     from pg_relay_server.schedules.remarks import on_zone
 
     if name == "to_schedule":
         text = as_value(text)
     _value(text)
+    if checks == "on" and name == "to_schedule":
+        _checked_spec(text)
+    elif checks == "on":
+        _checked_zone(typed_zone)
     changed = modify(name, text, argument, zone_named)
     if name == "to_schedule":
         return [changed], _remarks_on(text, "")
@@ -207,7 +246,10 @@ _QUESTIONS: "dict[str, Callable[..., list[str]]]" = {
     "is_value": _is_value,
     "describe": _describe,
     "remarks": _remarks,
-    "zones_of": _zones_of,
+    "checked_spec": _checked_spec,
+    "checked_zone": _checked_zone,
+    "misread_zone": _misread_zone,
+    "zone_hint": _zone_hint,
     "previous": _previous,
     "between": _between,
     "backfill": _backfill,
@@ -215,6 +257,7 @@ _QUESTIONS: "dict[str, Callable[..., list[str]]]" = {
 # These also give remarks on what was typed, which SQL raises as warnings.
 _QUESTIONS_THAT_WARN: "dict[str, Callable[..., Remarked]]" = {
     "preview": _preview,
+    "zones_of": _zones_of,
     "construct": _construct,
     "modify": _modify,
 }

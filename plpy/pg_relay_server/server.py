@@ -13,10 +13,9 @@ _plans: "dict[str, Any]" = {}
 def zone_offsets(zone: str, start_s: int, end_s: int) -> list[tuple[int, int]]:
     changes = _call("_zone_offsets($1, $2, $3)", ["text", "int8", "int8"], [zone, start_s, end_s])
     if changes is None:
-        raise SpecError(
-            f"time zone {quoted(zone)} is not known to this server",
-            'Use a name from pg_timezone_names, such as "Europe/Berlin".',
-        )
+        from pg_relay_server.schedules.misread_zones import better_spelling
+
+        raise SpecError(f"time zone {quoted(zone)} is not known to this server", better_spelling(zone))
     return list(zip(changes[::2], changes[1::2], strict=True))
 
 

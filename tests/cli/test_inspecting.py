@@ -88,7 +88,7 @@ def test_every_command_refuses_a_malformed_dsn_without_repeating_it(cli, dsn, co
 def test_times_at_the_edge_of_the_calendar_and_the_clock_do_not_break_a_listing(cli, db):
     db.execute("SELECT pgrelay.schedule_once('never', '9999-12-31 23:00+00', 'SELECT 1')")
     assert "9999-12-31T23:00:00+00:00" in cli("jobs", "--timezone", "Asia/Tokyo").stdout
-    assert "a day or more from UTC" in cli("jobs", "--timezone", "UTC+25").output
+    assert "a day or more from UTC" in cli("jobs", "--timezone", "AAA25BBB,J1,J9").output
 
 
 @pytest.mark.sandbox
@@ -157,7 +157,7 @@ def test_preview_follows_the_servers_zone_rules(cli, ask, role):
         "2031-03-30T03:00:00+02:00",
         "2031-03-31T02:30:00+02:00",
     ]
-    posix = ask("preview", "90", "minutes", "--after", "2031-01-01", "--timezone", "UTC+3", "-n", "1")
+    posix = ask("preview", "90", "minutes", "--after", "2031-01-01", "--timezone", "<-03>+03", "-n", "1")
     assert posix["runs"] == ["2031-01-01T01:30:00-03:00"]
 
 

@@ -44,9 +44,7 @@ def test_null_in_null_out(sql):
     assert sql.column("pgrelay.preview(NULL)") == sql.column("pgrelay.preview('@daily', NULL)") == []
 
 
-@pytest.mark.parametrize(
-    "zone", ["CET", "UTC+3", "<-07>+07", "-7", "5.5", "+05:30", "INTERVAL '-08:00'", "japan"]
-)
+@pytest.mark.parametrize("zone", ["CET", "JST-9", "<-07>+07", "-7", "5.5", "INTERVAL '-08:00'", "japan"])
 def test_a_zone_means_what_the_setting_means(sql, zone):
     by_argument = sql.value("pgrelay.preview('0 12 * * *', 1, '2027-07-01 20:00Z', %s)", zone)
     by_value = sql.value(

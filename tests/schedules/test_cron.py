@@ -131,7 +131,7 @@ def test_a_weekday_before_a_time_is_never_quietly_an_interval(sql):
 
 @pytest.mark.parametrize(
     ("zone", "words"),
-    [("+05:30", '"UTC-5:30"'), ("utc-3", "3:00 east"), ("Etc/GMT+5", "5:00 west"), ("+5", ""), ("UTC+0", "")],
+    [("Etc/GMT-3", "3:00 east"), ("Etc/GMT+5", "5:00 west"), ("+5", ""), ("UTC+0", "")],
 )
 def test_a_zone_whose_sign_is_reversed_draws_a_warning(sql, zone, words):
     remarks = "message || hint FROM pgrelay._spec_remarks('@daily', pgrelay._checked_zone(%s))"

@@ -77,7 +77,7 @@ def test_nothing_is_skipped_and_nothing_is_added(sql, rule, start_time):
 
 
 @quick
-@given(rule=rules(), zone=st.sampled_from(["UTC", "America/Santiago", "Australia/Lord_Howe", "UTC+3"]))
+@given(rule=rules(), zone=st.sampled_from(["UTC", "America/Santiago", "Australia/Lord_Howe", "<-03>+03"]))
 def test_runs_move_forward_prev_run_undoes_them_and_text_round_trips(sql, rule, zone):
     call, start, _ = rule
     text = sql.value(f"pgrelay.in_zone({call}, %s)::text", zone)

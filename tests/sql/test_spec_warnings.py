@@ -6,16 +6,7 @@ from pg_relay.install import DEFAULT_PARTS, install_script
 from tests.jobs import call, column, listed, schedule, value
 
 DOUBTFUL = "SELECT subject FROM pgrelay.problems WHERE kind = 'doubtful_spec' AND severity = 'warning'"
-ZONES = {
-    "+05:30": "5:30 west",
-    "UTC+2": "2:00 west",
-    "GMT-3": "3:00 east",
-    "+02:00": "2:00 west",
-    "+02": "2:00 east",
-    "+2": "2:00 east",
-    "-7": "7:00 west",
-    "Europe/Berlin2": "2:00 west",
-}
+ZONES = {"+02": "2:00 east", "+2": "2:00 east", "-7": "7:00 west", "Etc/GMT+5": "5:00 west"}
 PLACES = [
     "message FROM pgrelay.check_spec('every day at 9am in zone {}')",
     "message FROM pgrelay.check_spec('0 9 * * *', '{}')",
@@ -51,8 +42,8 @@ def test_an_offset_draws_a_true_warning_wherever_it_is_typed(db):
 
 def test_a_cast_and_a_named_zone_say_nothing(db):
     said = warnings(db)
-    db.execute("SELECT pgrelay.next_run('every day at 9am in zone +05:30'::pgrelay.schedule)")
-    for zone in ("Europe/Berlin", "UTC", "EST5EDT", "Etc/GMT0", "<+02>-02"):
+    db.execute("SELECT pgrelay.next_run('every day at 9am in zone +5'::pgrelay.schedule)")
+    for zone in ("Europe/Berlin", "UTC", "EST5EDT", "Etc/GMT0", "<+02>-02", "JST-9", "+00:00"):
         for place in PLACES:
             answers = column(db, "SELECT " + place.format(zone))
             assert "check_spec" not in place or not answers

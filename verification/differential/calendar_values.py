@@ -7,7 +7,7 @@ from datetime import date, datetime, time, timedelta
 from random import Random
 
 from verification.differential.cron_specs import any_case
-from verification.differential.subjects import Invalid, ever_fires, literal, wall_clock_runs
+from verification.differential.subjects import Invalid, as_given, ever_fires, literal, wall_clock_runs
 from verification.differential.survey import Surveys, ZoneSurvey
 from verification.reference.calendar_rules import (
     BusinessDay,
@@ -36,7 +36,7 @@ class CalendarValue:
     def sql(self) -> str:
         random, rule = Random(self.spelling_seed), self.rule
         modifiers = [
-            rule.zone and ("in_zone", literal(rule.zone)),
+            rule.zone and ("in_zone", literal(as_given(rule.zone))),
             rule.months and ("in_months", literal(_names(random, _MONTH_NAMES, rule.months))),
             rule.excepted and ("except_dates", _dates(rule.excepted)),
         ]

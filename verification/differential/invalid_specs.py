@@ -8,7 +8,9 @@ from verification.differential.subjects import Invalid, literal
 
 
 def invalid_spec(random: Random, target: datetime) -> Invalid:
-    kind = random.choices(["field", "count", "date", "interval", "value"], [10, 2, 1, 2, 5])[0]
+    kind = random.choices(["field", "count", "date", "interval", "value", "zone"], [10, 2, 1, 2, 5, 2])[0]
+    if kind == "zone":
+        return Invalid(_in_misread_zone(random))
     if kind == "value":
         return Invalid("pgrelay." + _bad_value(random))
     if kind == "interval":
@@ -34,6 +36,20 @@ def _bad_item(random: Random, index: int) -> str:
     items = [too_large, f"{start}-{too_large}", f"{end}-{start}", "*/0", f"*/{too_large}", f"{start}-{end}/0"]
     items += ["?", f"{start}#2", f"{end}W", f"{end}L", f"{start},,{end}", f"{start}-", "*/", "never"]
     return str(random.choice(items + ["0"] * field.low))
+
+
+def _in_misread_zone(random: Random) -> str:
+    sign, hours = random.choice("+-"), random.randint(1, 12)
+    zones = [f"{name}{sign}{hours}" for name in ("UTC", "GMT", "Europe/Berlin", f"<{sign}{hours:02}>")]
+    zone = random.choice([*zones, f"{sign}{hours:02}:00", f"GMT{sign}0100", "CET-1CEST"])
+    return random.choice(
+        [
+            literal(f"CRON_TZ={zone} 0 9 * * *"),
+            literal(f"every day at 09:00 in zone {zone}"),
+            literal(f'DTSTART;TZID="{zone}":20270104T090000 RRULE:FREQ=DAILY'),
+            f"pgrelay.in_zone(pgrelay.daily('09:00'), {literal(zone)})",
+        ]
+    )
 
 
 def _bad_interval(random: Random) -> str:

@@ -8,7 +8,7 @@ from random import Random
 
 from dateutil.relativedelta import relativedelta
 
-from verification.differential.subjects import literal
+from verification.differential.subjects import as_given, literal
 from verification.differential.survey import Surveys, ZoneSurvey, era_of
 from verification.reference.recurrence import FREQUENCIES, Pattern, Recurrence, week_numbers
 
@@ -197,7 +197,7 @@ def _text(random: Random, rule: Recurrence) -> str:
     }
     parts = [f"{name}={value}" for name, value in values.items() if value]
     random.shuffle(parts)
-    zone = f";TZID={rule.zone}" if rule.zone else ""
+    zone = f";TZID={as_given(rule.zone)}" if rule.zone else ""
     lines = {
         f"DTSTART{zone}:": stamps([pattern.start], "" if zone else random.choice(["", "Z"])),
         "RRULE:": ("; " if oracle else ";").join([f"FREQ={pattern.frequency}", *parts]),

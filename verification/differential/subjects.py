@@ -42,6 +42,11 @@ class Invalid:
     form: str = field(default="invalid", init=False)
 
 
+def as_given(zone: str) -> str:
+    """How a value names a zone. UTC+3 is honoured as a session's zone, and refused anywhere else."""
+    return "<-03>+03" if zone == "UTC+3" else zone
+
+
 def wall_clock_runs(rule: WallClockRule, survey: ZoneSurvey, after: datetime, count: int) -> list[datetime]:
     return occurrences(rule, survey.zone, after, count, era_of(after)[1])
 

@@ -6,7 +6,7 @@ from datetime import date, datetime, timedelta
 from random import Random
 
 from verification.differential.cron_specs import CronSpec, cron_spec
-from verification.differential.subjects import Invalid, literal, wall_clock_runs
+from verification.differential.subjects import Invalid, as_given, literal, wall_clock_runs
 from verification.differential.survey import Surveys, ZoneSurvey
 
 _SPELLINGS = (
@@ -28,10 +28,9 @@ class ZonedCron:
     @property
     def sql(self) -> str:
         random = Random(self.spelling_seed)
-        prefixed = literal(f"{random.choice(['CRON_TZ', 'TZ', 'cron_tz'])}={self.zone} {self.cron.text}")
-        sql = random.choice(_SPELLINGS).format(
-            prefixed=prefixed, plain=self.cron.sql, zone=literal(self.zone)
-        )
+        zone = as_given(self.zone)
+        prefixed = literal(f"{random.choice(['CRON_TZ', 'TZ', 'cron_tz'])}={zone} {self.cron.text}")
+        sql = random.choice(_SPELLINGS).format(prefixed=prefixed, plain=self.cron.sql, zone=literal(zone))
         dates = ",".join(map(str, self.excepted))
         return f"pgrelay.except_dates({sql}, '{{{dates}}}')" if dates else sql
 
@@ -62,6 +61,6 @@ class ZonedCron:
 def zoned_cron(random: Random, target: datetime, zone: str) -> ZonedCron | Invalid:
     cron = cron_spec(random, target)
     if isinstance(cron, Invalid):
-        return Invalid(f"pgrelay.to_schedule({literal(f'CRON_TZ={zone} ')} || {cron.sql})")
+        return Invalid(f"pgrelay.to_schedule({literal(f'CRON_TZ={as_given(zone)} ')} || {cron.sql})")
     days = random.sample(range(-2, 8), random.choice([0, 0, 0, 1, 3]))
     return ZonedCron(cron, zone, tuple(target.date() + timedelta(n) for n in days), random.getrandbits(32))

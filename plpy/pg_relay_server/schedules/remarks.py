@@ -1,7 +1,9 @@
 """What to tell someone whose spec or zone is valid, but easily means something else."""
 
 from pg_relay_server.schedules.errors import quoted
-from pg_relay_server.schedules.zone_names import is_bare_offset, is_utc, zones_called
+from pg_relay_server.schedules.misread_zones import from_greenwich, misreading
+from pg_relay_server.schedules.zone_labels import zones_called
+from pg_relay_server.schedules.zone_names import is_bare_offset, is_utc
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,35 +32,19 @@ def remarks(spec: str, rule: "Rule", given: str, zone_named: "Callable[[str], Zo
 
 def on_zone(zone: "Zone") -> "list[Remark]":
     name = zone.name
+    if stored := misreading(name):  # Where it is given anew, it is refused before this.
+        return [("warning", stored.message, stored.hint)]
     if name.lower() in ("est", "mst"):
         hint = f"For clocks that change, write {quoted(zones_called(name)[0])}."
         return [("warning", f"time zone {quoted(name)} has no summer time", hint)]
-    offset_s = zone.span_at(0)[2] if is_bare_offset(name) else 0
-    place = name.rstrip("0123456789:.+-")
-    said = f"time zone {quoted(name)} is {_from_greenwich(offset_s)}"
-    if "/" in place and place != name and is_bare_offset(name) and not place.lower().startswith("etc/"):
-        hint = f"For the clocks of that place, write {quoted(place)}."
-        return [("warning", f"{said} all year, as the number at its end is read as an offset", hint)]
-    if not offset_s:
-        return []
-    better = 'a name such as "Europe/Berlin"'
-    if ("-" in name[len(place) :]) == (offset_s < 0):
-        hint = f"With minutes or after UTC, the same sign means the other side. It is safer to use {better}."
-        return [("warning", f"{said} all year, with no summer time", hint)]
-    other, sign = ("east", "-") if offset_s < 0 else ("west", "+")
-    hint = f'For {other}, write "UTC{sign}{_amount(offset_s)}", or better {better}.'
-    return [("warning", f"{said}, as POSIX reads its sign", hint)]
+    is_signed_number = is_bare_offset(name) and name.lower().startswith(("+", "-", "etc/", *"0123456789"))
+    if is_signed_number and (east_s := zone.span_at(0)[2]):
+        message = f"time zone {quoted(name)} is {from_greenwich(east_s)} all year, with no summer time"
+        return [("warning", message, 'For the clocks of a place, use a name such as "Europe/Berlin".')]
+    return []
 
 
 def zone_in_words(zone: "Zone") -> str:
     fixed = is_bare_offset(zone.name) or (zone.name[0] == "<" and is_bare_offset(zone.name.partition(">")[2]))
     offset_s = zone.span_at(0)[2] if fixed else 0
-    return f"{zone.name}, {_from_greenwich(offset_s)}" if offset_s else zone.name
-
-
-def _from_greenwich(offset_s: int) -> str:
-    return f"{_amount(offset_s)} {'west' if offset_s < 0 else 'east'} of Greenwich"
-
-
-def _amount(offset_s: int) -> str:
-    return f"{abs(offset_s) // 3600}:{abs(offset_s) // 60 % 60:02}"
+    return f"{zone.name}, {from_greenwich(offset_s)}" if offset_s else zone.name

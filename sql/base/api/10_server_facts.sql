@@ -6,7 +6,8 @@ CREATE OR REPLACE FUNCTION pgrelay._squeezed(p_text text) RETURNS text
 LANGUAGE sql IMMUTABLE
 RETURN btrim(regexp_replace(p_text, E'[\\s\\u00a0\\u2000-\\u200a\\u202f\\u3000]+', ' ', 'g'));
 
-CREATE OR REPLACE FUNCTION pgrelay._checked_zone(p_zone text) RETURNS text
+-- The server's spelling of a zone. This is for a stored zone; one that a user gives goes through _checked_zone().
+CREATE OR REPLACE FUNCTION pgrelay._known_zone(p_zone text) RETURNS text
 LANGUAGE plpgsql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp SET TimeZone = 'UTC'
 AS $$
 BEGIN
@@ -14,7 +15,7 @@ BEGIN
 EXCEPTION WHEN data_exception THEN
     RAISE invalid_parameter_value USING
         MESSAGE = format('time zone %s is not known to this server', to_json(left(p_zone, 200))),
-        HINT = 'Use a name from pg_timezone_names, such as "Europe/Berlin".';
+        HINT = (pgrelay._ask('zone_hint', left(p_zone, 200)))[1];
 END
 $$;
 

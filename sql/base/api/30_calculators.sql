@@ -8,20 +8,31 @@ RETURN nullif(coalesce(
     pgrelay._next_at(spec, after, current_setting('TimeZone'),
                      -- A spec that starts like cron or an interval is spared the catalog lookup.
                      ascii(spec) NOT BETWEEN ascii('*') AND ascii('@') AND pgrelay._companion_installed()),
-    pgrelay._next_or_refusal(spec, after, current_setting('TimeZone'))), 'infinity');
+    pgrelay._next_or_refusal(CASE WHEN after IS NOT NULL THEN pgrelay._checked_spec(spec) END,
+                             after, current_setting('TimeZone'))), 'infinity');
 COMMENT ON FUNCTION pgrelay._next_run IS
     'The first occurrence of a spec strictly after an instant, in the session''s TimeZone.';
 
 CREATE OR REPLACE FUNCTION pgrelay._zone_or_session(p_timezone text) RETURNS text
 LANGUAGE sql STABLE
-RETURN coalesce(pgrelay._checked_zone(p_timezone), current_setting('TimeZone'));
+RETURN coalesce(pgrelay._known_zone(p_timezone), current_setting('TimeZone'));
 
+-- This and the next are _next_run() and preview() for a stored job, whose zone is not refused.
 CREATE OR REPLACE FUNCTION pgrelay._next_run_in(p_spec text, p_after timestamptz, p_timezone text)
 RETURNS timestamptz
 LANGUAGE sql STABLE
 RETURN nullif(coalesce(
     pgrelay._next_at(p_spec, p_after, pgrelay._zone_or_session(p_timezone), pgrelay._companion_installed()),
     pgrelay._next_or_refusal(p_spec, p_after, pgrelay._zone_or_session(p_timezone))), 'infinity');
+
+CREATE OR REPLACE FUNCTION pgrelay._next_runs_in(p_spec text, p_count integer, p_after timestamptz, p_timezone text)
+RETURNS SETOF timestamptz
+LANGUAGE sql STABLE ROWS 5
+BEGIN ATOMIC
+    SELECT unnest(found::timestamptz[])
+    FROM pgrelay._ask('next', p_spec, pgrelay._instant(p_after), pgrelay._zone_or_session(p_timezone),
+                      p_count::text) AS found;
+END;
 
 CREATE OR REPLACE FUNCTION pgrelay.preview(
     spec text, p_count integer DEFAULT 5, p_after timestamptz DEFAULT now(), p_timezone text DEFAULT NULL)
@@ -30,7 +41,8 @@ LANGUAGE sql STABLE ROWS 5
 BEGIN ATOMIC
     -- Inside unnest(), the planner would call it too, to count its rows, and so repeat its warnings.
     SELECT unnest(found::timestamptz[])
-    FROM pgrelay._ask('preview', spec, pgrelay._instant(p_after), pgrelay._zone_or_session(p_timezone),
+    FROM pgrelay._ask('preview', spec, pgrelay._instant(p_after),
+                      coalesce(pgrelay._checked_zone(p_timezone), current_setting('TimeZone')),
                       p_count::text, coalesce(pgrelay._squeezed(p_timezone), '')) AS found;
 END;
 COMMENT ON FUNCTION pgrelay.preview IS 'The next occurrences of a spec, in order.';
@@ -56,6 +68,7 @@ BEGIN
     IF spec IS NULL THEN
         RAISE invalid_parameter_value USING MESSAGE = 'the spec is NULL', HINT = 'Give a spec such as "0 3 * * *".';
     END IF;
+    PERFORM pgrelay._checked_spec(spec), pgrelay._checked_zone(p_timezone);
     IF pgrelay._next_run_in(spec, now(), p_timezone) IS NULL AND (pgrelay._spec_facts(spec)).form <> 'manual' THEN
         RETURN QUERY VALUES ('warning', 'the spec has no occurrence left, so no job can be given it',
                              'Give it a later UNTIL or a larger COUNT.');

@@ -51,7 +51,7 @@ BEGIN
     FOREACH v_warning IN ARRAY v_read.warnings LOOP
         RAISE WARNING USING MESSAGE = v_warning;
     END LOOP;
-    IF p_job.id IS NOT NULL AND pgrelay._checked_zone(v_zone) IS DISTINCT FROM p_job.timezone THEN
+    IF p_job.id IS NOT NULL AND pgrelay._known_zone(v_zone) IS DISTINCT FROM p_job.timezone THEN
         RAISE WARNING 'job "%" moves from % to time zone "%"', p_job.job_name,
             coalesce('"' || p_job.timezone || '"', 'the Processor''s zone'), v_zone
             USING HINT = 'A pg_cron schedule is read in cron.timezone. Set that, or use pgrelay.schedule_job().';

@@ -67,7 +67,7 @@ def _report(db: Database, spec: str, count: int, after: str | None, zone_given: 
         """SELECT %(spec)s::text AS spec, pgrelay.describe(%(spec)s) AS description,
                   current_setting('TimeZone') AS timezone,
                   ARRAY(SELECT pgrelay.preview(%(spec)s, %(count)s::integer,
-                                               coalesce(%(after)s::text::timestamptz, now()))) AS runs""",
+                                               coalesce(pgrelay._checked_time(%(after)s), now()))) AS runs""",
         spec=spec,
         count=count,
         after=after,

@@ -80,11 +80,11 @@ class Database:
     def close(self) -> None:
         self._connection.close()
 
-    def use_zone(self, zone: str | None) -> None:
+    def use_zone(self, zone: str | None, is_typed: bool = True) -> None:
         """Reads and shows times in this zone from now on. None keeps the session's."""
         if zone is not None:
-            checked = self.row("SELECT pgrelay._checked_zone(%(zone)s) AS z", zone=zone)["z"]
-            self.settings["TimeZone"] = checked
+            spelling = "_checked_zone" if is_typed else "_known_zone"  # A Processor's own zone is honoured.
+            self.settings["TimeZone"] = self.row(f"SELECT pgrelay.{spelling}(%(zone)s) AS z", zone=zone)["z"]
             if self.row("SELECT abs(extract(timezone FROM now())) >= 86400 AS far")["far"]:
                 raise Failure(
                     f'time zone "{zone}" is a day or more from UTC', 'Use one such as "Europe/Berlin".'

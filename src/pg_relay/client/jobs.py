@@ -63,8 +63,8 @@ def next_runs(db: Database, job: Row, count: int, zone: str) -> list[str]:
     later = db.rows(
         """SELECT occurrence + shift AS at
            FROM (SELECT %(offset_us)s::float8 * interval '1 microsecond') AS s (shift),
-                pgrelay.preview(%(spec)s, %(count)s::integer, greatest(%(next)s::timestamptz, now()) - shift,
-                                %(zone)s) AS occurrence
+                pgrelay._next_runs_in(%(spec)s, %(count)s::integer,
+                                      greatest(%(next)s::timestamptz, now()) - shift, %(zone)s) AS occurrence
            WHERE occurrence + shift < coalesce(%(expiry)s::timestamptz, 'infinity')""",
         offset_us=offset_us(job["name"], round((jitter["seconds"] or 0) * 1e6)),
         spec=job["spec"],
@@ -78,13 +78,13 @@ def next_runs(db: Database, job: Row, count: int, zone: str) -> list[str]:
 
 def try_spec(db: Database, spec: str, zone: str, after: str | None, count: int) -> Row:
     """What a spec means in a zone. `runs` are on that zone's clock, and `in_utc` are the same instants."""
-    db.use_zone(zone)
+    db.use_zone(zone, is_typed=zone != default_zone(db))
     return db.row(
         """SELECT pgrelay.describe(%(spec)s) AS description, current_setting('TimeZone') AS zone, runs,
                   ARRAY(SELECT to_char(timezone('UTC', unnest(runs)), 'Dy HH24:MI:SS')) AS in_utc,
                   ARRAY(SELECT to_json(r) FROM pgrelay._spec_remarks(%(spec)s, %(zone)s) AS r) AS remarks
-           FROM (SELECT ARRAY(SELECT pgrelay.preview(
-               %(spec)s, %(count)s::integer, coalesce(%(after)s::text::timestamptz, now())))) AS p (runs)""",
+           FROM (SELECT ARRAY(SELECT pgrelay.preview(%(spec)s, %(count)s::integer,
+                              coalesce(pgrelay._checked_time(%(after)s), now())))) AS p (runs)""",
         spec=spec,
         zone=zone,
         after=after,

@@ -18,10 +18,11 @@ def moment(db: Database, text: str | None) -> str | None:
     text = text.strip()
     try:
         if _TIME.match(text):
-            return str(db.row("SELECT %(text)s::text::timestamptz AS at", text=text)["at"])
+            return str(db.row("SELECT pgrelay._checked_time(%(text)s) AS at", text=text)["at"])
         if age := _AGE.fullmatch(text):
             return str(db.row("SELECT now() - %(age)s::text::interval AS at", age=age[1])["at"])
     except QueryFailed as failure:
-        if not (failure.sqlstate or "").startswith("22"):
+        names_the_fix = failure.sqlstate == "22023" and failure.hint
+        if names_the_fix or not (failure.sqlstate or "").startswith("22"):
             raise
     raise Failure(f'"{text}" is neither an age nor a time', _HINT)

@@ -9,6 +9,7 @@ from pg_relay_server.schedules.errors import SpecError, quoted
 from pg_relay_server.schedules.forms import cron, zoned_cron
 from pg_relay_server.schedules.forms.calendar.text import not_in_form
 from pg_relay_server.schedules.forms.interface import MAX_SPEC_CHARS
+from pg_relay_server.schedules.misread_zones import misreading
 
 _DIALECTS = (calendars, quartz, jenkins, systemd, people)
 
@@ -19,6 +20,8 @@ def explain(spec: str, error: SpecError) -> SpecError:
     text, zone = spec, ""
     if zoned_cron.claims(spec, spec.split()) and len(words := spec.partition("=")[2].split()) > 1:
         text, zone = " ".join(words[1:]), words[0]
+    if label := calendars.zone_label(spec) or misreading(zone):
+        return label.within("spec", spec)
     for dialect in _DIALECTS:
         try:
             better: SpecError | None = dialect.explain(text, zone, error)

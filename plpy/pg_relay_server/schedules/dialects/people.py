@@ -17,7 +17,7 @@ from pg_relay_server.schedules.forms.calendar.spelling import spell
 from pg_relay_server.schedules.forms.calendar.text import parse_value
 from pg_relay_server.schedules.forms.interval.text import NUMBER_WORDS, after_every
 from pg_relay_server.schedules.forms.rrule.parts import WEEKDAY_CODES
-from pg_relay_server.schedules.zone_names import zones_called
+from pg_relay_server.schedules.zone_labels import zones_called
 
 _FREQUENCIES = {"second": "SECONDLY", "minute": "MINUTELY", "hour": "HOURLY", "day": "DAILY"}
 _FREQUENCIES |= {"week": "WEEKLY", "month": "MONTHLY", "year": "YEARLY"}

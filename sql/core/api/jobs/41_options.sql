@@ -52,6 +52,7 @@ BEGIN
             NULL;  -- It exists, and whether the job's role may set it shows at launch.
         END;
     END LOOP;
+    PERFORM pgrelay._known_zone(pgrelay._zone_setting(p_settings));
     PERFORM pgrelay._check_setting_values(p_settings);
 END
 $$;

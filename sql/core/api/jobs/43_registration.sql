@@ -56,6 +56,27 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION pgrelay._zone_setting(p_settings jsonb) RETURNS text
+LANGUAGE sql IMMUTABLE STRICT
+RETURN (SELECT max(value) FROM jsonb_each_text(p_settings) WHERE lower(key) = 'timezone');
+
+-- Refuses a zone that would be misread, unless the job has it already: that job can still be changed in other ways.
+CREATE OR REPLACE FUNCTION pgrelay._check_new_zones(p_old pgrelay.queue, p_new pgrelay.queue, p_typed_zone text)
+RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF p_new.spec IS DISTINCT FROM p_old.spec THEN
+        PERFORM pgrelay._checked_spec(p_new.spec);
+    END IF;
+    IF p_new.timezone IS DISTINCT FROM p_old.timezone THEN
+        PERFORM pgrelay._checked_zone(p_typed_zone);
+    END IF;
+    IF pgrelay._zone_setting(p_new.settings) IS DISTINCT FROM pgrelay._zone_setting(p_old.settings) THEN
+        PERFORM pgrelay._checked_zone(pgrelay._zone_setting(p_new.settings));
+    END IF;
+END
+$$;
+
 CREATE OR REPLACE FUNCTION pgrelay._remark_on_expiry(p_run_at timestamptz, p_expire_at timestamptz) RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -133,17 +154,16 @@ BEGIN
     END IF;
     p_job := pgrelay._checked_job(p_job, p_changes);
     v_typed_zone := pgrelay._squeezed(p_job.timezone);
-    p_job.timezone := pgrelay._checked_zone(p_job.timezone);
+    p_job.timezone := pgrelay._known_zone(p_job.timezone);
     p_job.run_at := pgrelay._first_run_at(p_job);
     p_job.spec := btrim(p_job.spec, E' \t\r\n');
     p_job.node_id := pgrelay._home_for(p_job.pinned, p_changes ->> 'node');
-    IF p_job.spec IS NOT NULL THEN
-        PERFORM pgrelay._remark_on_spec(p_job.spec, v_typed_zone);
-    END IF;
 
     -- The second pass is for a name that another transaction registered meanwhile.
     LOOP
         v_old := pgrelay._locked_job(p_job.job_name, 'Job names are shared by all roles; choose another.');
+        PERFORM pgrelay._check_new_zones(v_old, p_job, v_typed_zone);
+        PERFORM pgrelay._remark_on_spec(p_job.spec, v_typed_zone) WHERE p_job.spec IS NOT NULL;
         EXIT WHEN v_old.id IS NOT NULL;
         PERFORM pgrelay._check_name_is_idle(p_job);
         p_job.id := pgrelay._enqueue(
@@ -152,7 +172,7 @@ BEGIN
         IF p_job.id IS NOT NULL THEN
             PERFORM pgrelay._remark_on_expiry(p_job.run_at, p_job.expire_at), pgrelay._wake(p_job.run_at);
             PERFORM pgrelay._record_change(p_job.id, 'created', NULL, pgrelay._definition(p_job));
-            PERFORM pgrelay._note_doubt(p_job.id, pgrelay._doubt_about(p_job.spec, p_job.timezone));
+            PERFORM pgrelay._note_doubt(p_job.id, pgrelay._doubt_about(p_job.spec, p_job.timezone, p_job.settings));
             RETURN p_job.id;
         END IF;
     END LOOP;
@@ -197,7 +217,7 @@ BEGIN
     END IF;
     PERFORM pgrelay._remark_on_expiry(v_old.run_at, p_job.expire_at), pgrelay._wake(v_old.run_at);
     PERFORM pgrelay._record_registration(v_as_it_was);
-    PERFORM pgrelay._note_doubt(v_old.id, pgrelay._doubt_about(p_job.spec, p_job.timezone));
+    PERFORM pgrelay._note_doubt(v_old.id, pgrelay._doubt_about(p_job.spec, p_job.timezone, p_job.settings));
     RETURN v_old.id;
 END
 $$;

@@ -1,12 +1,17 @@
 -- The source of doubtful_spec. A job's doubt is worked out when it is registered, and again by every upgrade.
 
 -- Without its `since`. NULL also for a spec that is refused: that job is reported when it is next due.
-CREATE OR REPLACE FUNCTION pgrelay._doubt_about(p_spec text, p_timezone text) RETURNS jsonb
+CREATE OR REPLACE FUNCTION pgrelay._doubt_about(p_spec text, p_timezone text, p_settings jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (SELECT jsonb_build_object('message', string_agg(r.message, '; '), 'hint', string_agg(r.hint, ' '),
                                       'own_zone', (pgrelay._spec_facts(p_spec)).own_zone)
-            FROM pgrelay._spec_remarks(p_spec, p_timezone) AS r WHERE r.level = 'warning' HAVING count(*) > 0);
+            FROM (SELECT message, hint FROM pgrelay._spec_remarks(p_spec, p_timezone) WHERE level = 'warning'
+                  UNION ALL
+                  SELECT 'in p_settings, ' || said[1], said[2]
+                  FROM pgrelay._ask('misread_zone', pgrelay._zone_setting(p_settings)) AS said
+                  WHERE p_settings IS NOT NULL AND said <> '{}') AS r
+            HAVING count(*) > 0);
 EXCEPTION WHEN invalid_parameter_value THEN
     RETURN NULL;
 END
@@ -25,9 +30,9 @@ LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET jit = off AS
 BEGIN
     PERFORM pgrelay._note_doubt(job.id, alike.doubt)
     FROM (SELECT array_agg(id) AS ids, bool_or(doubt IS NOT NULL) AS was_doubted,
-                 pgrelay._doubt_about(spec, timezone) AS doubt
-          FROM pgrelay.queue WHERE spec IS NOT NULL AND resolution IS NULL AND node_id = pgrelay._this_node()
-          GROUP BY spec, timezone OFFSET 0) AS alike,
+                 pgrelay._doubt_about(spec, timezone, settings) AS doubt
+          FROM pgrelay.queue WHERE pgrelay._is_live_job(queue) AND resolution IS NULL AND node_id = pgrelay._this_node()
+          GROUP BY spec, timezone, settings OFFSET 0) AS alike,
          unnest(alike.ids) AS job (id)
     WHERE alike.was_doubted OR alike.doubt IS NOT NULL;
 END

@@ -129,7 +129,7 @@ RETURN (
         'database', CASE WHEN j.id IS NULL THEN p_original ->> 'database'
                          ELSE coalesce(j.database, current_database()) END,
         'active', coalesce(NOT j.paused OR c.awaits_handover, (p_original -> 'active')::boolean),
-        'next_runs', ARRAY(SELECT pgrelay.preview(j.spec, 3, clock_timestamp(), j.timezone)
+        'next_runs', ARRAY(SELECT pgrelay._next_runs_in(j.spec, 3, clock_timestamp(), j.timezone)
                            WHERE j.id IS NOT NULL AND j.resolution IS NULL),
         'notes', p_notes)
     FROM pgrelay._pg_cron_job_by_id(p_id) AS j LEFT JOIN pgrelay._pg_cron_job AS c ON c.job_id = j.id);
