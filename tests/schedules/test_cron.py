@@ -103,7 +103,7 @@ def test_a_message_carries_no_control_characters(sql):
         ("0 0 */2 * 1", ("warning", '"0 0 */2 * +1"')),
         ("0 0 0 13 * */2", ("warning", '"0 0 0 13 * +*/2"')),
         ("5", ("notice", "5 seconds")),
-        ("04:30", ("notice", "4 hours 30 minutes")),
+        ("04:30:00", ("notice", "4 hours 30 minutes")),
         ("1 hour 30", ("notice", "1 hour 30 seconds")),
         ("1h30", ("notice", "1 hour 30 seconds")),
         ("25 Dec 09:00", ("warning", "250 years")),
@@ -118,6 +118,26 @@ def test_remarks_are_made_only_on_specs_that_are_easily_misread(sql, spec, expec
     remarks = sql.connection.execute("SELECT * FROM pgrelay._spec_remarks(%s)", [spec]).fetchall()
     assert [remark.level for remark in remarks] == ([expected[0]] if expected else [])
     assert all(expected[1] in remark.message + remark.hint for remark in remarks)
+
+
+@pytest.mark.parametrize(
+    ("spec", "readings"),
+    [
+        ("0 11 1-7 1,4,7,10 1", ['"0 11 1-7 1,4,7,10 +1"', '"0 11 1-7/1 1,4,7,10 1"']),
+        ("every 4M", ['"4 months"', '"4 minutes"']),
+        ("05:40", ['"40 5 * * *"', '"5 hours 40 minutes"']),
+        (
+            "DTSTART:20280119T090000 RRULE:FREQ=YEARLY;BYDAY=-1SU;BYMONTH=10",
+            ["20280119T090000", "20281029T090000"],
+        ),
+    ],
+)
+def test_a_spec_with_two_readings_draws_a_warning_with_both(sql, spec, readings):
+    [remark] = sql.connection.execute("SELECT * FROM pgrelay.check_spec(%s)", [spec]).fetchall()
+    assert remark.level == "warning"
+    for reading in readings:
+        assert reading in remark.message + remark.hint
+        assert reading[0] != '"' or sql.column("level FROM pgrelay.check_spec(%s)", reading[1:-1]) == []
 
 
 def test_a_weekday_before_a_time_is_never_quietly_an_interval(sql):

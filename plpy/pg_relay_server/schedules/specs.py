@@ -1,7 +1,7 @@
 """The list of forms, and which of them a spec is in."""
 
 from pg_relay_server.schedules.errors import SpecError, quoted, unrecognised
-from pg_relay_server.schedules.forms import calendar, cron, interval, manual, rrule, zoned_cron
+from pg_relay_server.schedules.forms import calendar, cron, interval, manual, repeating, rrule, zoned_cron
 from pg_relay_server.schedules.forms.interface import MAX_SPEC_CHARS, check_value_size
 
 TYPE_CHECKING = False
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 # The first form to claim a spec has it. The forms of a pgrelay.schedule value go first: they may be
 # longer, and are checked inside parallel plans, so they must not call the server.
-_VALUE_FORMS: "tuple[ValueForm, ...]" = (zoned_cron, rrule, calendar)
+_VALUE_FORMS: "tuple[ValueForm, ...]" = (zoned_cron, rrule, repeating, calendar)
 _OTHER_FORMS: "tuple[Form, ...]" = (cron, manual, interval)
 
 

@@ -4,7 +4,6 @@ import re
 
 from pg_relay_server.schedules.civil import members
 from pg_relay_server.schedules.dialects.calendars import with_start
-from pg_relay_server.schedules.dialects.translation import translate, write
 from pg_relay_server.schedules.errors import SpecError, quoted
 from pg_relay_server.schedules.forms.calendar.free_text import MONTH, ORDINAL, WEEKDAY
 from pg_relay_server.schedules.forms.calendar.phrases import (
@@ -27,10 +26,6 @@ _ABBREVIATION = re.compile(r"(.*?) (?:in (?:zone )?)?\(?([a-z]{2,8})\)?(?: time)
 _BARE_HOUR = re.compile(r"(.*\bat) ([1-9]|1[0-2])(?: o'clock)?((?: \D.*)?)")
 _NTH_OR_EVERY_NTH = re.compile(rf"(?:every |each )?({ORDINAL}) ({WEEKDAY}|day)(?: in (\S+))? (?:at )?(.*)")
 _EVERY_NTH = re.compile(rf"every (?:{_NUMBER}) (day|week|month|year)s?(?: on (.*?))? at (.*)")
-_OFTEN = re.compile(
-    r"every (?:(\d\d?) )?(minute|min|hour)s?"
-    r"(?: (?:from|between) (.+?)(?: to | and | ?- ?)(.+?))?(?: on (.*))?"
-)
 _TWO_WAYS = {
     "biweekly": ("every two weeks", "2 weeks", "twice a week", "every mon,thu at 09:00"),
     "bimonthly": (
@@ -43,13 +38,14 @@ _TWO_WAYS = {
 }
 _TWO_WAYS["twice a day"] = _TWO_WAYS["twice daily"]
 _NO_DAY = {"week": "mon", "month": "1st day of the month", "year": "january 1st"}
+_NO_DAY["quarter"] = "1st day of the quarter"
 
 
 def explain(text: str, zone: str, error: SpecError) -> SpecError | None:
     text = " ".join(text.split())
     if zone:
         return None
-    for reading in (_abbreviated_zone, _bare_hour, _two_ways, _every_nth, _often, _no_day, _date, _no_time):
+    for reading in (_abbreviated_zone, _bare_hour, _two_ways, _every_nth, _no_day, _date, _no_time):
         try:
             if found := reading(text if reading is _abbreviated_zone else text.lower()):
                 return found
@@ -145,29 +141,8 @@ def _lower(sentence: str) -> str:
     return sentence[0].lower() + sentence[1:]
 
 
-def _often(text: str) -> SpecError | None:
-    """Such as "every 15 minutes from 9am to 5pm on weekdays"."""
-    found = _OFTEN.fullmatch(text)
-    if not found or not (found[3] or found[5]):
-        return None
-    step, by_hour = int(found[1] or 1), found[2] == "hour"
-    first, last = (read_times(time)[0] for time in (found[3] or "00:00", found[4] or "00:00"))
-    cycle = 60 if not by_hour else step if found[3] else 24
-    if not step or cycle % step:
-        return None
-    if first % 3600 or last % 3600 or (found[3] and first >= last):
-        return None
-    hours = f"{first // 3600}-{last // 3600 - (not by_hour)}" if found[3] else "*"
-    every = f"/{step}" * (step > 1)
-    weekdays = ",".join(map(str, members(read_weekdays(found[5])))) if found[5] else "*"
-    fields = ["0", hours + every] if by_hour else ["*" + every, hours]
-    hint = write(translate([*fields, "*", "*", weekdays], ""))
-    ends = f" Its last run is {step} minutes before the end." * bool(found[3] and not by_hour)
-    return SpecError("an interval cannot be limited to some hours or days, but cron can", hint + ends)
-
-
 def _no_day(text: str) -> SpecError | None:
-    found = re.fullmatch(r"(?:every )?(week|month|year)(?:ly)? at (.*)", text)
+    found = re.fullmatch(r"(?:every )?(week|month|quarter|year)(?:ly)? at (.*)", text)
     if not found:
         return None
     example = _canonical(f"every {_NO_DAY[found[1]]} at {found[2]}")

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 _DAY_WORDS = (
     *("every", "each", "daily", "nightly", "weekly", "fortnightly", "monthly", "yearly", "annually"),
     *("monday", "tue", "wed", "thu", "fri", "sat", "sun", "weekday", "weekend", "business", "work"),
-    *("first", "last", "1st", "2nd", "3rd", "the", "of"),
+    *("first", "last", "1st", "2nd", "3rd", "the", "of", "quarter", "end"),
 )
 _SIGNS_OF_A_TIME = (":", "am", "pm", "a.m", "p.m", "noon", "midnight", " at ")
 

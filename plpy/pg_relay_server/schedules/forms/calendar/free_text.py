@@ -7,6 +7,7 @@ import re
 
 from pg_relay_server.schedules.civil import MONTH_NUMBERS, WEEKDAY_NUMBERS
 from pg_relay_server.schedules.errors import SpecError, quoted
+from pg_relay_server.schedules.forms.calendar.phrases import read_ordinal
 from pg_relay_server.schedules.forms.interface import MAX_SPEC_CHARS
 
 WEEKDAY = rf"(?:{'|'.join(WEEKDAY_NUMBERS)})s?\b"
@@ -23,6 +24,11 @@ _LAST_ZONE = re.compile(rf",? (?:in )?\(?(utc|gmt|cet|eet|(?!{WEEKDAY}|{MONTH})[
 _MONTHS = re.compile(rf"\b(?:(?:in|of) )?({MONTH}(?:(?:-|{_MORE}){MONTH})*)")
 _MONTHLY = re.compile(r"\b(?:(?:of|in) )?month\b|\bmonthly\b")
 _YEARLY = re.compile(r"\b(?:yearly|annually|year)\b")
+_OF_PERIOD = re.compile(
+    r"\b(?:of|in) (?:the |every |each )?(quarter|year)\b|\b(?:(?:every|each) )?(quarter)(?:ly)?\b"
+)
+# The months in which a period starts, and those in which it ends.
+_PERIOD_MONTHS = {"quarter": ("jan,apr,jul,oct", "mar,jun,sep,dec"), "year": ("jan", "dec")}
 _NUMBERED_DAYS = re.compile(rf"(?:(?:{ORDINAL}|-?\d\d?\b)(?:-|{_MORE}| )?)+")
 
 # In this order, on the whole text.
@@ -42,6 +48,9 @@ _RESPELLINGS = [
         (r"\b(?:week[ -]|work ?|working )days?\b", "weekday"),
         (r"\bbusiness days?\b", "weekday"),
         (r"\b(?:end of (?:the |every |each )?month|month[ -]end)\b", "last day of month"),
+        (r"\bend of (?:the |every |each )?(quarter|year)\b", r"last day of \1"),
+        (r"\b(quarter|year)[ -]end\b", r"last day of \1"),
+        (r"\b(?:start|beginning) of (?:the |every |each )?(month|quarter|year)\b", r"first day of \1"),
         (r"\b(?:fortnightly|every (?:2|two|other) weeks?)(?: on)?\b", "other"),
     )
 ]
@@ -64,7 +73,8 @@ _NOT_PLAIN = [
             '"DTSTART:20270104T090000Z RRULE:FREQ=DAILY".',
         ),
         (
-            rf"(?:\b\d+|{ORDINAL}) (?:month|year)\b|(?<![-\d:.])\d\d? (?:monthly|(?:week)?days?\b|{WEEKDAY})"
+            rf"(?:\b\d+|{ORDINAL}) (?:month|quarter|year)\b"
+            rf"|(?<![-\d:.])\d\d? (?:monthly|(?:week)?days?\b|{WEEKDAY})"
             rf"|\b(?:every|each) (?!first|1st|last){ORDINAL} (?:(?:week)?day|{WEEKDAY}) in {MONTH}",
             "could be a step or a position in the month",
             'For a position, write it like "every 3rd day of the month at 09:00". For a step, '
@@ -103,10 +113,30 @@ def in_grammar(text: str) -> str | None:
         ending += f" in {months[1]}"
         rest = _YEARLY.sub("", days[0].replace(months[0], " "))
         days = [f"{rest} month" if re.search(rf"\d|{ORDINAL}", rest) else rest]
+    elif len(times) == 1 and (period := _OF_PERIOD.search(days[0])):
+        days = [days[0].replace(period[0], " ") + " month"]
+        ending += f" in {_months_of(period[1] or period[2], days[0])}"
     rules = [_days(phrase.removeprefix("and ")) for phrase in days]
     if not all(rules):
         return None
     return " and ".join(f"every {rule} at {time}" for rule, time in zip(rules, times, strict=True)) + ending
+
+
+def _months_of(period: str, days: str) -> str:
+    """The months in which these days of a quarter or a year fall."""
+    # Every month has four of each weekday, 28 days and, with a few holidays, 15 business days.
+    most = 4 if re.search(rf"\b{WEEKDAY}", days) else 15 if "weekday" in days else 28
+    counted = re.findall(rf"(?:{ORDINAL}|\d+)(?: last\b)?", days)
+    numbers = [read_ordinal(each) or 0 for each in counted]
+    if numbers and not re.search(r"(?<!\w)-\d|\bmonth.", days):
+        if all(0 < number <= most for number in numbers):
+            return _PERIOD_MONTHS[period][0]
+        if all(0 < -number <= most for number in numbers):
+            return _PERIOD_MONTHS[period][1]
+    raise SpecError(
+        f"it does not name days that are all in the first month of the {period}, or all in its last",
+        'Name the months, as in "every 1st mon of the month at 09:00 in feb,may,aug,nov".',
+    )
 
 
 def _days(phrase: str) -> str | None:

@@ -131,6 +131,6 @@ def _pattern(days_and_times: list[tuple[list[str], str]], extras: dict[str, str]
         if words[-4][-1].isdigit() or lower[-4].endswith(("st", "nd", "rd", "th")):
             return patterns.monthly(" ".join(words[:-3]), times)
         return patterns.nth_weekday(words[-4], times, " ".join(words[:-4]))
-    if {"month", "week", "year", "hour"}.intersection(lower):
+    if {"month", "quarter", "week", "year", "hour"}.intersection(lower):
         raise SpecError(f"{quoted(' '.join(words))} does not say which days", _EXAMPLES)
     return patterns.weekly([(" ".join(days), times) for days, times in days_and_times])

@@ -35,6 +35,12 @@ def _days(cron: Fields) -> str:
     return f"{days} if it is a {weekday_names(cron.weekdays, 'or')}"
 
 
+def _reads_as_one_day(cron: Fields) -> bool:
+    """Three days in a row beside a weekday, as in "1-7 * 1", are how people try to say "the first Monday"."""
+    days = cron.days >> 1
+    return bool(days & days >> 1 & days >> 2)
+
+
 def remarks(cron: Fields, spec: str) -> "list[Remark]":
     words = spec.split()
     if len(words) < 5:
@@ -44,6 +50,14 @@ def remarks(cron: Fields, spec: str) -> "list[Remark]":
     if cron.either and "*" in (words[-3][0], words[-1][0]):
         message = "runs when either the day of month or the day of week matches; pg_cron would require both"
         found.append((message, f"To require both, write {quoted(' '.join([*words[:-1], '+' + words[-1]]))}."))
+    elif cron.either and _reads_as_one_day(cron) and not words[-3].endswith("/1"):
+        both = quoted(" ".join([*words[:-1], "+" + words[-1]]))
+        either = quoted(" ".join([*words[:-3], words[-3] + "/1", *words[-2:]]))
+        days = on_month_days([n or -1 for n in members(cron.days)])
+        message = f"runs {days} and also on every {weekday_names(cron.weekdays)}, as either field may match"
+        hint = f"For only the days that match both, write {both}."
+        silences = "-" in words[-3].rpartition(",")[2] and "/" not in words[-3]
+        found.append((message, hint + f" For either without this warning, {either}." * silences))
     if minute == "*" and cron.seconds == 1 and not cron.hours & cron.hours >> 1:
         once, each = (quoted(" ".join([*words[:-5], field, *words[-4:]])) for field in ("0", "*/1"))
         message = "runs 60 times in each of its hours, as its minute is *"

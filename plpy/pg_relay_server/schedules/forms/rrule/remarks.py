@@ -1,10 +1,12 @@
 """What is easily misread in a recurrence rule, or is read otherwise by other tools."""
 
 from collections.abc import Iterator
+from copy import copy
 
-from pg_relay_server.schedules.civil import DAY_S, month_length, to_date
+from pg_relay_server.schedules.civil import DAY_S, month_length
 from pg_relay_server.schedules.english import ordinal
 from pg_relay_server.schedules.forms.rrule.parts import DAILY, MONTHLY, YEARLY, Parts, stamp
+from pg_relay_server.schedules.forms.rrule.pattern import Pattern
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,8 +19,8 @@ def remarks(parts: Parts, first_s: int | None) -> "Iterator[Remark]":
     if parts.start is not None and first_s not in (None, parts.start) and _start_may_be_a_run(parts):
         yield (
             "warning",
-            f"DTSTART {stamp(parts.start)} does not match the rule and is not a run, "
-            "though some calendars count it as the first",
+            f"DTSTART {stamp(parts.start)} does not match the rule, "
+            f"so the first run is {stamp(first_s or 0)}, though some calendars count DTSTART as the first",
             f"Start at the first run, {stamp(first_s or 0)}. To run at both, add an RDATE.",
         )
     if parts.frequency >= MONTHLY and not parts.names_days and "BYMONTHDAY" in by:
@@ -54,7 +56,16 @@ def exdate_misses(local_s: int) -> "Remark":
 
 
 def _start_may_be_a_run(parts: Parts) -> bool:
-    """Nobody expects one that is listed in EXDATE, or is in a month that the rule leaves out."""
+    """Nobody expects one that is listed in EXDATE, or that in_months() may have taken out."""
     day = parts.start_s // DAY_S
     listed = (parts.start_s, None) in parts.removed + parts.added or day in parts.removed_days
-    return bool(parts.count) or not (listed or to_date(day).month not in parts.by.get("BYMONTH", range(13)))
+    return bool(parts.count) or not (listed or _only_its_month_is_left_out(parts))
+
+
+def _only_its_month_is_left_out(parts: Parts) -> bool:
+    """A yearly rule's months are what it is about, and not a filter."""
+    if parts.frequency == YEARLY or "BYMONTH" not in parts.by:
+        return False
+    in_all_months = copy(parts)
+    in_all_months.by = parts.by | {"BYMONTH": [*range(1, 13)]}
+    return Pattern(in_all_months).first_s == parts.start

@@ -16,6 +16,6 @@ def parse(spec: str, read_interval: "IntervalReader") -> "Rule":
 
 
 def respell(spec: str, change: "Change") -> str:
-    from pg_relay_server.schedules.forms.zoned_cron.rule import respell
+    from pg_relay_server.schedules.forms.zoned_cron.rule import parse_zoned, spell_changed
 
-    return respell(spec, change)
+    return spell_changed(parse_zoned(spec), change)

@@ -66,8 +66,7 @@ def parse_zoned(text: str) -> ZonedCron:
     return rule
 
 
-def respell(text: str, change: Change) -> str:
-    rule = parse_zoned(text)
+def spell_changed(rule: ZonedCron, change: Change) -> str:
     words = [word.lower() for word in expanded(rule.words)]
     words[-3] = words[-3].upper()
     if change.months:
