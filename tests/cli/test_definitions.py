@@ -284,3 +284,19 @@ def test_what_stays_paused_is_mentioned_unless_the_file_pauses_it(apply, db):
         0,
         ["channel mail", "job a"],
     )
+
+
+def test_registering_what_is_unchanged_writes_and_locks_nothing(cli, apply, db, role):
+    """A transaction gets an id with the first row that it writes or locks."""
+    file = EVERY_OPTION.replace(":user", role("pgrelay_user")).replace(":worker", role())
+    file += channel("no-options")
+    db.execute(file)
+    refusal = "DO $$ BEGIN ASSERT pg_current_xact_id_if_assigned() IS NULL, 'it wrote or locked'; END $$;"
+    for text in (file, cli("export").stdout):
+        result = apply(
+            text + "SELECT pgrelay.resume_job('hourly'), pgrelay.resume_channel('pong');" + refusal
+        )
+        assert result.stdout == "No definition changed.\n", result.output
+    with db.transaction():
+        db.execute(re.sub(r"SELECT pgrelay.pause_job.*", "", file) + refusal)
+    assert "it wrote or locked" in apply(file.replace("'90 s'", "'91 s'") + refusal).output

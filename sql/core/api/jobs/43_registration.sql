@@ -135,6 +135,19 @@ LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
     SELECT pgrelay._wake()
 $$;
 
+-- Whether storing p_new, which has been checked, would leave p_old as it is.
+CREATE OR REPLACE FUNCTION pgrelay._is_unchanged(p_old pgrelay.queue, p_new pgrelay.queue) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF p_old.id IS NULL OR p_old.resolution IS NOT NULL THEN
+        RETURN false;
+    END IF;
+    RETURN (p_old.by_admin, p_old.pinned, p_old.track) = (p_new.by_admin, p_new.pinned, p_new.track)
+        AND pgrelay._definition(p_old)::text = pgrelay._definition(p_new)::text  -- As jsonb, 1.0 equals 1.00.
+        AND (p_old.doubt - 'since') IS NOT DISTINCT FROM pgrelay._doubt_about(p_new.spec, p_new.timezone, p_new.settings);
+END
+$$;
+
 -- Inserts the job or updates its namesake. p_job has its name, its owner and any options; p_changes has
 -- options by name, which override those.
 CREATE OR REPLACE FUNCTION pgrelay._register_job(p_job pgrelay.queue, p_changes jsonb DEFAULT '{}') RETURNS bigint
@@ -158,6 +171,14 @@ BEGIN
     p_job.run_at := pgrelay._first_run_at(p_job);
     p_job.spec := btrim(p_job.spec, E' \t\r\n');
     p_job.node_id := pgrelay._home_for(p_job.pinned, p_changes ->> 'node');
+
+    -- Claims pass over a job while its row is locked, which a deployment would hold until it commits.
+    v_old := pgrelay._managed_job(p_job.job_name);
+    IF pgrelay._is_unchanged(v_old, p_job) THEN
+        PERFORM pgrelay._remark_on_spec(p_job.spec, v_typed_zone) WHERE p_job.spec IS NOT NULL;
+        PERFORM pgrelay._remark_on_expiry(v_old.run_at, p_job.expire_at);
+        RETURN v_old.id;
+    END IF;
 
     -- The second pass is for a name that another transaction registered meanwhile.
     LOOP
