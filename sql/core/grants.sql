@@ -74,7 +74,7 @@ TO pgrelay_admin, pgrelay_monitor;
 GRANT SELECT ON pgrelay.health_snapshot, pgrelay.processor, pgrelay.retention, pgrelay.cluster, pgrelay._installed_part
 TO pgrelay_admin, pgrelay_monitor;
 GRANT SELECT ON pgrelay._changed_privilege, pgrelay._failing_dump TO pgrelay_admin, pgrelay_monitor;
-GRANT EXECUTE ON FUNCTION pgrelay._grant_sql TO pgrelay_admin, pgrelay_monitor;
+GRANT EXECUTE ON FUNCTION pgrelay._grant_sql, pgrelay._declared_connections TO pgrelay_admin, pgrelay_monitor;
 
 GRANT EXECUTE ON FUNCTION
     pgrelay.register_channel, pgrelay.drop_channel, pgrelay.pause_channel, pgrelay.resume_channel,
@@ -84,7 +84,8 @@ TO pgrelay_admin;
 GRANT SELECT ON pgrelay.channel, pgrelay.lease TO pgrelay_admin;
 
 GRANT EXECUTE ON FUNCTION pgrelay.claim, pgrelay.finish TO pgrelay_worker;
-GRANT EXECUTE ON FUNCTION pgrelay._check_worker_channels, pgrelay._poll_as_worker, pgrelay._announce_shutdown, pgrelay._mute
+GRANT EXECUTE ON FUNCTION pgrelay._check_worker_channels, pgrelay._poll_as_worker, pgrelay._announce_shutdown, pgrelay._mute,
+    pgrelay._declare_connections
 TO pgrelay_admin, pgrelay_worker;
 
 GRANT EXECUTE ON FUNCTION

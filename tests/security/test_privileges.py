@@ -91,7 +91,7 @@ MAY = [
     ([ADMIN, MONITOR], "EXECUTE", "_pg_cron_findings _cron_part_findings"),
     ([ADMIN, MONITOR], "EXECUTE", "_grant_sql"),
     ([ADMIN, MONITOR], "SELECT", "_failing_dump"),
-    ([ADMIN, MONITOR], "EXECUTE", "health list_nodes _cluster_findings"),
+    ([ADMIN, MONITOR], "EXECUTE", "health list_nodes _cluster_findings _declared_connections"),
     (
         [ADMIN, MONITOR],
         "SELECT",
@@ -107,7 +107,7 @@ MAY = [
     (
         [ADMIN, WORKER],
         "EXECUTE",
-        "claim finish _check_worker_channels _poll_as_worker _announce_shutdown _mute",
+        "claim finish _check_worker_channels _poll_as_worker _announce_shutdown _mute _declare_connections",
     ),
     (
         [PROCESSOR],

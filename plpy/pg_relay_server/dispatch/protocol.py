@@ -64,6 +64,8 @@ class Result(NamedTuple):
     context: str | None = None
     returned_rows: int | None = None
     """Of a job's last statement. -1 if it is not one that returns rows."""
+    committed: bool = False
+    """An error although its SQL took effect, so that its period is covered."""
     holds_channel: bool = False
     """All else on the run's channel must wait for retry_after_seconds too."""
     receipt: dict[str, Any] | None = None

@@ -48,9 +48,12 @@ def reported(result: Result) -> Outcome:
     return UNSTARTED if result.status == "unstarted" else Outcome(result)
 
 
-def timed_out(seconds: float) -> Outcome:
+def timed_out(seconds: float, blocker: str | None = None) -> Outcome:
     hint = "Raise p_timeout; a job with p_detached has no timeout unless it is given one."
-    return Outcome(Result("error", f"timed out after {seconds:g} s", "57014", hint=hint))
+    detail = blocker and f"It was waiting for a lock held by {blocker}."
+    if blocker:
+        hint = "Find out why that transaction stayed open, or run this at another time."
+    return Outcome(Result("error", f"timed out after {seconds:g} s", "57014", detail, hint))
 
 
 def of_batched_event(result: Result, timeout_seconds: float) -> Outcome:
@@ -98,7 +101,7 @@ def end_run(run: EndedRun, outcome: Outcome, calendar: Calendar, changes: Change
             return
         result = Result("error", f"interrupted {MAX_INTERRUPTIONS} times in a row; last: {result.message}")
 
-    counts = result.status == "ok" or (run.period is not None and run.period.is_fixed)
+    counts = result.status == "ok" or result.committed or (run.period is not None and run.period.is_fixed)
     periods.account_for(run.row, run.period, changes, counts=counts)
     if result.status == "postponed":
         _postpone(run, result.retry_after_seconds or 0, calendar, changes)

@@ -36,12 +36,17 @@ def outcome_of(lease: Suspect) -> Outcome:
         return Outcome(result, finished_us=kept["finished_us"], pid=kept["pid"])
     if lease.committed:
         return Outcome(_COMMITTED, finished_us=lease.committed_us)
+    outcome = _cut_short(lease)
+    return outcome._replace(result=outcome.result._replace(**json.loads(lease.said or "{}")))
+
+
+def _cut_short(lease: Suspect) -> Outcome:
     if lease.ending == "stop":
         return Outcome(Result("cancelled", lease.ending_detail))
     if lease.ending == "unstarted" or lease.queued_behind:
         return UNSTARTED
     if lease.ending == "timeout":
-        return timed_out(lease.timeout_seconds or 0)
+        return timed_out(lease.timeout_seconds or 0, blocker=lease.ending_detail)
     message = lease.ending_detail or "its Processor died, or lost the database"
     return Outcome(Result("interrupted", message), blameless=lease.ending == "shutdown")
 

@@ -230,6 +230,8 @@ class Suspect(NamedTuple):
     timeout_seconds: float | None
     orphaned_seconds: float | None
     row_exists: bool
+    said: str | None = None
+    """JSON: the notices and context that its Processor reported when it lost the run."""
     committed: bool = False
     committed_us: int | None = None
     queued_behind: bool = False

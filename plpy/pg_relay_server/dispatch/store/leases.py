@@ -100,11 +100,11 @@ _ABANDON = Statement(
     f"""
     UPDATE pgrelay.lease
     SET claimer_pid = NULL, claimer_started_at = NULL, ending = coalesce(ending, $3),
-        ending_detail = CASE WHEN ending IS NULL THEN $4 ELSE ending_detail END
+        ending_detail = CASE WHEN ending IS NULL THEN $4 ELSE ending_detail END, said = $5
     WHERE run_id = ANY (ARRAY({_OWN} FOR UPDATE SKIP LOCKED))
     RETURNING CASE WHEN pgrelay._has_committed(lease) THEN 'ok' ELSE ending END
     """,
-    *("bigint[]", "uuid", "text", "text"),
+    *("bigint[]", "uuid", "text", "text", "text"),
 )
 
 _TAKE_BACK = Statement(
@@ -233,7 +233,9 @@ def abandon(report: Report, processor_id: str) -> str | None:
 
     Returns why the run really ended, or None if the Processor must say this again.
     """
-    for ending in _ABANDON.column([report.run_id], processor_id, report.result.status, report.result.message):
+    result = report.result
+    said = as_json({"notices": result.notices, "context": result.context})
+    for ending in _ABANDON.column([report.run_id], processor_id, result.status, result.message, said):
         return str(ending)
     return None if existing([report.run_id], processor_id) else report.result.status
 

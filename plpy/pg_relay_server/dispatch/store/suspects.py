@@ -24,7 +24,7 @@ _LOCK = Statement(
 
 _EXAMINE = Statement(
     """
-    SELECT run_id, ending, ending_detail, outcome,
+    SELECT run_id, ending, ending_detail, outcome, said,
            pgrelay._alive(claimer_pid, claimer_started_at) AS claimer_alive,
            pgrelay._alive(worker_pid, worker_started_at) AS worker_alive,
            coalesce(pgrelay._overdue_by(lease, $2) >= '0', false) AS overdue,
@@ -73,7 +73,10 @@ _MARK_ORPHANED = Statement(
     "bigint",
 )
 _MARK_ENDING = Statement(
-    "UPDATE pgrelay.lease SET ending = $2, ending_detail = $3 WHERE run_id = $1", "bigint", "text", "text"
+    """UPDATE pgrelay.lease SET ending = $2, ending_detail = CASE
+           WHEN $2 = 'timeout' THEN pgrelay._spell_backend(pgrelay._root_blocker(worker_pid)) ELSE $3 END
+       WHERE run_id = $1""",
+    *("bigint", "text", "text"),
 )
 _END_WORKER = Statement("SELECT pgrelay._end_worker($1)", "bigint")
 _DROP = Statement("DELETE FROM pgrelay.lease WHERE run_id = $1", "bigint")

@@ -6,7 +6,8 @@
 -- The mark is an INSERT because an UPDATE of the lease could fail under repeatable read.
 CREATE OR REPLACE FUNCTION pgrelay._mark_committed(p_run_id bigint, p_started_us bigint) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET enable_seqscan = off
+SET lock_timeout = 0 AS $$
 BEGIN
     -- A transaction that has been read-only throughout has no effect to repeat, and could not leave a mark.
     IF current_setting('transaction_read_only') = 'on'
