@@ -19,6 +19,7 @@ _TOKEN = re.compile(
 )
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _ESCAPE_OR_QUOTE = re.compile(r"\\.|''|'", re.DOTALL)
+_ANALYZE = re.compile(r"\banaly[sz]e\b", re.IGNORECASE)
 _PLAIN_VERBS = ("SELECT", "INSERT", "UPDATE", "DELETE", "MERGE", "WITH")
 # What can come just before a statement, in SQL or in PL/pgSQL.
 _BEFORE_STATEMENT = (";", "BEGIN", "THEN", "ELSE", "LOOP")
@@ -100,7 +101,10 @@ def suits_batches(sql: str) -> bool:
     """Whether several runs of this action can share a transaction, as far as its text shows.
 
     SET CONSTRAINTS would last into the next run, and PostgreSQL merges a transaction's equal notifications.
+    A table that ANALYZE skips must fail its run alone.
     """
+    if mentions_analyze(sql):
+        return False
     for statement in _statements(sql):
         code = [statement]
         if statement[0].key == "DO":  # Its string is code.
@@ -108,6 +112,17 @@ def suits_batches(sql: str) -> bool:
         if any(map(_notifies_or_sets_constraints, code)):
             return False
     return True
+
+
+def mentions_analyze(sql: str) -> bool:
+    """In a string too, which may be code."""
+    return _ANALYZE.search(sql) is not None
+
+
+def clusters_every_table(sql: str) -> bool:
+    """Whether this is a CLUSTER that names no table."""
+    keys = [token.key for token in next(_statements(sql), [])]
+    return keys[:1] == ["CLUSTER"] and keys[-1] in ("CLUSTER", "VERBOSE", ")")
 
 
 def hides_payload(sql: str) -> bool:

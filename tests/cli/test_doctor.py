@@ -228,7 +228,7 @@ def test_any_spec_that_follows_the_zone_is_at_stake_when_processors_disagree(com
 
 
 def test_late_failed_and_fruitless_runs(complaints, db, schedule, processor, present):
-    db.execute("CREATE TABLE orders ()")
+    db.execute("CREATE VIEW orders AS SELECT; ALTER VIEW orders OWNER TO pgrelay")
     schedule("vacuum", sql="VACUUM orders")
     schedule("bad job", sql="SELECT 1 / 0")
     db.execute("SELECT pgrelay.run_job_now(name) FROM pgrelay.list_scheduled_jobs()")
@@ -239,7 +239,7 @@ def test_late_failed_and_fruitless_runs(complaints, db, schedule, processor, pre
     late, failed, fruitless = complaints()
     assert "late by 5m" in late["message"] and "--detached-workers" in late["fix"]
     assert "division by zero" in failed["message"] and "pg_relay runs 'bad job'" in failed["fix"]
-    assert '"orders"' in fruitless["message"] and "p_run_as" in fruitless["fix"]
+    assert '"orders"' in fruitless["message"] and "pg_relay runs vacuum" in fruitless["fix"]
 
 
 @pytest.fixture(scope="module")

@@ -85,11 +85,11 @@ def test_the_audit_row_has_the_error_and_capped_notices(db, processor):
         processor,
         """DO $$ BEGIN FOR i IN 1..500 LOOP RAISE NOTICE 'n%', i; END LOOP;
            RAISE 'déjà' USING ERRCODE = 'P0099', DETAIL = 'd', HINT = 'h'; END $$""",
-        "VACUUM pg_catalog.pg_am",
+        "DO $$ BEGIN RAISE WARNING 'mind'; END $$",
     )
     assert (failed.sqlstate, failed.message, failed.detail, failed.hint) == ("P0099", "déjà", "d", "h")
     assert (failed.notices[0], failed.notices[-1], len(failed.notices)) == ("NOTICE: n1", "(450 more)", 51)
-    assert (warned.status, "pg_am" in warned.message) == ("ok", True)
+    assert (warned.status, warned.message) == ("ok", "WARNING: mind")
 
 
 def test_neither_payload_nor_message_reaches_the_processors_log(db, processor):

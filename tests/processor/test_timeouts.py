@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+import pytest
+
 from tests.jobs import Gate, call, disconnect, due_job, history, notify, results, statuses, value
 from tests.support import wait_for
 
@@ -91,3 +93,25 @@ def test_a_run_that_is_stopped_while_it_waits_behind_others_never_starts(db, pro
         value(db, "SELECT started_at FROM pgrelay.log WHERE job_name = %s", name) for name in ("5", "last")
     )
     assert not ran or launched_at > stopped_at
+
+
+@pytest.mark.parametrize("channel", [None, "chan"])
+def test_a_run_that_times_out_on_a_lock_keeps_its_notices_context_and_blocker(db, processor, gate, channel):
+    db.execute("""CREATE FUNCTION close_books() RETURNS void LANGUAGE plpgsql AS $$
+                  BEGIN RAISE NOTICE 'half done'; PERFORM pg_advisory_xact_lock_shared(42); END $$""")
+    call(db, "register_channel", "chan", "sql", "SELECT close_books()")
+    processor()
+    results(db, due_job(db, "warm-up"))
+    (row,) = results(db, due_job(db, payload="SELECT close_books()", channel=channel, timeout="1.5 s"))
+    assert (row.message, row.notices) == ("timed out after 1.5 s", ["NOTICE: half done"])
+    assert "close_books() line 2" in row.context
+    assert f'a lock held by pid {db.info.backend_pid} (role "{db.info.user}"' in row.detail
+    assert "p_timeout" not in row.hint
+
+
+def test_a_run_that_is_stopped_keeps_its_notices(db, processor, gate):
+    job = due_job(db, payload=f"DO $$ BEGIN RAISE NOTICE 'half done'; END $$; {Gate.WAIT}")
+    processor()
+    gate.reached()
+    call(db, "stop_job", "job")
+    assert [(row.status, row.notices) for row in results(db, job)] == [("cancelled", ["NOTICE: half done"])]

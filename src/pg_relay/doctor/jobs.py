@@ -29,12 +29,12 @@ def unreadable(db: Database) -> Iterator[Finding]:
 
 
 def warned(db: Database) -> Iterator[Finding]:
-    """A run can be ok and have done nothing: VACUUM only warns about a table that the role does not own."""
+    """A run can be ok and have done less than was meant, as a VACUUM of a view does."""
     if not db.row("SELECT has_table_privilege('pgrelay.log', 'SELECT') AS reads_messages")["reads_messages"]:
         return
     query = """
         WITH said AS MATERIALIZED (
-            SELECT j.job_name AS name, g.message, g.command_tag FROM pgrelay.queue AS j
+            SELECT j.job_name AS name, g.message FROM pgrelay.queue AS j
             CROSS JOIN LATERAL (SELECT * FROM pgrelay.log WHERE id = j.last_run_id LIMIT 1) AS g
             WHERE pgrelay._is_live_job(j) AND j.last_status = 'ok' AND NOT j.paused
               AND g.status = 'ok' AND g.started_at = j.last_run_at AND g.message IS NOT NULL)
@@ -42,8 +42,6 @@ def warned(db: Database) -> Iterator[Finding]:
     for job in db.rows(query, most=_MOST_SINGLED_OUT):
         said = job["message"].removeprefix("WARNING: ")
         fix = f"See {runs_command(job['name'])} for all that it said."
-        if job["command_tag"] in ("VACUUM", "ANALYZE"):
-            fix += " If a table was skipped, register the job again with p_run_as naming the table's owner."
         yield warning("warnings", f'Job "{job["name"]}" ended with a warning: {said}', fix)
 
 

@@ -4,14 +4,18 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from pg_relay.processor.context import Context
+from pg_relay.processor.notices import Notices
+from pg_relay.processor.postgres.allowance import Crowded
 from pg_relay.processor.postgres.connecting import Refused, Server, Unreachable
 from pg_relay.processor.postgres.session import ConnectionLost, Session, cancel
-from pg_relay_server.dispatch.protocol import POOLED, SQL_ACTION_TYPES, Attachment, Result, Run
+from pg_relay_server.dispatch.protocol import INLINE, POOLED, SQL_ACTION_TYPES, Attachment, Result, Run
 
 # Holding the run this long before giving it back keeps a full server from being asked in a tight loop.
 NO_CONNECTION_SECONDS = 1.0
+_TRY_AGAIN_SECONDS = 0.02
 # The database has signalled the worker; a result that was already on its way should still be believed.
 LAST_WORDS_SECONDS = 1.0
 
@@ -25,6 +29,8 @@ RECORDED = Result("recorded")
 
 # A connection that fails has no SQLSTATE, only words.
 _SERVER_IS_FULL = ("too many clients", "connection slots are reserved")
+
+_Connection = TypeVar("_Connection")
 
 
 class _CannotStart(Exception):
@@ -42,6 +48,7 @@ class Attempt:
         self._attached = worker is not None
         self._launched_at = time.monotonic()
         self.aborted: Result | None = None
+        self.notices = Notices()
         self._task: asyncio.Task[object] | None = None
         self._timer: asyncio.TimerHandle | None = None
 
@@ -55,7 +62,9 @@ class Attempt:
                 return UNSTARTED
             if self.run.action_type in SQL_ACTION_TYPES:
                 result = await execute(self)
-                return _TIMED_OUT if self.aborted is _TIMED_OUT and result.status == "error" else result
+                if self.aborted is _TIMED_OUT and result.status == "error" and not result.committed:
+                    return _TIMED_OUT._replace(notices=result.notices, context=result.context)
+                return result
             self._task = asyncio.current_task()
             return await execute(self)
         except asyncio.CancelledError:
@@ -65,14 +74,16 @@ class Attempt:
         except _CannotStart as refusal:
             return refusal.result
         except ConnectionLost as error:
-            return self.aborted or Result("lost", f"its worker was lost: {error}")
+            result = self.aborted or Result("lost", f"its worker was lost: {error}")
+            return result._replace(notices=self.notices.lines(), context=error.context)
         finally:
             self.over = True
             self._task = None
             if self._timer:
                 self._timer.cancel()
-            if self.aborted and self.worker:
-                self.worker.close()  # A cancel may still be on its way.
+            # After an abort, a cancel may still be on its way.
+            if self.worker and (self.aborted or self.worker.single_use):
+                self.worker.close()
 
     def _overdue(self) -> None:
         self.context.want_recovery()
@@ -109,17 +120,36 @@ class Attempt:
 
     async def connect(self) -> Session:
         """The run's worker. It must be attached before it executes anything of the user's."""
-        run = self.run
         try:
-            if self.worker is None and run.session_kind == POOLED:
-                self.worker = await self.context.pool.take_or_open(self.server)
-            elif self.worker is None:
-                self.worker = await self.server.open_worker(run.login_kind)
+            self.worker = self.worker or await self.wait_for_connection(self._open_worker)
         except (Unreachable, Refused) as error:
-            raise _CannotStart(await self._without_worker(str(error))) from None
+            raise _CannotStart(await self._without_worker(error)) from None
         if self.worker.closed:
             raise _CannotStart(UNSTARTED)
         return self.worker
+
+    async def _open_worker(self) -> Session:
+        """Inline runs are urgent, so that long ones cannot keep them from a crowded server."""
+        urgent = self.run.lane == INLINE
+        if self.run.session_kind == POOLED:
+            return await self.context.pool.take_or_open(self.server, urgent=urgent)
+        return await self.server.open_worker(self.run.login_kind, urgent=urgent)
+
+    async def wait_for_connection(self, take: Callable[[], Awaitable[_Connection]]) -> _Connection:
+        """On a crowded server, another run may soon free one. The wait uses little of this run's timeout."""
+        seconds = min(NO_CONNECTION_SECONDS, (self.run.timeout_seconds or float("inf")) / 10)
+        while time.monotonic() < self._launched_at + seconds:
+            with suppress(Crowded):
+                return await take()
+            await asyncio.sleep(_TRY_AGAIN_SECONDS)
+        return await take()
+
+    async def give_back(self, problem: str, reason: str) -> Result:
+        """For a run that has no connection. It stays unstarted, even if its timeout passes meanwhile."""
+        self.context.complain(problem, reason)
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(self._launched_at + NO_CONNECTION_SECONDS - time.monotonic())
+        return UNSTARTED
 
     async def attach(self, worker: Session, xact_id: str | None = None) -> None:
         """Puts the worker on the lease, so that the lease lasts as long as the SQL may be executing."""
@@ -134,13 +164,13 @@ class Attempt:
         self.abort("lost", "it timed out while connecting")
         raise ConnectionLost
 
-    async def _without_worker(self, reason: str) -> Result:
+    async def _without_worker(self, error: Exception) -> Result:
         """A login that fails is the job's error, unless nobody could have connected."""
-        if (self.run.login or self.run.database) and not any(words in reason for words in _SERVER_IS_FULL):
+        reason = str(error)
+        is_full = isinstance(error, Crowded) or any(words in reason for words in _SERVER_IS_FULL)
+        if (self.run.login or self.run.database) and not is_full:
             with suppress(Unreachable, Refused):
                 self.context.pool.put(await self.server.open_worker())
                 hint = "Check the role, the database, pg_hba.conf and the Processor's password file."
                 return Result("error", reason, "08001", hint=hint)
-        self.context.complain("cannot open a worker connection", reason)
-        await asyncio.sleep(NO_CONNECTION_SECONDS)
-        return UNSTARTED
+        return await self.give_back("cannot open a worker connection", reason)

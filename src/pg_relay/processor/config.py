@@ -26,8 +26,15 @@ class Config:
     allowed_networks: Sequence[Network] = ()
     """Where a url from a payload may lead, besides public addresses."""
     deliveries: int = DEFAULT_DELIVERIES
+    has_atomic_handlers: bool = False
+    """Then each delivery may hold a connection."""
 
     @property
     def max_connections(self) -> int:
         """For workers. The control connection comes on top."""
         return self.workers + self.detached_workers
+
+    @property
+    def most_connections(self) -> int:
+        """With the control connection."""
+        return 1 + self.max_connections + (self.deliveries if self.has_atomic_handlers else 0)

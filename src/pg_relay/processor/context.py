@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from pg_relay.processor.config import Config
 from pg_relay.processor.counters import Counters
 from pg_relay.processor.outbox import Outbox
+from pg_relay.processor.postgres.connecting import Server
 from pg_relay.processor.postgres.logins import Logins
 from pg_relay.processor.postgres.pool import Pool
 from pg_relay_server.dispatch.policy.fairness import Capacity
@@ -33,6 +34,8 @@ class Context:
             DELIVERY: config.deliveries,
         }
         self.capacity = Capacity.of_lanes(self.lane_sizes)
+        self.server: Server | None = None
+        """The one that the control connection last reached."""
         self.pool = Pool()
         self.logins = Logins()
         self.outbox = Outbox()

@@ -76,7 +76,6 @@ class Processor:
         self._hints: dict[str, None] = {}
         self._last_served: set[str] = set()
         self._deferred: list[Report] = []
-        self._last_server: Server | None = None
         self._times = PollTimes()
         self._tidy_at = 0.0
         self._batches_first = False
@@ -142,16 +141,18 @@ class Processor:
 
     async def _connect(self) -> tuple[Session, Server]:
         control, server = await open_control(
-            self.context.config.dsn, self.login, served_before=bool(self._last_server)
+            self.context.config.dsn, self.login, served_before=bool(self.context.server)
         )
-        if self._last_server:
-            server.succeed(self._last_server)
-        self._last_server = server
+        if self.context.server:
+            server.succeed(self.context.server)
+        self.context.server = server
         control.on_notify = lambda payload: self._notified(payload.decode(server.encoding, "replace"))
         control.on_close = self.context.want_poll
         try:
             await within(ANSWER_SECONDS, control, "LISTEN pg_relay")
             await self._register(control)
+            most = str(self.context.config.most_connections)
+            await within(ANSWER_SECONDS, control, "SELECT pgrelay._declare_connections($1)", most)
         except BaseException:
             control.close()
             raise

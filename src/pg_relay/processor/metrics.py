@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from pg_relay.processor.context import Context
 from pg_relay.processor.counters import STATUSES
 from pg_relay.processor.loop import Processor
 from pg_relay.processor.postgres.connecting import CONTROL_IDLE_SECONDS, Refused, Unreachable, open_control
@@ -58,7 +59,7 @@ def is_polling(processor: Processor) -> bool:
 
 class Metrics:
     def __init__(self, processor: Processor) -> None:
-        self._database = _Database(processor.context.config.dsn)
+        self._database = _Database(processor.context)
         self._registry = CollectorRegistry()
         self._registry.register(_ThisProcessor(processor))
         self._registry.register(self._database)
@@ -97,10 +98,10 @@ def _problems(counts: list[tuple[str, str, int]]) -> Metric:
 
 
 class _Database(Collector):
-    """pgrelay.health() and pgrelay.problems, over a connection that lasts for one scrape."""
+    """pgrelay.health() and pgrelay.problems of the server in use, over a connection that lasts one scrape."""
 
-    def __init__(self, dsn: str) -> None:
-        self._dsn = dsn
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._lock = asyncio.Lock()
         self._health: dict[str, Any] = {}
         self._stale_at = 0.0
@@ -130,7 +131,8 @@ class _Database(Collector):
             return {}
 
     async def _read(self) -> dict[str, Any]:
-        session, _ = await open_control(self._dsn)
+        server = self._context.server
+        session = await server.open_monitor() if server else (await open_control(self._context.config.dsn))[0]
         try:
             health: dict[str, Any] = json.loads((await session.call(_HEALTH)).value or b"")
             return health

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime
 
-from pg_relay.connection import CannotConnect
-from pg_relay.processor.attempt import NO_CONNECTION_SECONDS, RECORDED, UNSTARTED, Attempt
+from pg_relay.processor.attempt import RECORDED, UNSTARTED, Attempt
+from pg_relay.processor.postgres.allowance import Unreachable
 from pg_relay.worker import results, transactions
 from pg_relay.worker.handler import Event, Handler
 from pg_relay.worker.transactions import Connection, Connections, LeaseLost
@@ -45,11 +45,12 @@ class Handlers:
 
     async def _in_transaction(self, handler: Handler, attempt: Attempt) -> Result:
         try:
-            connection = await self._connections.take(attempt.server, handler.is_async)
-        except CannotConnect as failure:
-            attempt.context.complain("cannot open a connection for a handler", failure.reason)
-            await asyncio.sleep(NO_CONNECTION_SECONDS)
-            return UNSTARTED
+            held = await attempt.wait_for_connection(
+                lambda: self._connections.take(attempt.server, handler.is_async)
+            )
+        except Unreachable as error:
+            return await attempt.give_back("cannot open a connection for a handler", str(error))
+        connection = held.connection
         if not await _attach(connection, attempt):
             return UNSTARTED
         event = _event(attempt.run, connection)
@@ -65,7 +66,7 @@ class Handlers:
                 return attempt.aborted or Result("lost", "its handler's connection was lost")
             return _failure(error, attempt)
         finally:
-            self._connections.put(connection, attempt.server)
+            self._connections.put(held, attempt.server)
         return RECORDED
 
     async def _on_thread(self, call: Callable[[], object]) -> object:

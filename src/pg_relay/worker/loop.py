@@ -53,7 +53,13 @@ class Worker(Processor):
         self._wake_ups = {"", *(f"poll {channel}" for channel in handlers)}
         self._has_connected = False
         config = Config(
-            dsn, workers=0, detached_workers=0, deliveries=size, grace_seconds=grace_seconds, once=once
+            dsn,
+            workers=0,
+            detached_workers=0,
+            deliveries=size,
+            grace_seconds=grace_seconds,
+            once=once,
+            has_atomic_handlers=any(handler.atomic for handler in handlers.values()),
         )
         super().__init__(config, {"worker": Executor(self._handlers.execute, lambda _: [])})
 

@@ -1,6 +1,7 @@
 """Atomic handlers: their connections, and calling one in the transaction that audits its run."""
 
 import asyncio
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +10,8 @@ import psycopg
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
-from pg_relay.connection import connect, connect_async
+from pg_relay.connection import CannotConnect, connect, connect_async, message_of
+from pg_relay.processor.postgres.allowance import SPARE, Allowance, Crowded, Idle, Unreachable
 from pg_relay.processor.postgres.connecting import Server, with_settings
 from pg_relay.processor.postgres.pool import RESET
 from pg_relay.worker.handler import Event, Handler
@@ -18,6 +20,7 @@ from pg_relay.worker.results import check_returned
 Connection = psycopg.Connection[Any] | psycopg.AsyncConnection[Any]
 
 _NAME = "pg_relay handler"
+_SPARE = f"SELECT {SPARE}"
 # It makes a backend notice in mid-query that its worker has died. Other settings stay the role's own.
 _CHECK_INTERVAL = "client_connection_check_interval"
 
@@ -26,36 +29,73 @@ class LeaseLost(Exception):
     """The run is over as far as the database is concerned, so its transaction must not commit."""
 
 
-class Connections:
-    """Idle connections, one kind for `def` and one for `async def`."""
+class HandlersConnection:
+    single_use = False
 
-    def __init__(self) -> None:
-        self._idle: dict[bool, list[Connection]] = {False: [], True: []}
-        self._server: object = None
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.used_at = time.monotonic()
 
-    async def take(self, server: Server, is_async: bool) -> Connection:
-        """Raises CannotConnect."""
-        if server.workers is not self._server:  # After a failover, these lead to the old primary.
-            self.close()
-            self._server = server.workers
-        if self._idle[is_async]:
-            return self._idle[is_async].pop()
-        settings = {name: value for name, value in server.worker_settings.items() if name == _CHECK_INTERVAL}
-        parameters = with_settings(server.parameters, settings)
-        if is_async:
-            return await connect_async(parameters, _NAME)
-        return await asyncio.to_thread(connect, parameters, _NAME)
-
-    def put(self, connection: Connection, server: Server) -> None:
-        if connection.pgconn.transaction_status == TransactionStatus.IDLE and server.workers is self._server:
-            self._idle[isinstance(connection, psycopg.AsyncConnection)].append(connection)
-        else:
-            connection.pgconn.finish()
+    @property
+    def closed(self) -> bool:
+        return self.connection.closed
 
     def close(self) -> None:
-        for connections in self._idle.values():
-            while connections:
-                connections.pop().pgconn.finish()
+        self.connection.pgconn.finish()
+
+
+class Connections:
+    """Those of atomic handlers: one kind for `def`, and one for `async def`."""
+
+    def __init__(self) -> None:
+        self._allowance = Allowance[HandlersConnection]()
+        self._idle = Idle[HandlersConnection]()
+        self._server: object = None
+
+    async def take(self, server: Server, is_async: bool) -> HandlersConnection:
+        """Raises Unreachable."""
+        if server.workers is not self._server:  # After a failover, these lead to the old primary.
+            self.close()
+            self._server, self._allowance = server.workers, Allowance()
+        idle = self._idle.connections
+        for held in reversed(idle):
+            if isinstance(held.connection, psycopg.AsyncConnection) == is_async:
+                idle.remove(held)
+                return held
+        try:
+            return await self._allowance.open(lambda: _log_in(server, is_async))
+        except Crowded:
+            self._idle.close()  # They are of the other kind, and this makes room for the next try.
+            raise
+
+    def put(self, held: HandlersConnection, server: Server) -> None:
+        is_clean = held.connection.pgconn.transaction_status == TransactionStatus.IDLE
+        if not is_clean or server.workers is not self._server:
+            held.close()
+        held.used_at = time.monotonic()
+        self._idle.put(held)
+
+    def close(self) -> None:
+        self._idle.close()
+
+
+async def _log_in(server: Server, is_async: bool) -> tuple[HandlersConnection, int]:
+    settings = {name: value for name, value in server.worker_settings.items() if name == _CHECK_INTERVAL}
+    parameters = with_settings(server.parameters, settings)
+
+    def for_a_thread() -> tuple[HandlersConnection, int]:
+        connection = connect(parameters, _NAME)
+        return HandlersConnection(connection), connection.execute(_SPARE).fetchall()[0][0]
+
+    try:
+        if not is_async:
+            return await asyncio.to_thread(for_a_thread)
+        connection = await connect_async(parameters, _NAME)
+        return HandlersConnection(connection), (await (await connection.execute(_SPARE)).fetchall())[0][0]
+    except CannotConnect as failure:
+        raise Unreachable(failure.reason) from None
+    except psycopg.Error as error:
+        raise Unreachable(message_of(error)) from None
 
 
 def call(handler: Handler, event: Event) -> None:

@@ -20,7 +20,7 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET j
     CROSS JOIN LATERAL (SELECT split_part(each, '=', 1), split_part(each, '=', 2) FROM unnest(s.setconfig) AS each)
         AS setting (name, value)
     WHERE j.options ? 'role_defaults' IS NOT TRUE AND j.settings ? setting.name IS NOT TRUE
-      AND setting.name IN ('statement_timeout', 'lock_timeout', 'transaction_timeout', 'default_transaction_isolation')
+      AND setting.name IN ('statement_timeout', 'transaction_timeout', 'default_transaction_isolation')
       AND setting.value NOT IN ('0', 'read committed')
     GROUP BY j.job_name
 $$;

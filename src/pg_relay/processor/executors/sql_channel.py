@@ -1,22 +1,33 @@
 """A `sql` channel's action under a lease, in one transaction with its audit row."""
 
 from pg_relay.processor.attempt import RECORDED, Attempt
-from pg_relay.processor.notices import Notices
+from pg_relay.processor.executors.job_settings import apply
+from pg_relay.processor.executors.skipped_tables import SkippedTables
 from pg_relay.processor.postgres.pool import reset
 from pg_relay.processor.postgres.session import SqlError, collect
 from pg_relay_server.dispatch.protocol import Result
+from pg_relay_server.sql_text import mentions_analyze
 
 _RUN_ACTION = "SELECT pgrelay._run_action($1, $2, $3, $4, $5)"
 
 
 async def execute(attempt: Attempt) -> Result:
-    run, worker, notices = attempt.run, await attempt.connect(), Notices()
+    run, worker, notices = attempt.run, await attempt.connect(), attempt.notices
+    action = run.action or ""
+    # The action's commit audits it, so a skipped table can fail it only while that commit is ours to make.
+    may_skip, skipped = mentions_analyze(action), SkippedTables(run, action)
     await attempt.attach(worker)
-    worker.on_notice = lambda notice: collect(notices, notice)
-    failure = None
+    worker.on_notice = lambda notice: None if may_skip and skipped.takes(notice) else collect(notices, notice)
     try:
-        arguments = str(run.run_id), run.job_name, run.scheduled_for, run.action, run.payload
+        if run.job_name and worker.hidden_lock_timeout:
+            await apply(worker, {"lock_timeout": worker.hidden_lock_timeout})
+        if may_skip:
+            await worker.script("BEGIN")
+        arguments = str(run.run_id), run.job_name, run.scheduled_for, action, run.payload
         reply = await worker.call(_RUN_ACTION, *arguments)
+        failure = await skipped.error(worker)
+        if may_skip and not failure:
+            await worker.script("COMMIT")
     except SqlError as error:
         failure = error.result()
     finally:

@@ -1,24 +1,21 @@
 """A job's own SQL. What can run in one transaction commits with its mark, and so takes effect once."""
 
-import json
 from contextlib import suppress
-from functools import lru_cache
 
 from pg_relay.processor.attempt import Attempt
-from pg_relay.processor.notices import Notices
-from pg_relay.processor.postgres.connecting import without_our_schema
+from pg_relay.processor.executors import job_settings
+from pg_relay.processor.executors.job_settings import apply, applying, facts
+from pg_relay.processor.executors.skipped_tables import SkippedTables
 from pg_relay.processor.postgres.pool import RESET, reset
-from pg_relay.processor.postgres.session import (
-    ConnectionLost,
-    Query,
-    Reply,
-    Session,
-    SqlError,
-    collect,
-    literal,
-)
+from pg_relay.processor.postgres.session import ConnectionLost, Reply, Session, SqlError, collect
 from pg_relay_server.dispatch.protocol import Result, Run
-from pg_relay_server.sql_text import after_set_transaction, is_plain, statement_count
+from pg_relay_server.sql_text import (
+    after_set_transaction,
+    controls_transaction,
+    is_plain,
+    mentions_analyze,
+    statement_count,
+)
 
 _MARK = "SELECT pgrelay._mark_committed($1, $2)"
 # A command that cannot run inside a transaction, and a COMMIT in a procedure that was called in one.
@@ -33,16 +30,16 @@ _UNCLOSED = Result(
 
 async def execute(attempt: Attempt) -> Result:
     """Raises ConnectionLost unless it knows how the run ended. Leaves the worker clean, or closed."""
-    run, worker, notices = attempt.run, await attempt.connect(), Notices()
+    run, worker, notices = attempt.run, await attempt.connect(), attempt.notices
     sql = run.payload or ""
-    plain = is_plain(sql)
+    plain, skipped = is_plain(sql), SkippedTables(run, sql)
     if plain and run.database is None:
         run_it = _in_one_round_trip
     else:
-        run_it = _in_one_transaction if plain or run.atomic else _as_psql_would
-    worker.on_notice = lambda notice: collect(notices, notice)
+        run_it = _in_one_transaction if plain or run.atomic or _analyzes_after_work(sql) else _as_psql_would
+    worker.on_notice = lambda notice: None if skipped.takes(notice) else collect(notices, notice)
     try:
-        result = await run_it(attempt, worker, sql)
+        result = await run_it(attempt, worker, sql, skipped)
     except SqlError as error:
         result = _with_hint(error.result(), run)
     finally:
@@ -53,20 +50,26 @@ async def execute(attempt: Attempt) -> Result:
     return result._replace(message=result.message or notices.warning, notices=notices.lines())
 
 
-async def _in_one_round_trip(attempt: Attempt, worker: Session, sql: str) -> Result:
+def _analyzes_after_work(sql: str) -> bool:
+    """Such statements share a transaction anyway. If it is ours, a skipped ANALYZE can roll it back."""
+    return mentions_analyze(sql) and statement_count(sql) > 1 and not controls_transaction(sql)
+
+
+async def _in_one_round_trip(attempt: Attempt, worker: Session, sql: str, skipped: SkippedTables) -> Result:
     run = attempt.run
-    settings = _settings(run, worker)
+    settings = await job_settings.chosen(run, worker)
     await attempt.attach(worker)
     if run.settings:  # Some, such as the isolation level, must be in force before the transaction begins.
-        await _apply(worker, settings)
+        await apply(worker, settings)
         settings = {}
     mark = _MARK, _marking(run, worker)
-    return _ok(await worker.enclosed(_applying(settings | _facts(run)), sql, mark, RESET))
+    reply = await worker.enclosed(applying(settings | facts(run)), sql, mark, RESET)
+    return await _committed(worker, reply, skipped)
 
 
-async def _in_one_transaction(attempt: Attempt, worker: Session, sql: str) -> Result:
+async def _in_one_transaction(attempt: Attempt, worker: Session, sql: str, skipped: SkippedTables) -> Result:
     run = attempt.run
-    await _apply(worker, _settings(run, worker) | _facts(run))
+    await apply(worker, await job_settings.chosen(run, worker) | facts(run))
     if run.database is None:
         await attempt.attach(worker)
         await worker.script("BEGIN")
@@ -79,23 +82,36 @@ async def _in_one_transaction(attempt: Attempt, worker: Session, sql: str) -> Re
         began = await worker.script(f"BEGIN; {sql[:cut]} SELECT pg_catalog.pg_current_xact_id()")
         await attempt.attach(worker, (began.value or b"").decode())
         reply = await worker.script(sql[cut:], discard_rows=True)
+    if error := await skipped.error(worker):
+        return error
     await worker.script("COMMIT")
     await reset(worker)
     return _ok(reply)
 
 
-async def _as_psql_would(attempt: Attempt, worker: Session, sql: str) -> Result:
+async def _as_psql_would(attempt: Attempt, worker: Session, sql: str, skipped: SkippedTables) -> Result:
     """At least once: the SQL decides what commits, and when."""
     run = attempt.run
+    settings = await job_settings.chosen(run, worker)
     await attempt.attach(worker)
-    await _apply(worker, _settings(run, worker) | _facts(run))
+    await apply(worker, settings | facts(run))
     reply = await worker.script(sql, discard_rows=True)
     if worker.in_transaction:
         return _UNCLOSED
     await reset(worker)
-    if run.session_kind and not run.database:  # The mark shows that a run queued behind it may have started.
+    result = await _committed(worker, reply, skipped)
+    # The mark shows that a run queued behind it may have started.
+    if result.status == "ok" and run.session_kind and not run.database:
         with suppress(SqlError, ConnectionLost):
             await worker.call(_MARK, *_marking(run, worker))
+    return result
+
+
+async def _committed(worker: Session, reply: Reply, skipped: SkippedTables) -> Result:
+    """If it skipped a table it is not retried, since that would repeat whatever else it did."""
+    if error := await skipped.error(worker, reply.command_tag):
+        detail = "Whatever else its SQL did has been committed."
+        return error._replace(detail=detail, final=True, committed=True)
     return _ok(reply)
 
 
@@ -118,38 +134,3 @@ def _with_hint(result: Result, run: Run) -> Result:
         )
         return result._replace(hint=hint)
     return result
-
-
-def _settings(run: Run, worker: Session) -> dict[str, str]:
-    # The role goes first, so that it is that role's right to each setting that counts.
-    settings = {"role": run.run_as} if run.run_as and not run.login else {}
-    if run.run_as or run.database:
-        settings["search_path"] = without_our_schema(worker.search_path, run.run_as or "pgrelay")
-    settings["application_name"] = f"pg_relay job {run.job_name}"
-    for name, value in (run.settings or {}).items():
-        settings[name] = value if isinstance(value, str) else json.dumps(value)
-    return settings
-
-
-def _facts(run: Run) -> dict[str, str]:
-    """The settings from which a run can learn about itself."""
-    return {
-        "pgrelay.job_name": run.job_name or "",
-        "pgrelay.run_id": str(run.run_id),
-        "pgrelay.scheduled_for": run.scheduled_for,
-    } | run.period_settings
-
-
-def _applying(settings: dict[str, str]) -> Query:
-    return _setting(tuple(settings)), list(settings.values())
-
-
-@lru_cache
-def _setting(names: tuple[str, ...]) -> str:
-    calls = (f"pg_catalog.set_config({literal(name)}, ${n}, false)" for n, name in enumerate(names, 1))
-    return "SELECT " + ", ".join(calls)
-
-
-async def _apply(worker: Session, settings: dict[str, str]) -> None:
-    sql, arguments = _applying(settings)
-    await worker.call(sql, *arguments)

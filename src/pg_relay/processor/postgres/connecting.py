@@ -5,11 +5,12 @@ import re
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
-from weakref import WeakSet
 
 from pg_relay.connection import CannotConnect, connect_async
 from pg_relay.dsn import as_other_role, names_a_role, pinned_to, resolve
 from pg_relay.failure import Failure
+from pg_relay.processor.postgres.allowance import SPARE, Allowance, Crowded
+from pg_relay.processor.postgres.allowance import Unreachable as Unreachable
 from pg_relay.processor.postgres.session import ConnectionLost, Session, SqlError, within
 from pg_relay_server.dispatch.protocol import POOLED, SessionKind
 
@@ -25,7 +26,6 @@ _CHANGED = "the server has restarted or changed"
 _SETTINGS = {
     "default_transaction_isolation": "read committed",
     "statement_timeout": "0",
-    "lock_timeout": "0",
     "exit_on_error": "off",
     "client_min_messages": "notice",
     "tcp_keepalives_idle": "10",
@@ -35,10 +35,10 @@ _SETTINGS = {
     "tcp_user_timeout": "20s",
 }
 # Those that a job with p_role_defaults goes without.
-_ROLES_CHOICE = ("default_transaction_isolation", "statement_timeout", "lock_timeout", "transaction_timeout")
+_ROLES_CHOICE = ("default_transaction_isolation", "statement_timeout", "transaction_timeout")
 
 # It runs with the role's own search_path, where others may be able to define a better-matching operator.
-_IDENTITY = """
+_IDENTITY = f"""
     SELECT pg_catalog.json_build_object(
         'pid', pg_catalog.pg_backend_pid(), 'user', session_user, 'database', pg_catalog.current_database(),
         'started_us', (SELECT pg_catalog.numeric_mul(extract(epoch FROM backend_start), 1000000)::bigint
@@ -46,6 +46,7 @@ _IDENTITY = """
         'server', extract(epoch FROM pg_catalog.pg_postmaster_start_time()),
         'database_oid', (SELECT datid FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())),
         'standby', pg_catalog.pg_is_in_recovery(), 'search_path', pg_catalog.current_setting('search_path'),
+        'lock_timeout', pg_catalog.current_setting('lock_timeout'), 'spare', {SPARE},
         'read_only', pg_catalog.current_setting('default_transaction_read_only')::boolean,
         'installed', (SELECT pg_catalog.count(*) FROM pg_catalog.pg_proc
                       WHERE proname OPERATOR(pg_catalog.=) '_register_processor'))
@@ -67,10 +68,6 @@ PROCESSOR_LOGIN = Login("pg_relay", "pgrelay", CONTROL_IDLE_SECONDS)
 
 class Refused(Exception):
     """Trying again will not help."""
-
-
-class Unreachable(Exception):
-    """Trying again may help."""
 
 
 @lru_cache
@@ -120,21 +117,14 @@ def _pooler() -> Refused:
     )
 
 
-@dataclass
-class Connections:
+class Connections(Allowance[Session]):
     """The workers on one running server. It outlasts a control connection."""
 
-    sessions: "WeakSet[Session]" = field(default_factory=WeakSet)
-    connecting: int = 0
-    retired: bool = False
-
-    @property
-    def count(self) -> int:
-        return self.connecting + sum(not session.closed for session in self.sessions)
+    retired = False
 
     def retire(self) -> None:
         self.retired = True
-        for session in self.sessions:
+        for session in self.held:
             session.close(_CHANGED)
 
 
@@ -147,6 +137,7 @@ class Server:
     started: float
     database_oid: str
     search_path: str
+    lock_timeout: str
     encoding: str
     """Python's name for the database's encoding."""
     workers: Connections = field(default_factory=Connections)
@@ -163,13 +154,31 @@ class Server:
         else:
             previous.workers.retire()
 
-    async def reread_search_path(self) -> None:
-        """Workers are given ours at start-up, which hides the default from them."""
+    async def reread_defaults(self) -> None:
+        """Pooled workers are given our values of these at start-up, which hides the defaults from them."""
         session, identity = await _open(self.parameters, self.worker_settings, "pg_relay worker")
         session.close()
-        self.search_path = identity["search_path"]
+        self.search_path, self.lock_timeout = identity["search_path"], identity["lock_timeout"]
 
-    async def open_worker(self, kind: SessionKind = POOLED) -> Session:
+    async def open_monitor(self) -> Session:
+        """A connection for a look at this server's health. It is no worker."""
+        settings = self.worker_settings | {"search_path": "pg_catalog, pg_temp", "lock_timeout": "0"}
+        session, identity = await _open(self.parameters, settings, "pg_relay metrics")
+        if identity["standby"]:
+            session.close()
+            raise Unreachable(_CHANGED)
+        return session
+
+    async def open_worker(self, kind: SessionKind = POOLED, *, urgent: bool = True) -> Session:
+        """Raises Crowded if the server has none to spare. Then an `urgent` one may still be single_use."""
+        try:
+            return await self.workers.open(lambda: self._log_in(kind), urgent=urgent)
+        except Unreachable as error:
+            if kind == POOLED and not isinstance(error, Crowded):
+                self.refusal = str(error)
+            raise
+
+    async def _log_in(self, kind: SessionKind) -> tuple[Session, int]:
         login_role, database, role_defaults = kind
         parameters, settings = dict(self.parameters), dict(self.worker_settings)
         if role_defaults:
@@ -178,25 +187,18 @@ class Server:
             parameters = as_other_role(parameters, login_role)
         if database is not None:
             parameters.update(dbname=database)
-        if is_own := login_role is None and database is None:
-            settings["search_path"] = without_our_schema(self.search_path, "pgrelay")
-        self.workers.connecting += 1
-        try:
-            session, identity = await _open(parameters, settings, "pg_relay worker")
-        except Unreachable as error:
-            self.refusal = str(error) if is_own else self.refusal
-            raise
-        finally:
-            self.workers.connecting -= 1
-        if is_own:
-            self.refusal = "default_transaction_read_only is on" if identity["read_only"] else None
+        if kind == POOLED:  # It also runs events and our own statements, which must not time out on a lock.
+            settings |= {"search_path": without_our_schema(self.search_path, "pgrelay"), "lock_timeout": "0"}
+        session, identity = await _open(parameters, settings, "pg_relay worker")
         if identity["server"] != self.started or self.workers.retired:
             session.close()
             raise Unreachable(_CHANGED)
-        session.kind = kind
-        session.search_path = self.search_path if is_own else identity["search_path"]
-        self.workers.sessions.add(session)
-        return session
+        session.kind, session.search_path = kind, identity["search_path"]
+        if kind == POOLED:
+            self.refusal = "default_transaction_read_only is on" if identity["read_only"] else None
+            session.search_path = self.search_path
+            session.hidden_lock_timeout = None if self.lock_timeout == "0" else self.lock_timeout
+        return session, identity["spare"]
 
 
 async def open_control(
@@ -213,6 +215,7 @@ async def open_control(
     session, identity = await _open(parameters, _SETTINGS | idle, login.application_name)
     try:
         _check(identity, login, served_before)
+        await within(ANSWER_SECONDS, session, "SET lock_timeout = 0")
         settings = _SETTINGS | dict.fromkeys(_IDLE_TIMEOUTS, f"{WORKER_IDLE_SECONDS}s")
         settings |= await _optional_settings(session)
         await within(ANSWER_SECONDS, session, "SET search_path = pg_catalog, pg_temp")
@@ -228,7 +231,7 @@ async def open_control(
         raise
     encoding = "utf-8" if info.encoding == "ascii" else info.encoding  # SQL_ASCII stores any bytes.
     parameters = pinned_to(parameters, info) | {"dbname": identity["database"]}
-    facts = identity["server"], identity["database_oid"], identity["search_path"]
+    facts = identity["server"], identity["database_oid"], identity["search_path"], identity["lock_timeout"]
     return session, Server(parameters, settings, *facts, encoding)
 
 

@@ -62,7 +62,7 @@ class Logins:
         for kind in (Counter(kinds) - Counter(session.kind for session in self._ready)).elements():
             with suppress(Refused, Unreachable):
                 if server.workers.count < limit:
-                    session = await server.open_worker(kind)
+                    session = await server.open_worker(kind, urgent=False)
                     await warm_up(session)
                     self.note_pace(session, 0, LIFETIME_SECONDS)
                     self._ready.append(session)

@@ -5,6 +5,7 @@ import random
 import time
 from contextlib import suppress
 
+from pg_relay.processor.postgres.allowance import FIRST_FEW, Idle
 from pg_relay.processor.postgres.connecting import (
     ANSWER_SECONDS,
     WORKER_IDLE_SECONDS,
@@ -14,8 +15,6 @@ from pg_relay.processor.postgres.connecting import (
 )
 from pg_relay.processor.postgres.session import ConnectionLost, Session, SqlError, within
 
-WARM_WORKERS = 2
-SPARE_SECONDS = 60
 # After this a worker is replaced, which frees whatever its backend has cached.
 LIFETIME_SECONDS = 600
 # A worker that has missed its pings is near the server's idle timeout, which would interrupt its run.
@@ -48,56 +47,51 @@ async def warm_up(worker: Session) -> None:
 
 class Pool:
     def __init__(self) -> None:
-        self._idle: list[Session] = []
+        self._idle = Idle[Session]()
         self._defaults: object = None
         self._defaults_changed_at = 0.0
 
     def take(self, count: int, leaving: int = 0) -> list[Session]:
         """Up to `count` workers, the most recently used last."""
         taken: list[Session] = []
-        while len(self._idle) > leaving and len(taken) < count:
-            session = self._idle.pop()
+        self._idle.close_spares()  # Its timer misses workers that are offered to one poll after another.
+        while len(self._idle.connections) > leaving and len(taken) < count:
+            session = self._idle.connections.pop()
             if time.monotonic() - session.heard_at > STALE_SECONDS:
                 session.close()
             if not session.closed:
                 taken.append(session)
         return taken[::-1]
 
-    async def take_or_open(self, server: Server) -> Session:
+    async def take_or_open(self, server: Server, *, urgent: bool = True) -> Session:
         for session in self.take(1):
             return session
-        return await server.open_worker()
+        return await server.open_worker(urgent=urgent)
 
     def put(self, session: Session) -> None:
         if session.opened_at < max(time.monotonic() - LIFETIME_SECONDS, self._defaults_changed_at):
             session.close()
-        if not session.closed:
-            self._idle.append(session)
+        self._idle.put(session)
 
     def close(self) -> None:
-        for session in self.take(len(self._idle)):
-            session.close()
+        self._idle.close()
 
     async def follow_defaults(self, server: Server, defaults: object) -> None:
         """A session keeps the defaults that it started with, so a change to them replaces the workers."""
         if self._defaults not in (None, defaults):
-            await server.reread_search_path()
+            await server.reread_defaults()
             self._defaults_changed_at = time.monotonic()
             self.close()
         self._defaults = defaults
 
     async def maintain(self, server: Server, limit: int) -> None:
-        """Keeps a few workers ready, lets the rest go, and pings so the server's idle timeout spares them."""
-        now = time.monotonic()
-        for session in self._idle[:-WARM_WORKERS]:
-            if now - session.used_at > SPARE_SECONDS:
-                session.close()
-        self._idle = [session for session in self._idle if not session.closed]
-        quiet = [session for session in self._idle if now - session.heard_at > WORKER_IDLE_SECONDS / 2]
-        self._idle = [session for session in self._idle if session not in quiet]
+        """Keeps a few workers ready, and pings them so that the server's idle timeout spares them."""
+        now, idle = time.monotonic(), self._idle.connections
+        quiet = [session for session in idle if now - session.heard_at > WORKER_IDLE_SECONDS / 2]
+        self._idle.connections = [session for session in idle if session not in quiet]
         if quiet:
             await asyncio.gather(*map(self._ping, quiet))
-        await self.grow(server, min(WARM_WORKERS, limit))
+        await self.grow(server, min(FIRST_FEW, limit))
 
     async def grow(self, server: Server, count: int) -> None:
         """Opens workers until there are `count`, busy ones included. A run will report any failure."""
@@ -105,7 +99,7 @@ class Pool:
             for _ in range(count):
                 if server.workers.count >= count:
                     return
-                session = await server.open_worker()
+                session = await server.open_worker(urgent=False)
                 if server.workers.count > count:  # Runs have opened their own meanwhile.
                     session.close()
                 await warm_up(session)

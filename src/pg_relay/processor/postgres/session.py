@@ -12,6 +12,7 @@ from psycopg.pq import DiagnosticField, ExecStatus
 from psycopg.pq.abc import PGresult
 
 from pg_relay.processor.notices import MAX_MESSAGE_CHARACTERS, Notices
+from pg_relay.processor.postgres import libpq
 from pg_relay_server.dispatch.protocol import POOLED, Result
 
 Query = tuple[str, Sequence[str | None]]
@@ -21,6 +22,7 @@ Query = tuple[str, Sequence[str | None]]
 _ENDED_FROM_OUTSIDE = ("08", "57P", "25P03")
 # Where the user's statement and the reset stand among those that `enclosed` sends.
 _STATEMENT, _RESET = 2, 5
+_HUGE_BYTES = 1 << 20
 _CONNECTED = pq.ConnStatus.OK
 _SUCCEEDED = {ExecStatus.COMMAND_OK, ExecStatus.TUPLES_OK, ExecStatus.EMPTY_QUERY}
 
@@ -28,10 +30,15 @@ _SUCCEEDED = {ExecStatus.COMMAND_OK, ExecStatus.TUPLES_OK, ExecStatus.EMPTY_QUER
 class ConnectionLost(Exception):
     """The connection is closed. What was sent on it may have run, or may still be running."""
 
+    def __init__(self, reason: str = "", context: str | None = None) -> None:
+        super().__init__(reason)
+        self.context = context
+        """Where the statement was when the server ended it."""
+
 
 def diagnostic(result: PGresult, field: DiagnosticField) -> str | None:
-    value = result.error_field(field)
-    return None if value is None else value[:MAX_MESSAGE_CHARACTERS].decode(errors="replace")
+    value = libpq.start_of_field(result, field, MAX_MESSAGE_CHARACTERS)
+    return None if value is None else value.decode(errors="replace")
 
 
 def collect(notices: Notices, notice: PGresult) -> None:
@@ -82,6 +89,9 @@ class Session:
         self.kind = POOLED
         self.search_path = ""
         """What its role and database start with."""
+        self.hidden_lock_timeout: str | None = None
+        """The lock_timeout that it would have, if it was started without. Jobs are given it."""
+        self.single_use = False
         self.opened_at = self.used_at = self.heard_at = time.monotonic()
         self.closed = False
         self.in_transaction = False
@@ -91,6 +101,7 @@ class Session:
         self.on_close: Callable[[], None] | None = None
 
         self._pgconn = connection.pgconn
+        libpq.keep_only_fields(self._pgconn)
         self._pgconn.notice_handler = self._notice
         self._socket = self._pgconn.socket
         self._loop = asyncio.get_running_loop()
@@ -169,7 +180,7 @@ class Session:
             self.close()
             raise
         if self._waiter is waiter and not (self._error and self._error.ended_own_session):
-            raise ConnectionLost(self._reason)
+            raise ConnectionLost(self._reason, self._error.context if self._error else None)
         if self._error:
             raise self._error
         return self._reply
@@ -230,6 +241,7 @@ class Session:
             elif status == ExecStatus.FATAL_ERROR and self._position == _RESET:
                 self.close()
             elif status == ExecStatus.FATAL_ERROR:
+                self._note_size(result)
                 self._error = self._error or SqlError(result)
             elif status == ExecStatus.COPY_OUT:
                 while (size := pgconn.get_copy_data(1)[0]) > 0:
@@ -254,7 +266,12 @@ class Session:
         self._wake()
         self._waiter = None
 
+    def _note_size(self, message: PGresult) -> None:
+        """libpq never shrinks its buffer, so a connection that has had a huge message is not kept."""
+        self.single_use |= libpq.size_of(message) > _HUGE_BYTES
+
     def _notice(self, result: PGresult) -> None:
+        self._note_size(result)
         if result.error_field(DiagnosticField.SEVERITY_NONLOCALIZED) == b"FATAL":
             self._reason = diagnostic(result, DiagnosticField.MESSAGE_PRIMARY) or ""
         elif self.on_notice:
