@@ -6,6 +6,7 @@ from datetime import date
 
 from psycopg import sql
 
+from pg_relay_server.dispatch.protocol import VERSION
 from tests.support import wait_for
 
 # Months away, so that no occurrence falls within a test.
@@ -67,10 +68,8 @@ def claim(db, limit=10):
 
 def poll(db, workers=0, **told):
     """What a Processor with that many free workers, and no idle connection, would be answered."""
-    request = {"processor": str(uuid.UUID(int=1)), "recover": False, "chain": 1, "busy": {}, "floors": {}}
-    request |= {"free": {"inline": workers, "detached": 0}, "reserve": None}
-    request |= dict.fromkeys(["running", "reports", "notes", "lost_batches", "attach", "workers"], ())
-    return json.loads(value(db, "SELECT pgrelay._poll(1, %s)", json.dumps(request | told)))
+    request = {"processor_id": str(uuid.UUID(int=1)), "free": {"inline": workers, "detached": 0}} | told
+    return json.loads(value(db, "SELECT pgrelay._poll(%s, %s)", VERSION, json.dumps(request)))
 
 
 def finish(db, run, status="ok", **options):

@@ -15,7 +15,7 @@ DUE_IN = "UPDATE pgrelay.queue SET run_at = now() + %s::interval RETURNING pgrel
 
 def poll_as_of(db, as_of_us):
     poll = {"processor_id": str(uuid.UUID(int=1)), "free": {INLINE: 1}, "as_of_us": as_of_us}
-    return json.loads(value(db, "SELECT pgrelay._poll(2, %s)", json.dumps(poll)))["runs"]
+    return json.loads(value(db, "SELECT pgrelay._poll(3, %s)", json.dumps(poll)))["runs"]
 
 
 def test_an_early_claim_ends_no_sooner_than_its_instant_and_counts_from_it(db):

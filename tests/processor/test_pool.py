@@ -35,11 +35,11 @@ def test_workers_are_opened_ahead_of_jobs_that_share_a_due_time(db, processor):
 
 def test_a_crowd_is_the_pooled_inline_jobs_of_one_instant(db):
     def crowd():
-        return wait_for(lambda: almost_due(db, "near%") or poll(db, recover=True)["crowd"])
+        return wait_for(lambda: almost_due(db, "near%") or poll(db, recover=True)["workers_wanted"])
 
     call(db, "register_channel", "chan", "sql", "SELECT 1")
     schedule(db, "far")
-    assert poll(db, recover=True)["crowd"] == 0
+    assert poll(db, recover=True)["workers_wanted"] == 0
     schedule(db, "near, ad hoc")
     schedule(db, "near, on a channel", channel="chan")
     schedule(db, "near, detached", detached=True)

@@ -38,7 +38,7 @@ def claimed(connection, channels):
 
 def poll_as(worker, channels="{open}", /, **said):
     request = json.dumps({"free": {"delivery": 10}, "recover": True} | said)
-    return json.loads(value(worker, "SELECT pgrelay._poll_as_worker(%s, %s, %s)", ID, channels, request))
+    return json.loads(value(worker, "SELECT pgrelay._poll_as_worker(%s, %s, %s, 3)", ID, channels, request))
 
 
 def test_each_claimer_gets_its_own_rows(db, worker, admin):

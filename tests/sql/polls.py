@@ -14,7 +14,7 @@ _PAGES_READ = """
 
 def poll(db, **fields):
     request = {"processor_id": str(uuid.UUID(int=1)), "free": {"inline": 8, "detached": 32}} | fields
-    return json.loads(value(db, "SELECT pgrelay._poll(2, %s)", json.dumps(request)))
+    return json.loads(value(db, "SELECT pgrelay._poll(3, %s)", json.dumps(request)))
 
 
 @contextmanager

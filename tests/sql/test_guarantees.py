@@ -255,7 +255,7 @@ def test_a_lost_run_fires_again_although_the_outage_outlasted_its_timeout(db):
     job = due_job(db)
     (run,) = poll(db, workers=1)["runs"]
     db.execute("UPDATE pgrelay.lease SET deadline_at = now()")
-    answer = poll(db, workers=1, reports=[{"run_id": run["run_id"], "status": "lost", "message": "crash"}])
+    answer = poll(db, workers=1, reports=[{"run_id": run["run_id"], "result": {"status": "lost"}}])
     assert statuses(db, job) == ["interrupted"]
     assert [again["scheduled_for"] for again in answer["runs"]] == [run["scheduled_for"]]
 

@@ -252,7 +252,7 @@ def test_health_counts_what_is_due_overdue_and_failing(db, chan):
 
 def test_a_lost_batch_that_is_reported_twice_is_audited_once(db, chan):
     event = notify(db, "chan")
-    report = {"ids": [event], "status": "lost", "message": "its worker was lost", "pid": 1}
+    report = {"ids": [event], "result": {"status": "lost", "message": "its worker was lost"}, "pid": 1}
     report["timeout_seconds"] = 300
     report["started_us"] = value(db, "SELECT pgrelay._to_micros(clock_timestamp())")
     for _ in range(2):

@@ -20,7 +20,7 @@ def db(db):
 
 def poll(db, free=0, reports=()):
     request = json.dumps(protocol.write(Poll(ID, {DELIVERY: free}, reports=reports)))
-    answer = value(db, "SELECT pgrelay._poll_as_worker(%s, '{chan}', %s)", ID, request)
+    answer = value(db, "SELECT pgrelay._poll_as_worker(%s, '{chan}', %s, 3)", ID, request)
     return protocol.read_answer(json.loads(answer))
 
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from pg_relay_server.dispatch import finish, protocol, protocol_1
+from pg_relay_server.dispatch import finish, protocol
 from pg_relay_server.dispatch.claim import Claim
 from pg_relay_server.dispatch.policy.fairness import Capacity
 from pg_relay_server.dispatch.policy.finish import reported
@@ -29,10 +29,6 @@ def dispatch(operation: str, request: str) -> str:
 def _poll(request: Record) -> str:
     # The answer goes to the client unread, and ASCII is the same in every encoding.
     return json.dumps(protocol.write(answer(protocol.read_poll(request))))
-
-
-def _poll_1(request: Record) -> str:
-    return json.dumps(protocol_1.write_answer(answer(protocol_1.read_poll(request))))
 
 
 def _poll_as_worker(request: Record) -> str:
@@ -67,7 +63,6 @@ def _workflow(request: Record) -> str:
 
 _OPERATIONS: dict[str, Callable[[Any], str]] = {
     "poll": _poll,
-    "poll_1": _poll_1,
     "poll_as_worker": _poll_as_worker,
     "claim": _claim,
     "finish": _finish,

@@ -1,15 +1,12 @@
-"""What a Processor and pgrelay._poll() say to each other, as JSON. Both sides import this module.
-
-A reader ignores fields that it does not know, and gives those that are missing their defaults. So a new field
-with a default needs no new version.
-"""
+"""What a Processor and pgrelay._poll() say to each other, as JSON. Both sides import this module."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
-VERSION = 2
+VERSION = 3
+"""pgrelay._require_protocol() refuses any other. Raise both in each release that changes this module."""
 
 INLINE, DETACHED, DELIVERY = "inline", "detached", "delivery"
 """The lanes. A claimer that has the last uses it for every run that needs no worker."""

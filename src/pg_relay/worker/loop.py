@@ -13,6 +13,7 @@ from pg_relay.processor.postgres.connecting import ANSWER_SECONDS, Login, Refuse
 from pg_relay.processor.postgres.session import ConnectionLost, Session, SqlError, array, within
 from pg_relay.worker.executor import Handlers
 from pg_relay.worker.handler import Handler
+from pg_relay_server.dispatch import protocol
 
 log = logging.getLogger("pg_relay")
 
@@ -91,7 +92,7 @@ class Worker(Processor):
 
     def _poll_call(self, request: str) -> tuple[str, ...]:
         return (
-            "SELECT pgrelay._poll_as_worker($1, $2, $3)",
+            f"SELECT pgrelay._poll_as_worker($1, $2, $3, {protocol.VERSION})",
             self.context.processor_id,
             self._channels,
             request,

@@ -107,7 +107,7 @@ def _claim_milliseconds(stage: Stage, db: Database) -> list[float]:
         seconds: list[float] = []
         while len(seconds) < 25 or sum(seconds) < stage.plan.scale:
             with control.transaction(force_rollback=True):
-                seconds.append(control.seconds_for("SELECT pgrelay._poll(2, %s)", _POLL)[0])
+                seconds.append(control.seconds_for("SELECT pgrelay._poll(3, %s)", _POLL)[0])
     return [1000 * each for each in seconds[1:]]
 
 

@@ -102,28 +102,33 @@ $$;
 COMMENT ON FUNCTION pgrelay.finish IS
     'Audits a claimed run and ends its lease. False if the lease is not this connection''s: then roll back.';
 
--- p_protocol is the version of the JSON that the Processor speaks. An upgrade that can no longer work with
--- a version raises v_oldest, and running Processors of that version stop with this message.
-CREATE OR REPLACE FUNCTION pgrelay._poll(p_protocol integer, p_request text) RETURNS text
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+-- A Processor or worker of another release stops claiming and exits with this message. Recovery then ends its runs.
+CREATE OR REPLACE FUNCTION pgrelay._require_protocol(p_protocol integer, p_who text) RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    v_oldest constant integer := 1;
-    v_newest constant integer := 2;
+    v_current constant integer := 3;  -- VERSION in dispatch/protocol.py.
 BEGIN
-    IF p_protocol NOT BETWEEN v_oldest AND v_newest THEN
+    IF p_protocol <> v_current THEN
         RAISE SQLSTATE 'RL002' USING
-            MESSAGE = format('this Processor is too %s for the pg_relay in database "%s"',
-                             CASE WHEN p_protocol < v_oldest THEN 'old' ELSE 'new' END, current_database()),
-            HINT = CASE WHEN p_protocol < v_oldest THEN 'Upgrade the Processor.'
+            MESSAGE = format('this %s is too %s for the pg_relay in database "%s"', p_who,
+                             CASE WHEN p_protocol < v_current THEN 'old' ELSE 'new' END, current_database()),
+            HINT = CASE WHEN p_protocol < v_current THEN format('Upgrade the %s''s package, and start it again.', p_who)
                         ELSE 'Upgrade the database with pg_relay install.' END;
     END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay._poll(p_protocol integer, p_request text) RETURNS text
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pgrelay._require_protocol(p_protocol, 'Processor');
     IF pgrelay._in_cluster() THEN
         PERFORM pgrelay._beat();
     END IF;
     IF NOT current_setting('track_activities')::boolean THEN
         PERFORM pgrelay._note_poll();
     END IF;
-    RETURN pgrelay._dispatch(CASE p_protocol WHEN 1 THEN 'poll_1' ELSE 'poll' END, p_request);
+    RETURN pgrelay._dispatch('poll', p_request);
 END
 $$;
 

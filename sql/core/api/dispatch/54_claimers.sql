@@ -24,7 +24,7 @@ BEGIN
 END
 $$;
 
--- Whether some live claimer has all of these abilities. A 0.1 Processor announces none, and has the basic ones.
+-- Whether some live claimer has all of these abilities.
 -- CASE keeps the costly look at other backends for the claimers that would do.
 CREATE OR REPLACE FUNCTION pgrelay._is_served(p_needs text[]) RETURNS boolean
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
@@ -32,14 +32,6 @@ BEGIN
     RETURN EXISTS (
         SELECT FROM pgrelay._claimer AS c
         WHERE CASE WHEN c.abilities @> p_needs
-                   THEN pgrelay._alive(c.backend_pid, c.backend_started_at) AND c.origin = pgrelay._origin() END
-    ) OR (p_needs <@ '{adhoc,sql,health,notify}' AND EXISTS (
-        SELECT FROM pgrelay.processor AS p LEFT JOIN pgrelay._claimer AS c USING (backend_pid, backend_started_at)
-        WHERE CASE WHEN c.abilities IS NULL THEN pgrelay._alive(p.backend_pid, p.backend_started_at) END));
+                   THEN pgrelay._alive(c.backend_pid, c.backend_started_at) AND c.origin = pgrelay._origin() END);
 END
 $$;
-
--- Whether Processors are connected, and all are of release 0.1. Every later one can run an atomic job.
-CREATE OR REPLACE FUNCTION pgrelay._only_old_processors() RETURNS boolean
-LANGUAGE sql VOLATILE
-RETURN NOT pgrelay._is_served('{atomic}') AND pgrelay._is_served('{adhoc}');

@@ -7,7 +7,8 @@ LANGUAGE sql STABLE
 RETURN left(encode(sha256(uuid_send(p_id) || convert_to(p_role, 'UTF8')), 'hex'), 32)::uuid;
 
 -- As _poll(), for a worker. A channel that it may no longer claim from is left out.
-CREATE OR REPLACE FUNCTION pgrelay._poll_as_worker(p_id uuid, p_channels text[], p_request json) RETURNS text
+CREATE OR REPLACE FUNCTION pgrelay._poll_as_worker(p_id uuid, p_channels text[], p_request json, p_protocol integer DEFAULT 0)
+RETURNS text
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
@@ -15,7 +16,7 @@ DECLARE
     v_channels text[];
     v_abilities text[];
 BEGIN
-    PERFORM pgrelay._require_read_committed();
+    PERFORM pgrelay._require_protocol(p_protocol, 'worker'), pgrelay._require_read_committed();
     IF p_id IS NULL THEN
         PERFORM pgrelay._reject('the worker has no id', 'This function is for pg_relay work. Use pgrelay.claim().');
     END IF;
