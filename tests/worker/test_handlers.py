@@ -208,3 +208,20 @@ def test_one_channel_has_all_the_threads(db, drain):
     events = [notify(db, "chan") for _ in range(DEFAULT_CONCURRENCY)]
     drain(lambda event: together.wait())
     assert [statuses(db, event) for event in events] == [["ok"]] * DEFAULT_CONCURRENCY
+
+
+def test_a_message_key_tells_a_repeat_from_a_retry_that_has_absorbed_a_newer_event(db, drain):
+    call(db, "register_channel", "chan", "worker", None, max_retries=5, retry_delay="1 hour")
+    event, given = notify(db, "chan", "old", merge_key="k"), []
+
+    def handler(event):
+        given.append((event.message_key, event.payload))
+        raise ValueError
+
+    for attempt in (1, 2, 3):
+        if attempt == 3:
+            notify(db, "chan", "new", merge_key="k", run_at="2999-01-01")
+        make_due(db, event)
+        drain(handler)
+    keys, payloads = zip(*given, strict=True)
+    assert (keys[0] == keys[1] != keys[2], payloads) == (True, ("old", "old", "new"))

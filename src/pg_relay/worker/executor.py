@@ -117,6 +117,7 @@ def _event(run: Run, connection: Connection | None = None) -> Event:
         job_name=run.job_name,
         run_id=run.run_id,
         period=(_instant(run.period[0]), _instant(run.period[1])) if run.period else None,
+        message_key=run.message_key,
         _connection=connection,
     )
 

@@ -23,6 +23,8 @@ class Event:
     """The id of this attempt's row in pgrelay.log."""
     period: tuple[datetime, datetime] | None = None
     """The time that a run of a recurring job is responsible for: from the first, up to the second."""
+    message_key: str = ""
+    """The same on a repeat. It differs for new work under one id, such as a retry that has merged."""
     _connection: Any = field(default=None, repr=False, compare=False)
 
     def json(self) -> Any:
