@@ -161,6 +161,18 @@ def test_preview_follows_the_servers_zone_rules(cli, ask, role):
     assert posix["runs"] == ["2031-01-01T01:30:00-03:00"]
 
 
+def test_a_misread_zone_is_refused_in_an_option_and_honoured_in_a_session_or_a_stored_job(cli, ask, db):
+    for command in (["jobs"], ["timeline"], ["preview", "@daily"]):
+        assert '"<+01>-01"' in cli(*command, "--timezone", "GMT+0100").output
+    for command in (["runs", "--since"], ["preview", "@daily", "--after"]):
+        assert "sign reversed" in cli(*command, "2027-01-04 09:00 GMT+1").output
+    in_session = ask("preview", "@daily", "--after", "2031-01-01", "-n", "1", env={"PGTZ": "UTC+3"})
+    assert in_session["runs"] == ["2031-01-02T00:00:00-03:00"]
+    db.execute("SELECT pgrelay.schedule_job('stored', '@daily', 'SELECT 1')")
+    db.execute("UPDATE pgrelay.queue SET timezone = 'UTC+3' WHERE job_name = 'stored'")
+    assert ask("show", "stored")["next_runs"][-1].endswith("T03:00:00+00:00")
+
+
 def test_preview_warns_of_what_would_surprise(ask, present):
     assert "+1" in ask("preview", "0 0 */2 * 1")["remarks"][0]["hint"]
     present("Asia/Tokyo")

@@ -118,7 +118,7 @@ def test_the_jobs_zone_outranks_the_claimers(db):
 
 def test_surprising_specs_are_remarked_on(db):
     seen = notices_of(db)
-    schedule(db, spec="04:30")
+    schedule(db, spec="300")
     schedule(db, spec="0 0 */2 * 1")
     schedule(db, spec=value(db, "SELECT pgrelay.daily('4:30')::text"), timezone="Asia/Tokyo")
     assert [severity for severity, _, _ in seen] == ["NOTICE", "WARNING", "WARNING"]

@@ -26,6 +26,7 @@ MISREAD = {
     "EST-5": "America/New_York",
     "CET+1": "Europe/Berlin",
     "CET-1CEST": "Europe/Berlin",
+    "CET+1CEST,M3.5.0,M10.5.0/3": "Europe/Berlin",
     "Europe/Berlin2": "Europe/Berlin",
 }
 AS_ARGUMENT = [

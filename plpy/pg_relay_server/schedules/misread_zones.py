@@ -11,30 +11,30 @@ from pg_relay_server.schedules.errors import SpecError, quoted
 from pg_relay_server.schedules.zone_labels import zones_mentioned
 
 _FURTHEST_S = 15 * 3600
-_OFFSET = r"[-+]?\d{1,3}(?::\d\d?){0,2}"
+_OFFSET = r"[-+]?\d{1,4}(?::\d\d?){0,2}"
 _NAME = r"(?:[a-z]{3,6}|<[^>]*>)"
 
 # The names in the zone database that have a digit, and the rules for which POSIX's default summer time,
 # that of the United States, is right.
 _NAMED = re.compile(
     r"(?:posix/)?(?:(?:etc/)?gmt[-+]?0|etc/gmt(?:\+(?:[1-9]|1[0-2])|-(?:[1-9]|1[0-4])))"
-    r"|(?:posix/|systemv/)?(?:ast4adt|est5edt|cst6cdt|mst7mdt|pst8pdt|akst9akdt)"
+    r"|(?:posix/|systemv/)?(?:ast\+?4adt|est\+?5edt|cst\+?6cdt|mst\+?7mdt|pst\+?8pdt|akst\+?9akdt)"
 )
 _ZERO = re.compile(r"(?:(?:etc/)?(?:utc|gmt))?[-+]?0+(?::00){0,2}")
 _HOURS = re.compile(r"[-+]?\d+(?:\.\d*)?")
 _INTERVAL = re.compile(r"interval ?'.*'")
 _SELF_NAMED = re.compile(rf"<([-+][\d:]+)>({_OFFSET})")
 _ABBREVIATED = re.compile(rf"([a-z]{{3,6}})({_OFFSET})")
-_WITH_DATES = re.compile(rf"(?!(?:utc|gmt)[-+]?0*[1-9]){_NAME}{_OFFSET}{_NAME}(?:{_OFFSET})?,[jm\d][^,]*,.+")
+_WITH_DATES = re.compile(rf"({_NAME})({_OFFSET}){_NAME}(?:{_OFFSET})?,[jm\d][^,]*,.+")
 _FIRST_OFFSET = re.compile(rf"(?:<[^>]*>|[^-+\d,]*)({_OFFSET})(?!\d)")
 _TYPED_OFFSET = re.compile(r"([-+])(\d\d?)(?:[:.]?([0-5]\d))?(?![\d.])")
 
 # Hours east of Greenwich, by which "JST-9" is known for POSIX and "JST+9" for a slip.
 _ABBREVIATIONS = {
     -10: "hst", -9: "akst", -8: "pst", -7: "mst pdt", -6: "cst mdt", -5: "est cdt", -4: "ast edt",
-    -3: "art brt", 0: "wet", 1: "bst cet mez wat", 2: "cat cest eet sast", 3: "eat eest msk trt", 4: "gst",
-    5: "pkt", 5.5: "ist", 7: "ict wib", 8: "awst cst hkt myt pht sgt", 9: "jst kst", 9.5: "acst",
-    10: "aest", 12: "nzst",
+    -3: "art brt", 0: "gmt utc wet", 1: "bst cet ist mez wat", 2: "cat cest eet ist sast",
+    3: "eat eest msk trt", 4: "gst", 5: "pkt", 5.5: "ist", 7: "ict wib", 8: "awst cst hkt myt pht sgt",
+    9: "jst kst", 9.5: "acst", 10: "aest", 12: "nzst",
 }  # fmt: skip
 
 
@@ -63,14 +63,16 @@ def from_greenwich(east_s: int) -> str:
 
 
 def _is_trusted(text: str) -> bool:
-    if any(shape.fullmatch(text) for shape in (_NAMED, _ZERO, _INTERVAL, _WITH_DATES)):
+    if any(shape.fullmatch(text) for shape in (_NAMED, _ZERO, _INTERVAL)):
         return True
     if _HOURS.fullmatch(text):  # The setting counts these eastwards, but 0100 is 100 hours and 5.30 is 5:18.
         return _is_real(float(text) * 3600) and len(text.lstrip("+-").partition(".")[0]) <= 2
     if found := _SELF_NAMED.fullmatch(text):
         return _is_real(east_s := -_seconds(found[2])) and east_s == _typed_offset(found[1])
-    if found := _ABBREVIATED.fullmatch(text):
-        return found[1] in _ABBREVIATIONS.get(-_seconds(found[2]) / 3600, "").split()
+    if found := _ABBREVIATED.fullmatch(text) or _WITH_DATES.fullmatch(text):
+        hours = [hours for hours, names in _ABBREVIATIONS.items() if found[1] in names.split()]
+        # Whoever writes the dates of summer time knows POSIX, so only a known contradiction counts there.
+        return -_seconds(found[2]) / 3600 in hours if hours else found.re is _WITH_DATES
     return False
 
 

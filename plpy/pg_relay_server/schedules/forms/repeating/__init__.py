@@ -12,7 +12,7 @@ _LIMITS = frozenset(("at", "between", "from", "on", "past", "weekdays", "weekend
 
 
 def claims(spec: str, words: list[str]) -> bool:
-    if len(words) < 3 or words[0][0] in "*@":
+    if len(words) < 3 or "*" in spec:  # Spares cron the work below.
         return False
     words = [word.lower().strip(",") for word in words]
     if _LIMITS.isdisjoint(words):

@@ -19,11 +19,13 @@ _EXAMPLES = 'Write it like "every hour at :15" or "every 15 minutes between 9am 
 _NOON_S = 12 * 3600
 _FLAGS = re.I | re.A
 _TIME = r"(?:\d\d?(?::\d\d)?(?: ?[ap]\.?m\b\.?)?|noon|midnight)"
-_MINUTE = r"(?::\d\d|(?:minutes? )\d\d?|(?:\d\d?(?: min\w*)?|(?:a )?quarter|half) past(?: the hour)?)"
+_MINUTE = r"(?:(?:xx)?:\d\d|minutes? \d\d?|(?:\d\d?(?: min\w*)?|(?:a )?quarter|half) past(?: the hour)?)"
 
 _STEP = re.compile(r" (?:hourly|(?:every|each) ((?:\w{1,9}[ -]?)?(?:min(?:ute)?|hour|hr)s?)),?(?= )", _FLAGS)
-_HOURS = re.compile(rf" (?:between|from) ({_TIME})(?: (?:and|to|until|till) | ?- ?)({_TIME}),?(?= )", _FLAGS)
-_MINUTES = re.compile(rf" (?:on the hour|at ({_MINUTE}(?:(?:,? and |, ?){_MINUTE})*)),?(?= )", _FLAGS)
+_HOURS = re.compile(
+    rf" (?:between |from |(?=\S+ ?-))({_TIME})(?: (?:and|to|until|till) | ?- ?)({_TIME}),?(?= )", _FLAGS
+)
+_MINUTES = re.compile(rf" (?:on the hour|(?:at )?({_MINUTE}(?:(?:,? and |, ?){_MINUTE})*)),?(?= )", _FLAGS)
 
 
 def read_rule(spec: str) -> Calendar | ZonedCron:
