@@ -31,7 +31,7 @@ def test_trigger_waits_for_its_own_run_and_exits_with_the_result(cli, db, schedu
         ("quiet", 0, "quiet: ok"),
         ("quiet-bad", 1, "division by zero"),
         ("second-time", 0, "attempt 2"),
-        ("quiet-second-time", 0, "quiet-second-time: ok"),
+        ("quiet-second-time", 0, "attempt 2"),
     ]:
         db.execute("ALTER SEQUENCE tries RESTART")
         result = cli("trigger", name, "--wait")

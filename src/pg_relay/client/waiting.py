@@ -17,10 +17,7 @@ _PROGRESS = """
            (SELECT json_agg(r ORDER BY r.finished_at, r.run_id) FROM pgrelay.runs AS r
             WHERE r.name = %(name)s AND r.started_at >= %(at)s::timestamptz
               AND r.scheduled_for = %(at)s::timestamptz) AS attempts,
-           j.log_mode = 'errors' AS hides_successes,
-           j.last_status,
-           coalesce(j.max_retries, (SELECT max_retries FROM pgrelay.channels WHERE name = j.channel), 0)
-               AS retries
+           j.log_mode = 'errors' AS hides_successes
     FROM (SELECT) AS always
     LEFT JOIN pgrelay.queue AS q ON q.id = %(id)s
     LEFT JOIN pgrelay.queue AS j ON j.id = %(job_id)s"""
@@ -56,13 +53,7 @@ class ManualRun:
 
 
 def _final_status(seen: Row, attempts: list[Row]) -> str:
-    last = attempts[-1] if attempts else None
-    if last is None:
-        return "ok" if seen["hides_successes"] and seen["resolution"] is None else "cancelled"
-    # With p_log := 'errors', a later attempt that succeeded has left no audit row.
-    went_on = last["status"] == "interrupted" or (
-        last["status"] == "error" and last["attempt"] <= seen["retries"]
-    )
-    if went_on and seen["resolution"] is None and seen["hides_successes"] and seen["last_status"] == "ok":
-        return "ok"
-    return str(last["status"])
+    """With p_log := 'errors', only a first attempt can succeed without an audit row."""
+    if attempts:
+        return str(attempts[-1]["status"])
+    return "ok" if seen["hides_successes"] and seen["resolution"] is None else "cancelled"
