@@ -84,7 +84,7 @@ def run_workflow(db, steps):
 
 
 def test_a_resumed_step_keeps_its_id_unless_it_is_new_work(db, hook, receiver, processor):
-    lost, told = hook(f"{receiver.url}/hang-up", max_retries=0), hook(f"{receiver.url}/told")
+    lost, told = hook(f"{receiver.url}/garbage", max_retries=0), hook(f"{receiver.url}/told")
     processor()
     resume = run_workflow(
         db,
@@ -102,7 +102,7 @@ def test_a_resumed_step_keeps_its_id_unless_it_is_new_work(db, hook, receiver, p
 def test_a_resumed_item_keeps_its_id_and_equal_items_have_their_own(db, hook, receiver, processor):
     channel = hook(settings={"from_payload": "url"}, max_retries=0)
     processor("--allow-network", "127.0.0.0/8")
-    items = [json.dumps({"url": f"{receiver.url}/{path}"}) for path in ("ok", "hang-up", "hang-up")]
+    items = [json.dumps({"url": f"{receiver.url}/{path}"}) for path in ("ok", "garbage", "garbage")]
     db.execute("CREATE TABLE item AS SELECT unnest(%s::text[])", [items])
     db.execute("GRANT SELECT ON item TO pgrelay")
     resume = run_workflow(

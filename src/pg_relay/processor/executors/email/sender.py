@@ -102,8 +102,7 @@ class Sender:
             # A refused greeting or login is not this email's fault, so it is never final.
             return _error(f"{where} answered {error.code} {error.message}", hint=_CHECK_SERVER)
         except Unencrypted as error:
-            hint = "Turn on STARTTLS at the mail server, or use smtps://. A login is never sent unencrypted."
-            return _error(f"{where}: {error}", hint=hint)
+            return _error(f"{where}: {error}", hint="Turn on STARTTLS at the mail server, or use smtps://.")
         except NoToken as error:
             return _error(str(error), hint="Check PG_RELAY_SMTP_TOKEN_FILE or PG_RELAY_SMTP_TOKEN_COMMAND.")
         except (aiosmtplib.SMTPException, OSError, ValueError) as error:

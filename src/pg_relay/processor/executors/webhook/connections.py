@@ -78,7 +78,8 @@ def session(
         force_close=not keep_alive,
         keepalive_timeout=KEEP_ALIVE_SECONDS if keep_alive else None,
     )
-    connector._factory = partial(_Protocol, loop=asyncio.get_running_loop())
+    protocol: type[ResponseHandler] = _Protocol
+    connector._factory = partial(protocol, loop=asyncio.get_running_loop())
     return aiohttp.ClientSession(
         connector=connector,
         response_class=_Response,
