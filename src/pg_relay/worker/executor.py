@@ -123,7 +123,8 @@ def _event(run: Run, connection: Connection | None = None) -> Event:
 
 
 def _instant(text: str) -> datetime:
-    """PostgreSQL drops a fraction's trailing zeros, which Python 3.10 needs."""
+    """PostgreSQL drops a fraction's trailing zeros and an offset's zero minutes, which Python 3.10 needs."""
     if sys.version_info < (3, 11):
         text = _FRACTION.sub(lambda match: match[0].ljust(7, "0"), text)
+        text += ":00" if text[-3] in "+-" else ""
     return datetime.fromisoformat(text)
