@@ -47,8 +47,9 @@ GRANT EXECUTE ON FUNCTION
     pgrelay.set_alert, pgrelay.drop_alert, pgrelay.pause_all, pgrelay.resume_all, pgrelay.pause_copies
 TO pgrelay_admin;
 GRANT SELECT ON pgrelay.alerts TO pgrelay_admin, pgrelay_monitor;
-GRANT EXECUTE ON FUNCTION pgrelay._problem_kinds TO pgrelay_admin, pgrelay_monitor;
-GRANT EXECUTE ON FUNCTION pgrelay._as_like TO pgrelay_admin, pgrelay_user;
+GRANT EXECUTE ON FUNCTION pgrelay._problem_kinds, pgrelay._job_counts TO pgrelay_admin, pgrelay_monitor;
+GRANT EXECUTE ON FUNCTION pgrelay._as_like, pgrelay.dismiss_gap TO pgrelay_admin, pgrelay_user;
+GRANT EXECUTE ON FUNCTION pgrelay._first_problems TO pgrelay_admin, pgrelay_user, pgrelay_monitor;
 -- A view calls functions with its reader's privileges.
 GRANT EXECUTE ON FUNCTION pgrelay._viewer, pgrelay._run_is_live TO pgrelay_admin, pgrelay_user, pgrelay_monitor;
 GRANT EXECUTE ON FUNCTION

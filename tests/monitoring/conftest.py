@@ -2,6 +2,8 @@ import uuid
 
 import pytest
 
+from tests.monitoring.support import forget_outages
+
 
 @pytest.fixture
 def login(db, connect):
@@ -16,8 +18,10 @@ def login(db, connect):
 
 
 @pytest.fixture
-def present(connect):
+def present(db, connect):
     """A connection that is registered as a Processor, and launches nothing."""
     connection = connect(user="pgrelay")
     connection.execute("SELECT pgrelay._register_processor(gen_random_uuid(), 'app1', 4242, '0')")
+    connection.execute("SELECT pgrelay._announce('{adhoc,sql,health,notify}')")
+    forget_outages(db)
     return connection

@@ -1,6 +1,9 @@
 """A server with a Processor, for tests that break it in one way after another."""
 
+import os
 import re
+import subprocess
+import sys
 from contextlib import ExitStack
 
 from psycopg.conninfo import make_conninfo
@@ -10,6 +13,18 @@ from tests.support import Processor, open_connection, wait_for
 
 WORK = "INSERT INTO done SELECT FROM ledger WHERE 1 / pages > 0"
 """It fails while ledger.pages is 0, and waits while that table is locked."""
+
+APP = """
+import os, psycopg
+from pg_relay import App
+
+app = App()
+
+@app.handler(os.environ["CHANNEL"])
+def work(event):
+    with psycopg.connect(os.environ["WORK_DSN"]) as connection:
+        connection.execute(os.environ["WORK"])
+"""
 
 
 class Site:
@@ -33,11 +48,47 @@ class Site:
         wait_for(lambda: "connected" in process.log_text())
         return process
 
+    def start_worker(self, channel):
+        """A `pg_relay work` that does WORK for the channel's events, one at a time."""
+        self.call("register_channel", channel, "worker", None)
+        (self._folder / "site_app.py").write_text(APP)
+        dsn = self.server.dsn()
+        command = [
+            sys.executable,
+            "-m",
+            "pg_relay",
+            "work",
+            "site_app:app",
+            "--dsn",
+            dsn,
+            "--concurrency",
+            "1",
+        ]
+        env = os.environ | {"CHANNEL": channel, "WORK_DSN": dsn, "WORK": WORK}
+        began = value(self.db, "SELECT now()")
+        process = subprocess.Popen(command, cwd=self._folder, env=env)
+        self.cleanup.callback(process.wait)
+        self.cleanup.callback(process.kill)
+        announced = "SELECT count(*) FROM pgrelay._claimer WHERE backend_started_at > %s"
+        wait_for(lambda: value(self.db, announced, began))
+        return process
+
+    def shorten_longest_silence(self):
+        """From 15 s, for which the test would have to wait."""
+        original = value(self.db, "SELECT pg_get_functiondef('pgrelay._longest_silence'::regproc)")
+        self.cleanup.callback(self.db.execute, original)
+        self.db.execute(original.replace("00:00:15", "00:00:02"))
+
+    def end_holders(self):
+        query = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE state = 'idle in transaction'"
+        self.db.execute(query)
+
     def reset(self):
         self.cleanup.close()
         self.db.execute("SELECT pgrelay.cancel(id) FROM pgrelay.queue")
         wait_for(lambda: not value(self.db, "SELECT count(*) FROM pgrelay.lease"))
         self.db.execute("TRUNCATE done; UPDATE ledger SET pages = 1")
+        self.call("purge_log", "0")
 
     def call(self, function, *arguments, **options):
         return call(self.db, function, *arguments, **options)

@@ -21,3 +21,16 @@ def run_by_hand(db, name, status="ok", **options):
 
 def age_leases(db, by):
     db.execute("UPDATE pgrelay.lease SET launched_at = launched_at - %s::interval", [by])
+
+
+def age_log(db, by):
+    db.execute(
+        """UPDATE pgrelay.log SET started_at = started_at - %(by)s::interval,
+                                  finished_at = finished_at - %(by)s::interval""",
+        {"by": by},
+    )
+
+
+def forget_outages(db):
+    """As if the Processors had long been connected, so that no row came due during an outage."""
+    db.execute("UPDATE pgrelay.processor SET served_since = now() - interval '1 year', reported_at = now()")

@@ -2,15 +2,17 @@
 
 import json
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
 
-from tests.jobs import call, claim, column, finish, make_due, notify, schedule, value
-from tests.monitoring.support import run_by_hand, summary
+from tests.jobs import call, claim, column, disconnect, finish, make_due, notify, schedule, value
+from tests.monitoring.support import problems, run_by_hand, summary
 from tests.processor.test_email import smtp  # noqa: F401
 from tests.support import wait_for
+from verification.backlogs import copy_row
 
 
 @pytest.fixture
@@ -36,7 +38,7 @@ def test_one_event_when_a_problem_opens_and_one_when_it_clears(db, told):
     run_by_hand(db, "close", "error", message="the ledger is locked")
     call(db, "set_alert", "ops", "chat")
     (opened,) = told()
-    assert set(opened) == {"state", "database", "server", "text"} | {
+    assert set(opened) == {"state", "database", "server", "text", "detail", "count", "subjects", "at"} | {
         each.name for each in db.execute("SELECT * FROM pgrelay.problems").description
     }
     assert opened["state"] == "open" and opened["server"].endswith(f":{db.info.port}")
@@ -46,6 +48,78 @@ def test_one_event_when_a_problem_opens_and_one_when_it_clears(db, told):
     assert (told(), value(db, "SELECT open FROM pgrelay.alerts")) == ([], 1)
     run_by_hand(db, "close")
     assert (news(told()), told()) == ([("cleared", "failing", "close")], [])
+
+
+def test_an_alert_carries_the_detail_of_a_job_an_event_and_a_period(db, told, processor):
+    fail = "DO $$ BEGIN RAISE 'unbalanced' USING DETAIL = 'Account 7 is short.'; END $$"
+    call(db, "register_channel", "orders", "sql", fail)
+    notify(db, "orders")
+    make_due(db, schedule(db, "close", "1 hour", fail, catch_up=True))
+    assert processor("--once").wait() == 0
+    call(db, "set_alert", "ops", "chat")
+    sent = told()
+    assert sorted(each["kind"] for each in sent) == ["failed", "failing", "missed"]
+    assert all(each["detail"] == "Account 7 is short." and each["detail"] in each["text"] for each in sent)
+
+
+def test_a_new_cause_is_sent_at_most_once_in_ten_minutes_and_a_new_number_is_no_new_cause(db, told):
+    def after(minutes, message):
+        db.execute("UPDATE pgrelay._open_alert SET sent_at = sent_at - %s * interval '1 minute'", [minutes])
+        run_by_hand(db, "close", "error", message=message)
+        return [(each["state"], each["message"].partition(": ")[2]) for each in told()]
+
+    schedule(db, "close")
+    call(db, "set_alert", "ops", "chat")
+    assert after(0, "row 17 is locked") == [("open", "row 17 is locked")]
+    assert after(9, "the disk is full") == []
+    assert after(1, "the disk is full") == [("open", "the disk is full")]
+    assert after(9, "row 17 is locked") == []
+    assert after(1, "row 17 is locked") == [("open", "row 17 is locked")]
+    assert after(60, "row 180 is locked") == []
+
+
+@pytest.mark.parametrize(("jobs", "events"), [(20, 20), (21, 1), (1500, 1)])
+def test_more_than_twenty_of_one_kind_are_one_event_each_way(db, told, jobs, events):
+    first = schedule(db, "job 0")
+    make_due(db, first, "2 minutes")
+    copy_row(db, "pgrelay.queue", f"id = {first}", range(1, jobs), job_name="'job ' || i")
+    call(db, "set_alert", "ops", "chat")
+    for state in ("open", "cleared"):
+        sent = told()
+        assert (len(sent), sum(each["count"] for each in sent), told()) == (events, jobs, [])
+        assert {each["state"] for each in sent} == {state} and "job 1" in str(sent)
+        db.execute("UPDATE pgrelay.queue SET run_at = now() + interval '1 hour'")
+
+
+def test_alerts_name_the_outage_that_a_processor_has_just_ended(db, processor):
+    call(db, "register_channel", "chat", "worker", None)
+    call(db, "set_alert", "ops", "chat", ["overdue"])
+    for name in ("close", "report"):
+        make_due(db, schedule(db, name, payload="SELECT pg_sleep(60)", detached=True), "1 hour")
+    processor("--detached-workers", 1)
+    query = "SELECT payload::json ->> 'message' FROM pgrelay.queue WHERE channel = 'chat'"
+    messages = wait_for(lambda: column(db, query))
+    assert [each for each in messages if "an outage, and no Processor was connected until" not in each] == []
+    call(db, "pause_all")
+    db.execute("SELECT pgrelay.stop_job(name) FROM pgrelay.jobs")
+
+
+def test_a_rolling_restart_is_no_outage_and_a_reconnection_is(db, connect, present):
+    def arrive():
+        connection = connect(user="pgrelay")
+        connection.execute("SELECT pgrelay._register_processor(%s, 'app2', 1, '0')", [uuid.UUID(int=2)])
+        connection.execute(
+            "SELECT pgrelay._announce('{adhoc}'), pgrelay._report_trouble(%s, NULL)", [uuid.UUID(int=2)]
+        )
+        return connection
+
+    make_due(db, schedule(db, "close"), "2 minutes")
+    successor = arrive()
+    disconnect(db, present)
+    assert "no worker is free" in problems(db)[0].message
+    disconnect(db, successor)
+    arrive()
+    assert "during an outage" in problems(db)[0].message
 
 
 def test_pausing_everything_does_not_clear_what_it_only_hides(db, told):
@@ -111,7 +185,7 @@ def test_an_undelivered_alert_is_reported_only_on_another_channel(db, told, pres
     call(db, "set_alert", "ops", "chat", ["failing", "failed"])
     present.execute("SELECT pgrelay._check_alerts()")
     finish(db, claim(db)[0], "error")
-    assert ("failed", "chat", "warning") in summary(db)
+    assert ("failed", "chat", "problem") in summary(db)
     assert value(present, "SELECT pgrelay._check_alerts()") == 0
     call(db, "register_channel", "pager", "sql", "SELECT 1")
     call(db, "set_alert", "backup", "pager", ["failed"])

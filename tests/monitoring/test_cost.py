@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from pg_relay.cli import main
 from pg_relay.client.events import STATES
-from tests.jobs import call, column, finish, notify, schedule, value
+from tests.jobs import call, claim, column, finish, make_due, notify, schedule, value
 from tests.monitoring.support import run_by_hand
 from tests.sql.polls import pages_read
 from verification.backlogs import copy_row
@@ -55,7 +55,43 @@ def test_problems_reads_no_history_and_no_job_that_is_well(db, present):
     copy_row(db, "pgrelay.log", f"id = {run_id}", range(20_000))
     assert 0 < pages(db, query) <= small + 10
     add_jobs(db, range(1000, 11_000))
-    assert pages(db, query) <= small + 10_000 / 100  # One narrow index is read from end to end.
+    assert pages(db, query) <= small + 10
+
+
+SUMMARIES = ["health()", "_first_problems(10)", "_job_counts()"]
+"""What `pg_relay status` asks."""
+
+
+def test_health_and_status_do_not_read_each_failed_period(db, present):
+    make_due(db, schedule(db, "close", "1 hour", catch_up=True))
+    finish(db, run := claim(db)[0], "error")
+    period = "ROW(now() - (i + 3) * interval '1 h', now() - (i + 2) * interval '1 h', true)::pgrelay._period"
+    costs = []
+    for numbers in (range(1, 1500), range(1500, 15_000)):
+        copy_row(db, "pgrelay.log", f"id = {run.run_id}", numbers, period=period)
+        db.execute("VACUUM ANALYZE pgrelay.log, pgrelay._missed_period")
+        costs.append(sum(pages(db, f"SELECT * FROM pgrelay.{each}") for each in SUMMARIES))
+    assert 0 < costs[1] <= costs[0] + 20
+    assert "At least 1000 periods" in value(db, "SELECT message FROM pgrelay.problems WHERE kind = 'missed'")
+
+
+def test_health_and_status_count_overdue_jobs_without_visiting_them(db, dsn, present):
+    make_due(db, first := schedule(db, "job 0"), "1 hour")
+    copy_row(db, "pgrelay.queue", f"id = {first}", range(1, 10_000), job_name="'job ' || i")
+    db.execute("VACUUM ANALYZE pgrelay.queue")
+    visited = """SELECT pg_stat_get_xact_tuples_returned(oid) + pg_stat_get_xact_tuples_fetched(oid) + (
+                     SELECT sum(pg_stat_get_xact_tuples_fetched(indexrelid))
+                     FROM pg_index WHERE indrelid = c.oid)
+                 FROM pg_class AS c WHERE oid = 'pgrelay.queue'::regclass"""
+    with db.transaction():
+        before = value(db, visited)
+        health, listed, counts = (
+            db.execute(f"SELECT * FROM pgrelay.{each}").fetchall() for each in SUMMARIES
+        )
+        assert 0 < value(db, visited) - before < 500
+    assert (health[0].overdue_jobs, counts) == (10_000, [("scheduled", 10_000)])
+    assert [row.of_its_kind for row in listed if row.kind == "overdue"] == [10_000] * 10
+    assert "9,990 more of the kind overdue" in CliRunner().invoke(main, ["status", "--dsn", dsn]).stdout
 
 
 @pytest.mark.parametrize("command", [["status"], ["status", "--json"], ["doctor"]], ids=" ".join)

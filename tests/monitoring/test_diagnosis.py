@@ -1,5 +1,7 @@
 """What a run leaves behind, and shows while it lasts, for whoever has to find out what went wrong."""
 
+import re
+
 import pytest
 from click.testing import CliRunner
 
@@ -84,3 +86,13 @@ def test_an_action_that_can_only_fail_gets_a_warning_and_is_not_run(db, action, 
     call(db, "register_channel", "orders", "sql", action)
     assert [(level, words in message) for level, message, _ in said] == [("WARNING", True)] * bool(words)
     assert value(db, "SELECT to_regclass('made_later')") is None
+
+
+def test_doctor_names_the_webhook_and_email_channels_with_no_retries(db, dsn):
+    hook, mail = '{"url": "https://example.com/hook"}', '{"to": "ops@example.com"}'
+    call(db, "register_channel", "hook-once", "webhook", hook, max_retries=0)
+    call(db, "register_channel", "mail-once", "email", mail, max_retries=0)
+    call(db, "register_channel", "hook-patient", "webhook", hook)
+    call(db, "register_channel", "sql-once", "sql", "SELECT 1")
+    said = " ".join(CliRunner().invoke(main, ["doctor", "--dsn", dsn]).stdout.split())
+    assert re.findall(r"\w+-(?:once|patient)", said) == ["hook-once", "mail-once"]

@@ -28,7 +28,7 @@ def test_unserved_says_what_is_missing_until_one_processor_has_it_all(db, connec
     announce("webhook", "secret:KEY")
     assert cause() == "no live Processor has PG_RELAY_SECRET_KEY and PG_RELAY_SECRET_URL."
     complete = announce("webhook", "secret:KEY", "secret:URL")
-    assert summary(db) == []
+    assert summary(db) == [("backlog", "chat", "problem")]  # It could send the event, and does not.
 
     disconnect(db, complete)
     make_due(db, event, "6 minutes")

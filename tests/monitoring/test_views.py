@@ -8,7 +8,7 @@ import pytest
 
 from pg_relay.client.wording import duration
 from tests.jobs import call, claim, column, disconnect, due_job, finish, make_due, notify, schedule, value
-from tests.monitoring.support import age_leases, problems, run_by_hand, summary
+from tests.monitoring.support import age_leases, age_log, problems, run_by_hand, summary
 from verification.backlogs import copy_row
 
 
@@ -78,8 +78,105 @@ def test_a_skipped_occurrence_is_no_recovery(db, present):
     run_by_hand(db, "close", "error", message="the ledger is locked")
     make_due(db, job, "1 hour")
     assert claim(db) == []
-    assert summary(db) == [("failing", "close", "problem"), ("missed", "close", "warning")]
+    assert summary(db) == [("failing", "close", "problem"), ("missed", "close", "problem")]
     assert "the ledger is locked" in problems(db)[0].message
+
+
+@pytest.mark.parametrize("catch_up", [False, True])
+def test_a_failure_with_an_automatic_retry_waiting_is_a_warning_for_five_minutes(db, present, catch_up):
+    def severities():
+        return {severity for _, _, severity in summary(db)}
+
+    due_job(db, "close", "1 hour", max_retries=5, catch_up=catch_up)
+    finish(db, claim(db)[0], "error")
+    assert (len(summary(db)), severities()) == (1 + catch_up, {"warning"})
+    earlier = "- interval '5 minutes'"
+    db.execute(f"UPDATE pgrelay.queue SET failing_since = failing_since {earlier}")
+    db.execute(f"UPDATE pgrelay.queue SET scheduled_for = scheduled_for {earlier}")
+    db.execute(f"UPDATE pgrelay._missed_period SET since = since {earlier}")
+    assert severities() == {"problem"}
+
+
+def test_neither_a_retry_by_hand_nor_a_later_runs_makes_a_problem_a_warning_again(db, present):
+    schedule(db, "close", max_retries=1)
+    run_by_hand(db, "close", "error")
+    db.execute("UPDATE pgrelay.queue SET run_at = now() WHERE attempt = 2")
+    finish(db, last := claim(db)[0], "error")
+    run_by_hand(db, "close", "error")
+    call(db, "retry", last.run_id)
+    assert summary(db) == [("failing", "close", "problem")]
+
+
+def test_a_failed_period_outlasts_the_logs_purge_until_it_is_retried_or_dismissed(db, present):
+    job = schedule(db, "close", "1 hour", catch_up=True)
+    make_due(db, job, "130 minutes")
+    runs = []
+    for status in ("error", "error", "ok"):
+        runs += claim(db)
+        finish(db, runs[-1], status)
+    call(db, "purge_log", "0")
+    (row,) = problems(db)
+    assert (row.kind, row.severity, row.message[:9]) == ("missed", "problem", "2 periods")
+    db.execute("SELECT " + row.hint.partition("To do without it: ")[2].removesuffix("."))
+    assert f"retry({runs[1].run_id})" in problems(db)[0].hint
+    call(db, "retry", runs[1].run_id)
+    finish(db, claim(db)[0])
+    assert (summary(db), call(db, "dismiss_gap", "close", "(,)")) == ([], [(False,)])
+
+
+def test_a_job_that_keeps_no_successes_keeps_the_cause_of_its_failure_through_a_purge(db, connect, present):
+    schedule(db, "close", log="errors")
+    run_by_hand(db, "close", "error", message="the ledger is locked")
+    call(db, "run_job_now", "close")
+    claim(dying := connect())
+    disconnect(db, dying)
+    claim(db, 0)
+    call(db, "purge_log", "0")
+    assert "the ledger is locked" in problems(db)[0].message
+
+
+def test_a_channel_is_failing_only_if_no_attempt_has_succeeded_for_five_minutes(db, login, present):
+    alice, bob = login("pgrelay_user"), login("pgrelay_user")
+    call(db, "register_channel", "hook", "sql", "SELECT 1", max_retries=9, retry_delay="1 hour")
+    notify(alice, "hook")
+    finish(db, claim(db)[0], "error", message="refused")
+    age_log(db, "290 s")
+    assert summary(db) == []
+    age_log(db, "10 s")
+    assert summary(db) == summary(alice) == [("failing", "hook", "problem")]
+    assert (summary(bob), call(db, "health")[0].failing_jobs) == ([], 0)
+    notify(db, "hook")
+    finish(db, claim(db)[0])
+    assert summary(db) == []
+
+
+@pytest.mark.parametrize(
+    "options", [{"timeout": "1 hour"}, {"rate_limit": 1, "rate_period": "1 hour"}], ids=str
+)
+def test_a_wait_that_a_channels_settings_allow_is_no_stall(db, present, options):
+    call(db, "register_channel", "slow", "sql", "SELECT 1", max_concurrency=1)
+    notify(db, "slow")
+    call(db, "register_channel", "slow", "sql", "SELECT 1", max_concurrency=1, **options)
+    claim(db)
+    age_leases(db, "2 minutes")
+    make_due(db, notify(db, "slow"), "2 minutes")
+    assert summary(db) == []
+    call(db, "register_channel", "slow", "sql", "SELECT 1", max_concurrency=1)
+    assert summary(db) == [("backlog", "slow", "problem")]
+
+
+def test_jobs_are_counted_by_the_states_that_the_view_gives(db, connect):
+    for name in ("idle", "idle too", "paused", "running", "paused while running", "broken", "dead"):
+        schedule(db, name)
+    call(db, "run_job_now", "dead")
+    claim(dying := connect())
+    db.execute("UPDATE pgrelay.queue SET spec = '0 25 * * *', run_at = now() WHERE job_name = 'broken'")
+    db.execute("SELECT pgrelay.run_job_now(name) FROM pgrelay.jobs WHERE name LIKE '%running'")
+    claim(db)
+    db.execute("SELECT pgrelay.pause_job(name) FROM pgrelay.jobs WHERE name LIKE 'paused%'")
+    disconnect(db, dying)
+    listed = dict(db.execute("SELECT state, count(*) FROM pgrelay.jobs GROUP BY 1").fetchall())
+    assert dict(call(db, "_job_counts")) == listed == {"scheduled": 3, "paused": 1, "running": 2, "broken": 1}
 
 
 def test_a_skipped_one_off_job_can_be_dismissed(db, present):

@@ -4,7 +4,9 @@ Each is a generator. It causes the trouble, and yields the kind, the subject and
 expects in pgrelay.problems. It is sent that row's hint, and does what the hint says.
 """
 
+import json
 import re
+import signal
 from contextlib import suppress
 from http.client import HTTPConnection
 
@@ -15,13 +17,22 @@ from pg_relay.install import install
 from pg_relay.sandbox import Server
 from tests.jobs import YEARLY, column, make_due, value
 from tests.monitoring.site import WORK, Site
-from tests.monitoring.support import age_leases, problems
+from tests.monitoring.support import age_leases, age_log, forget_outages, problems
 from tests.support import wait_for
 from tests.webhooks.receiver import Receiver
 
 pytestmark = pytest.mark.sandbox
 WAYS = []
 way = WAYS.append
+# Work that waits on purpose, or on a channel that is still moving. Every other way is a problem.
+WARNINGS = {
+    "manual_run_of_a_paused_job_fails_and_so_does_its_retry",  # Its p_on_failure channel is told.
+    "every_job_is_paused_with_its_channel",
+    "everything_is_paused",
+    "job_is_paused_and_forgotten",
+    "channel_is_at_its_limit",
+    "repeat_of_an_interrupted_run_waits_for_the_same_lock",
+}
 
 
 @way
@@ -218,13 +229,14 @@ def channel_is_at_its_limit(site):
 @way
 def batch_waits_on_a_lock(site):
     pid = site.hold("LOCK ledger")
-    site.call("register_channel", "orders", "sql", WORK)
-    site.event(late="6 minutes")
-    site.run_sql_of((yield "backlog", "orders", f"lock of pid {pid}"))
+    site.call("register_channel", "batched", "sql", WORK)
+    site.event("batched", late="70 s")
+    site.run_sql_of((yield "backlog", "batched", f"lock of pid {pid}"))
 
 
 @way
 def lane_is_full(site):
+    forget_outages(site.db)
     site.hold("LOCK other")
     site.job("long", "TABLE other", detached=True)
     site.wait_until_blocked()
@@ -276,6 +288,135 @@ def privilege_is_revoked(site):
     site.db.execute("REVOKE EXECUTE ON FUNCTION pgrelay._run_batch FROM pgrelay")
     site.event()
     site.run_sql_of((yield "cannot_launch", "privileges", "_run_batch"))
+
+
+@way
+def catch_up_job_falls_behind(site):
+    site.job(sql=f"SELECT pg_sleep(0.3); {WORK}", spec="1 second", late="2 minutes", catch_up=True)
+    wait_for(lambda: value(site.db, "SELECT count(*) FROM done"))
+    for _ in range(20):  # During its runs, and between them.
+        assert "overdue" in [row.kind for row in problems(site.db)]
+    assert "make its runs quicker" in (yield "overdue", "close", "has fallen behind")
+    site.call("alter_job", "close", json.dumps({"payload": WORK}))
+
+
+def extra_run_is_held_up(site, what):
+    forget_outages(site.db)
+    site.hold("LOCK other")
+    site.job("long", "TABLE other", detached=True)
+    site.wait_until_blocked()
+    site.call("schedule_job", "close", "1 hour", WORK, detached=True)
+    with site.db.transaction():
+        if what == "manual run":
+            site.call("run_job_now", "close")
+        else:
+            site.db.execute("SELECT pgrelay.backfill('close', now() - interval '1 hour', now())")
+        site.db.execute("UPDATE pgrelay.queue SET run_at = now() - interval '70 s' WHERE job_id > 0")
+    hint = yield "overdue", "close", f"A {what} of job .* no worker is free"
+    assert "start another" in hint
+    site.cleanup.callback(site.start_processor().stop)
+
+
+@way
+def manual_run_has_no_worker(site):
+    yield from extra_run_is_held_up(site, "manual run")
+
+
+@way
+def backfill_has_no_worker(site):
+    yield from extra_run_is_held_up(site, "backfill")
+
+
+@way
+def processor_is_frozen(site):
+    site.call("register_channel", "calm", "sql", WORK)
+    site.shorten_longest_silence()
+    site.processor.send_signal(signal.SIGSTOP)
+    site.cleanup.callback(site.processor.send_signal, signal.SIGCONT)
+    site.event("calm", late="70 s")
+    assert "Restart that process" in (yield "backlog", "calm", "none has started .* frozen")
+    site.processor.kill()
+    site.processor = site.start_processor()
+
+
+@way
+def workers_are_frozen(site):
+    worker = site.start_worker("icy")
+    site.shorten_longest_silence()
+    worker.send_signal(signal.SIGSTOP)
+    site.event("icy", late="70 s")
+    assert "Restart that process" in (yield "backlog", "icy", "none has started .* frozen")
+    worker.kill()
+    site.start_worker("icy")
+
+
+@way
+def worker_freezes_with_the_only_event(site):
+    worker = site.start_worker("held")
+    pid = site.hold("LOCK ledger")
+    site.event("held")
+    wait_for(lambda: value(site.db, "SELECT count(*) FROM pgrelay.lease"))
+    site.shorten_longest_silence()
+    worker.send_signal(signal.SIGSTOP)
+    age_leases(site.db, "70 s")
+    assert "Restart that process" in (yield "slow", "held", "frozen")
+    worker.kill()
+    site.db.execute("SELECT pg_terminate_backend(%s)", [pid])
+    site.start_worker("held")
+
+
+@way
+def handlers_hang(site):
+    site.start_worker("hung")
+    site.hold("LOCK ledger")
+    site.event("hung")
+    wait_for(lambda: value(site.db, "SELECT count(*) FROM pgrelay.lease"))
+    age_leases(site.db, "70 s")
+    site.event("hung", late="65 s")
+    assert "p_timeout" in (yield "backlog", "hung", "none has started or ended for a minute")
+    site.end_holders()
+
+
+@way
+def every_attempt_on_a_channel_fails(site):
+    site.set_pages(0)
+    site.call("register_channel", "refused", "sql", WORK, max_retries=1000, retry_delay="0.1 s")
+    site.event("refused")
+    wait_for(lambda: value(site.db, "SELECT count(*) FROM pgrelay.log WHERE channel = 'refused'"))
+    assert problems(site.db) == []
+    age_log(site.db, "5 minutes")
+    yield "failing", "refused", "Every attempt .* 5m0.s: division by zero"
+    site.set_pages(1)
+
+
+@way
+def merge_key_always_fails_while_the_others_succeed(site):
+    action = "INSERT INTO done SELECT FROM ledger WHERE 1 / greatest(pages, $1::integer) > 0"
+    site.call("register_channel", "sync", "sql", action, max_retries=1000, retry_delay="1 hour")
+    site.set_pages(0)
+    ended = "SELECT count(*) FROM pgrelay.log WHERE channel = 'sync'"
+    for count, payload in enumerate("000010", 1):
+        site.call("notify", "sync", payload, merge_key=payload)
+        wait_for(lambda count=count: value(site.db, ended) == count)
+    assert problems(site.db) == []
+    age_log(site.db, "1 minute")
+    yield "failing", "sync", "merge key .* 5 times in a row.*division by zero"
+    site.set_pages(1)
+    site.db.execute("TRUNCATE done")
+    site.call("notify", "sync", "0", merge_key="0")
+
+
+@way
+def job_is_paused_and_forgotten(site):
+    with site.db.transaction():
+        site.job()
+        site.call("pause_job", "close")
+    age = "UPDATE pgrelay._job_change SET changed_at = changed_at - interval '13 hours'"
+    site.db.execute(age)
+    assert problems(site.db) == []
+    site.db.execute(age)
+    site.call("purge_log", "0")
+    site.run_sql_of((yield "paused", "close", "paused for 1d02h"))
 
 
 def healthz(site):
@@ -358,7 +499,10 @@ def test_the_cause_is_named_and_its_hint_gets_the_work_done(site, way):
     def expected_row():
         seen[:] = problems(site.db)
         alike = (row for row in seen if row.kind == kind and row.subject.endswith(subject))
-        return next((row for row in alike if re.search(cause, row.message)), None)
+        severity = "warning" if way.__name__ in WARNINGS else "problem"
+        return next(
+            (row for row in alike if row.severity == severity and re.search(cause, row.message)), None
+        )
 
     row = wait_for(expected_row, timeout=20, message=(kind, seen))
     with suppress(StopIteration):

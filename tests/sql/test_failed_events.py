@@ -7,6 +7,7 @@ import psycopg
 import pytest
 
 from tests.jobs import call, claim, column, disconnect, due_job, finish, history, make_due, notify, value
+from verification.backlogs import copy_row
 
 
 @pytest.fixture
@@ -111,6 +112,99 @@ def test_a_channel_is_told_once_the_retries_are_spent(db):
         "attempts": 2,
         "message": "again",
     }
+
+
+def a_year_later(db):
+    """Ages whatever has ended, lets housekeeping finish, and returns the failures that are left."""
+    year = "- interval '1 year'"
+    db.execute(f"""
+        UPDATE pgrelay.queue SET resolved_at = resolved_at {year}, told_at = told_at {year},
+                                 last_run_at = last_run_at {year};
+        UPDATE pgrelay.log SET finished_at = finished_at {year}""")
+    while value(db, "SELECT pgrelay._tidy()"):
+        pass
+    return failures(db)
+
+
+def failures(db):
+    query = "SELECT subject, severity, message FROM pgrelay.problems WHERE kind ~ 'fail|missed'"
+    return db.execute(query).fetchall()
+
+
+def test_a_failure_that_a_channel_was_told_of_is_a_warning_and_is_purged(db):
+    failed(db)
+    call(db, "schedule_once", "migrate", "now", "SELECT 1", on_failure="dead")
+    finish(db, claim(db)[0], "error")
+    assert [(row.subject, row.severity) for row in failures(db)] == [
+        ("chan", "warning"),
+        ("migrate", "warning"),
+    ]
+    assert (a_year_later(db), events(db)) == ([], [])
+
+
+@pytest.mark.parametrize("remedy", ["retry", "cancel"])
+def test_any_other_failed_event_is_a_problem_and_is_kept_until_it_is_retried_or_dismissed(db, remedy):
+    event = failed(db)
+    call(db, "register_channel", "chan", "sql", "SELECT 1")
+    call(db, "retry", event)  # What was told of its first failure does not cover its second.
+    finish(db, claim(db)[0], "error", message="again")
+    call(db, "register_channel", "chan", "sql", "SELECT 1", on_failure="dead")  # Too late.
+    assert a_year_later(db) == [
+        ("chan", "problem", '1 event of channel "chan" failed for good, one with: again')
+    ]
+    assert events(db, "payload, last_error") == [("p", "again")]
+    call(db, remedy, event)
+    for run in claim(db):
+        finish(db, run)
+    assert (failures(db), a_year_later(db), events(db), history(db, event)) == ([], [], [], [])
+
+
+def test_jobs_that_ended_with_their_work_undone_are_kept_until_they_are_dismissed(db):
+    for name in ("fails", "skipped", "skipped, then fails"):
+        job = call(db, "schedule_once", name, "now", "SELECT 1", max_lateness="1 minute")[0][0]
+        make_due(db, job, "0" if name == "fails" else "1 hour")
+    db.execute("UPDATE pgrelay.queue SET spec = '0 25 * * *' WHERE id = %s", [due_job(db, "broken")])
+    finish(db, claim(db)[0], "error", message="no ledger")
+    call(db, "retry", job)
+    finish(db, claim(db)[0], "error", message="no ledger")
+    before = failures(db)
+    assert {(row.subject, row.severity) for row in before} == {
+        (name, "problem") for name in ("fails", "skipped", "skipped, then fails", "broken")
+    }
+    assert sorted(a_year_later(db)) == sorted(before)
+    db.execute("SELECT pgrelay.cancel(id) FROM pgrelay.queue")
+    assert (a_year_later(db), value(db, "SELECT count(*) FROM pgrelay.queue")) == ([], 0)
+
+
+def test_purge_queue_removes_failures_by_hand_and_keeps_them_as_a_job(db, processor):
+    call(db, "register_channel", "chan", "sql", "SELECT 1")
+    event = failed(db)
+    purge = due_job(db, payload="SELECT pgrelay.purge_queue('0')")
+    assert processor("--once").wait() == 0
+    assert (history(db, purge)[0].status, events(db)) == ("ok", [(event, "failed")])
+    assert (call(db, "purge_queue", "0"), events(db)) == ([(1,)], [])
+
+
+def test_housekeeping_passes_the_failures_that_stay_and_does_not_read_them_again(db):
+    told_of = failed(db)
+    copy_row(
+        db,
+        "pgrelay.queue",
+        f"id = {told_of}",
+        range(1, 2501),
+        told_at="NULL",
+        resolved_at="resolved_at - i * interval '1 second'",
+    )
+    a_year_later(db)
+    assert (
+        value(db, "SELECT (count(*), min(id) > %s)::text FROM pgrelay.events WHERE state = 'failed'", told_of)
+        == "(2500,t)"
+    )
+    fetched = "SELECT pg_stat_get_xact_tuples_returned('pgrelay.queue_resolved'::regclass)"
+    with db.transaction():
+        before = value(db, fetched)
+        db.execute("SELECT pgrelay._tidy()")
+        assert 0 < value(db, fetched) - before < 1500
 
 
 def test_a_large_payload_is_left_out_of_what_is_told(db):

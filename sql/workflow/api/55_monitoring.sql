@@ -10,7 +10,7 @@ RETURN (
          unnest(g.step_names, string_to_array(p_state ->> 'steps', NULL)) AS s (name, letter)
     WHERE g.id = (p_state -> 'graph')::bigint);
 
--- Of each workflow, only the oldest run is looked at.
+-- Of each workflow, only the oldest run is looked at. One that catches up is also overdue while it is behind.
 CREATE OR REPLACE FUNCTION pgrelay._problems_of_slow_workflows(p_owner text) RETURNS SETOF pgrelay._problem
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -27,6 +27,15 @@ BEGIN
         EXIT WHEN NOT FOUND;
         CONTINUE WHEN v_run.first_run_at IS NULL OR v_run.node_id <> pgrelay._this_node() OR v_run.owner <> p_owner;
         SELECT * INTO v_job FROM pgrelay.queue WHERE id = v_run.workflow_id;
+        IF v_job.options ? 'catch_up' AND v_job.run_id = 0 AND v_job.run_at < v_now - interval '1 minute'
+           AND v_job.resolution IS NULL AND NOT v_job.paused AND NOT pgrelay._all_paused() THEN
+            RETURN QUERY SELECT
+                'overdue', v_job.job_name::text, 'problem', v_job.run_at,
+                format('Workflow "%s" is late by %s: it has fallen behind, and its next run waits for room.',
+                       v_job.job_name, pgrelay._spell_duration(v_now - v_job.run_at)),
+                'If the gap grows, make its runs quicker, or raise p_max_runs.',
+                CASE WHEN NOT v_job.by_admin THEN v_job.owner::text END, NULL, NULL, NULL;
+        END IF;
         CONTINUE WHEN v_job.options ? 'slow_after' IS NOT TRUE AND v_run.first_run_at > v_now - interval '1 minute';
         v_usual := pgrelay._usual_duration(v_job.job_name, v_job.id);
         v_limit := pgrelay._slow_after(v_job, v_usual);

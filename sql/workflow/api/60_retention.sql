@@ -1,4 +1,4 @@
--- Runs are purged with the log. As there, a live workflow's latest stays. Returns how many went.
+-- Runs are purged with the log. A run stays as long as its audit row is needed. Returns how many went.
 CREATE OR REPLACE FUNCTION pgrelay._purge_workflow_runs(p_before timestamptz, p_limit integer) RETURNS bigint
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
@@ -14,6 +14,7 @@ BEGIN
                           WHERE later.run_id = r.run_id AND (later.round, later.log_id) > (r.round, r.log_id))
           AND NOT EXISTS (SELECT FROM pgrelay.queue AS j
                           WHERE j.id = r.job_id AND j.resolution IS NULL AND j.last_run_id = r.log_id)
+          AND (SELECT pgrelay._is_still_needed(g) FROM pgrelay.log AS g WHERE g.id = r.log_id) IS NOT TRUE
         ORDER BY r.finished_at LIMIT p_limit FOR UPDATE SKIP LOCKED
     LOOP
         -- Only with the lock is it certain that retry_workflow() has not queued it again.

@@ -50,7 +50,8 @@ def _report(db: Database, most: int) -> Row:
 
 def _troubled_jobs(db: Database, problems: list[Row]) -> Row:
     overdue, failing = (
-        [p["subject"] for p in problems if p["kind"] == kind] for kind in ("overdue", "failing")
+        [p["subject"] for p in problems if p["kind"] == kind and p["channel"] is None]
+        for kind in ("overdue", "failing")
     )
     return {
         "overdue": state.lateness(db, overdue) if overdue else [],

@@ -51,19 +51,13 @@ def longest_job_names(db: Database) -> list[str]:
 
 
 def job_counts(db: Database) -> dict[str, int]:
-    rows = db.rows("SELECT state, count(*) FROM pgrelay.jobs GROUP BY state ORDER BY 2 DESC, 1")
-    return {row["state"]: row["count"] for row in rows}
+    rows = db.rows("SELECT state, jobs FROM pgrelay._job_counts() ORDER BY jobs DESC, state")
+    return {row["state"]: row["jobs"] for row in rows}
 
 
 def problems(db: Database, most_of_a_kind: int) -> list[Row]:
     """Worst first. `of_its_kind` counts the rows of that kind and severity, those left out included."""
-    query = """
-        WITH listed AS MATERIALIZED (SELECT *, row_number() OVER () AS position FROM pgrelay.problems)
-        SELECT kind, subject, severity, since, message, hint, of_its_kind
-        FROM (SELECT min(position) AS first, count(*) AS of_its_kind FROM listed GROUP BY kind, severity) AS k
-        CROSS JOIN generate_series(first, first + least(of_its_kind, %(most)s) - 1) AS position
-        JOIN listed USING (position) ORDER BY position"""
-    return db.rows(query, most=most_of_a_kind)
+    return db.rows("SELECT * FROM pgrelay._first_problems(%(most)s)", most=most_of_a_kind)
 
 
 def running(db: Database, most: int) -> list[Row]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from pg_relay.client import state
 from pg_relay.client.database import Database, connect
-from pg_relay.doctor import grants, installation, jobs, nodes, pg_cron, problems, processors, roles
+from pg_relay.doctor import channels, grants, installation, jobs, nodes, pg_cron, problems, processors, roles
 from pg_relay.doctor.finding import Finding, ok, problem
 from pg_relay.failure import Failure
 
@@ -34,6 +34,7 @@ _ON_A_PRIMARY: dict[str, Check] = {
     "specs": jobs.unreadable,
     "warnings": jobs.warned,
     "channels": jobs.paused_channels,
+    "retries": channels.without_retries,
 }
 
 

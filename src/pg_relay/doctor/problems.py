@@ -43,9 +43,8 @@ def runs_command(name: str) -> str:
 
 
 def _fix(row: Row) -> str:
-    return (
-        f"See {runs_command(row['subject'])}. {row['hint']}" if row["kind"] == "failing" else str(row["hint"])
-    )
+    is_failing_job = row["kind"] == "failing" and row["channel"] is None
+    return f"See {runs_command(row['subject'])}. {row['hint']}" if is_failing_job else str(row["hint"])
 
 
 def _nobody(db: Database, row: Row) -> Finding:

@@ -34,7 +34,7 @@ _HEALTH = """
         'problems', (SELECT json_agg(json_build_array(kind, severity, coalesce(counted.rows, 0)))
                      FROM unnest(pgrelay._problem_kinds()) AS kind
                      CROSS JOIN unnest('{problem,warning}'::text[]) AS severity
-                     LEFT JOIN (SELECT kind, severity, count(*) AS rows FROM pgrelay.problems GROUP BY 1, 2)
+                     LEFT JOIN (SELECT kind, severity, of_its_kind AS rows FROM pgrelay._first_problems(1))
                          AS counted USING (kind, severity)))
     FROM pgrelay.health()"""
 _HEALTH_HELP = {

@@ -109,33 +109,3 @@ BEGIN
 END
 $$;
 COMMENT ON FUNCTION pgrelay.cancel_backfill IS 'Ends a job''s backfill after the run in progress. False if it had none.';
-
--- A fixed period that failed is left behind, until retries or backfills have covered all of it.
-CREATE OR REPLACE FUNCTION pgrelay._problems_of_periods(p_owner text) RETURNS SETOF pgrelay._problem
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN QUERY
-    WITH failed AS MATERIALIZED (
-        SELECT g.queue_id, (g.period).from_at, (g.period).to_at, min(g.finished_at) AS since,
-               (array_agg(g.id ORDER BY g.finished_at DESC))[1] AS run_id
-        FROM pgrelay.log AS g
-        WHERE g.status IN ('error', 'cancelled') AND g.job_name IS NOT NULL AND (g.period).is_fixed
-        GROUP BY 1, 2, 3),
-    missed AS MATERIALIZED (
-        SELECT f.queue_id, count(*), min(f.since) AS since, min(f.to_at) AS to_at,
-               (array_agg(f.run_id ORDER BY f.to_at))[1] AS run_id
-        FROM failed AS f
-        WHERE (
-            SELECT range_agg(pgrelay._period_range(g.period)) @> tstzrange(f.from_at, f.to_at) FROM pgrelay.log AS g
-            WHERE (g.status, g.queue_id) = ('ok', f.queue_id) AND (g.period).to_at BETWEEN f.from_at AND f.to_at
-              AND g.job_name IS NOT NULL AND (g.period).is_fixed) IS NOT TRUE
-        GROUP BY 1)
-    SELECT 'missed', j.job_name, 'warning', m.since,
-           CASE WHEN m.count = 1 THEN format('The period of job "%s" that ends at %s has failed.', j.job_name, m.to_at)
-                ELSE format('%s periods of job "%s" have failed; the first ends at %s.', m.count, j.job_name, m.to_at) END,
-           format('No later run covers it. Remove the cause, then run SELECT pgrelay.retry(%s);', m.run_id),
-           CASE WHEN NOT j.by_admin THEN j.owner END, NULL, NULL, NULL
-    FROM missed AS m JOIN pgrelay.queue AS j ON j.id = ANY (ARRAY[m.queue_id])
-    WHERE pgrelay._is_live_job(j) AND j.node_id = pgrelay._this_node() AND (p_owner IS NULL OR j.owner = p_owner);
-END
-$$;

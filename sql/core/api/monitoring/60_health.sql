@@ -1,14 +1,16 @@
 CREATE OR REPLACE FUNCTION pgrelay.health() RETURNS TABLE (
     healthy boolean, processors integer, due_depth bigint, oldest_due_age interval, overdue_jobs bigint,
     failing_jobs bigint, running bigint, node text, node_state text, absent_nodes integer, replication_lag interval)
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off
+SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     v_now timestamptz := clock_timestamp();
     v_node smallint := pgrelay._this_node();
 BEGIN
     SELECT count(*) FILTER (WHERE p.severity = 'problem') = 0, count(*) FILTER (WHERE p.kind = 'overdue'),
-           count(*) FILTER (WHERE p.kind = 'failing')
-    INTO healthy, overdue_jobs, failing_jobs FROM pgrelay._all_problems() AS p;
+           count(*) FILTER (WHERE p.kind = 'failing' AND p.channel IS NULL)
+    INTO healthy, overdue_jobs, failing_jobs FROM pgrelay._all_problems(p_most_overdue := 1) AS p;
+    overdue_jobs := overdue_jobs + pgrelay._overdue_jobs_beyond(NULL, 1);
     processors := pgrelay._live_processors();
 
     -- Rows of a paused channel wait on purpose, and are not due.
@@ -46,4 +48,30 @@ LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS 
     SELECT pgrelay._this_node(), healthy, processors, due_depth, oldest_due_age, overdue_jobs, failing_jobs, running,
            node, node_state, absent_nodes, replication_lag
     FROM pgrelay.health()
+$$;
+
+-- The view `jobs`, counted by state. Only the few jobs that may be running or broken are looked at one by one.
+CREATE OR REPLACE FUNCTION pgrelay._job_counts() RETURNS TABLE (state text, jobs bigint)
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off SET enable_hashjoin = off
+SET enable_mergejoin = off SET enable_bitmapscan = off AS $$
+BEGIN
+    RETURN QUERY
+    WITH unusual AS MATERIALIZED (
+        SELECT j.state, j.paused FROM (
+            SELECT job_name FROM pgrelay.lease WHERE job_name IS NOT NULL
+            UNION SELECT options ->> 'name' FROM pgrelay.queue WHERE workflow_id IS NOT NULL AND first_run_at IS NOT NULL
+            UNION SELECT job_name FROM pgrelay.queue WHERE job_name IS NOT NULL AND last_status <> 'ok' AND resolution = 'broken'
+        ) AS n JOIN pgrelay._job AS j ON j.name = n.job_name
+        WHERE j.state IN ('running', 'broken'))
+    SELECT c.state, sum(c.jobs)::bigint FROM (
+        SELECT CASE WHEN paused THEN 'paused' ELSE 'scheduled' END, count(*) FROM pgrelay.queue
+        WHERE job_name IS NOT NULL AND resolution IS NULL GROUP BY paused
+        UNION ALL
+        SELECT u.state, 1 FROM unusual AS u
+        UNION ALL
+        SELECT CASE WHEN u.paused THEN 'paused' ELSE 'scheduled' END, -1 FROM unusual AS u WHERE u.state = 'running'
+    ) AS c (state, jobs)
+    GROUP BY c.state HAVING sum(c.jobs) > 0;
+END
 $$;

@@ -31,7 +31,9 @@ RETURN CASE WHEN p_duration < '0.9995 seconds' THEN round(extract(epoch FROM p_d
 
 -- The sources' plans stay cached while the queue swings between empty and huge, so they are held to the indexes.
 -- Raises lock_not_available if one of our tables stays locked.
-CREATE OR REPLACE FUNCTION pgrelay._all_problems(p_owner text DEFAULT NULL) RETURNS SETOF pgrelay._problem
+-- An outage makes every job overdue, so a caller that needs no row for each of them gives p_most_overdue.
+CREATE OR REPLACE FUNCTION pgrelay._all_problems(p_owner text DEFAULT NULL, p_most_overdue integer DEFAULT NULL)
+RETURNS SETOF pgrelay._problem
 LANGUAGE plpgsql VOLATILE
 SET search_path = pg_catalog, pg_temp SET jit = off SET lock_timeout = '500ms' SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
@@ -46,28 +48,52 @@ BEGIN
     LOOP
         RETURN QUERY EXECUTE format('SELECT * FROM pgrelay.%I($1)', v_source) USING p_owner;
     END LOOP;
+    RETURN QUERY SELECT * FROM pgrelay._overdue_jobs(p_owner, p_most_overdue);
 END
 $$;
 
--- It answers even while our tables are locked, with the lock as the only problem.
-CREATE OR REPLACE FUNCTION pgrelay._visible_problems()
-RETURNS TABLE (kind text, subject text, severity text, since timestamptz, message text, hint text)
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET work_mem = '32MB' AS $$
+-- What the caller may see, worst first. It answers even while our tables are locked, with the lock as the only problem.
+CREATE OR REPLACE FUNCTION pgrelay._callers_problems(p_most_overdue integer)
+RETURNS TABLE (kind text, subject text, severity text, since timestamptz, message text, hint text, channel text)
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET jit = off SET work_mem = '32MB' AS $$
 DECLARE
     v_viewer record := pgrelay._viewer();
 BEGIN
     RETURN QUERY
     SELECT p.kind, p.subject, p.severity, p.since,
            coalesce(CASE WHEN v_viewer.is_admin OR p.owner = v_viewer.name THEN p.full_message END, p.message),
-           coalesce(CASE WHEN v_viewer.is_admin OR p.owner = v_viewer.name THEN p.full_hint END, p.hint)
-    FROM pgrelay._all_problems(CASE WHEN NOT v_viewer.sees_all THEN v_viewer.name END) AS p
+           coalesce(CASE WHEN v_viewer.is_admin OR p.owner = v_viewer.name THEN p.full_hint END, p.hint), p.channel
+    FROM pgrelay._all_problems(CASE WHEN NOT v_viewer.sees_all THEN v_viewer.name END, p_most_overdue) AS p
     WHERE v_viewer.sees_all OR p.owner = v_viewer.name
     ORDER BY p.severity <> 'problem', array_position(pgrelay._problem_kinds(), p.kind), p.since, p.subject COLLATE "C";
 EXCEPTION WHEN lock_not_available THEN
-    RETURN QUERY SELECT p.kind, p.subject, p.severity, p.since, p.message, p.hint FROM pgrelay._locked_tables('0') AS p;
+    RETURN QUERY SELECT p.kind, p.subject, p.severity, p.since, p.message, p.hint, p.channel
+    FROM pgrelay._locked_tables('0') AS p;
     IF NOT FOUND THEN
         RAISE;
     END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay._visible_problems()
+RETURNS TABLE (kind text, subject text, severity text, since timestamptz, message text, hint text)
+LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET work_mem = '32MB' AS $$
+    SELECT kind, subject, severity, since, message, hint FROM pgrelay._callers_problems(NULL)
+$$;
+
+-- The first p_most rows of each kind and severity, in the view's order. of_its_kind counts those left out too.
+CREATE OR REPLACE FUNCTION pgrelay._first_problems(p_most integer) RETURNS TABLE (
+    kind text, subject text, severity text, since timestamptz, message text, hint text, channel text, of_its_kind bigint)
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+BEGIN
+    RETURN QUERY
+    SELECT p.kind, p.subject, p.severity, p.since, p.message, p.hint, p.channel, p.listed + CASE p.kind WHEN 'overdue' THEN (
+        SELECT pgrelay._overdue_jobs_beyond(CASE WHEN NOT v.sees_all THEN v.name END, p_most) FROM pgrelay._viewer() AS v
+    ) ELSE 0 END
+    FROM (SELECT c.*, row_number() OVER (alike ORDER BY c.ordinality) AS place, count(*) OVER alike AS listed
+          FROM pgrelay._callers_problems(p_most) WITH ORDINALITY AS c
+          WINDOW alike AS (PARTITION BY c.kind, c.severity)) AS p
+    WHERE p.place <= p_most ORDER BY p.ordinality;
 END
 $$;
 

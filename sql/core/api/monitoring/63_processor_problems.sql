@@ -18,12 +18,20 @@ BEGIN
 END
 $$;
 
--- A Processor that can write says on its row why it cannot open workers.
+-- When the last outage ended: the start of the time for which some Processor has been connected without a break.
+CREATE OR REPLACE FUNCTION pgrelay._served_since() RETURNS timestamptz
+LANGUAGE sql VOLATILE
+RETURN (SELECT min(CASE WHEN p.reported_at >= p.backend_started_at THEN p.served_since ELSE p.backend_started_at END)
+        FROM pgrelay.processor AS p WHERE pgrelay._alive(p.backend_pid, p.backend_started_at));
+
+-- A Processor that can write says on its row why it cannot open workers. It also calls this once on connecting,
+-- and so takes over served_since from the Processors that are there: a rolling restart is no outage.
 CREATE OR REPLACE FUNCTION pgrelay._report_trouble(p_id uuid, p_trouble text) RETURNS void
 LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     UPDATE pgrelay.processor
-    SET trouble = p_trouble, trouble_since = CASE WHEN p_trouble IS NOT NULL THEN coalesce(trouble_since, now()) END
-    WHERE id = p_id AND trouble IS DISTINCT FROM p_trouble
+    SET trouble = p_trouble, trouble_since = CASE WHEN p_trouble IS NOT NULL THEN coalesce(trouble_since, now()) END,
+        served_since = pgrelay._served_since(), reported_at = clock_timestamp()
+    WHERE id = p_id
 $$;
 
 -- One whose polls fail may be unable to write anything. It keeps a connection open whose application_name

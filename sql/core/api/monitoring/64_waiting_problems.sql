@@ -1,4 +1,4 @@
--- Sources of problems with work that is due and does not start: overdue, backlog and paused.
+-- Sources of problems with work that is due and does not start: why a row waits, and a channel's backlog and paused.
 
 -- When the channel's oldest waiting row was due, and which it is. With p_owner, the oldest of that role's.
 CREATE OR REPLACE FUNCTION pgrelay._oldest_due(p_channel text, p_owner text) RETURNS TABLE (id bigint, run_at timestamptz)
@@ -37,17 +37,41 @@ BEGIN
 END
 $$;
 
+-- Whether a transaction or subtransaction is in progress. A row's xmax lacks the epoch, and may be no xid at all.
+CREATE OR REPLACE FUNCTION pgrelay._is_in_progress(p_xid xid) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_near xid8 := pg_snapshot_xmax(pg_current_snapshot());
+BEGIN
+    RETURN pg_xact_status((v_near::text::bigint + age(v_near::xid) - age(p_xid))::text::xid8) = 'in progress';
+EXCEPTION WHEN data_exception THEN
+    RETURN false;
+END
+$$;
+
 -- Who has had a row of the queue locked for a second or more, or else what that backend waits behind. 0 is a
--- prepared transaction.
+-- prepared transaction. A lock that was taken under a savepoint has an xid that no view shows. It is put down to the
+-- last transaction that got its xid before that one, of those that are writing to the queue.
 CREATE OR REPLACE FUNCTION pgrelay._row_locker(p_id bigint) RETURNS integer
-LANGUAGE sql VOLATILE
-RETURN (
-    SELECT locker.pid FROM pgrelay.queue AS q CROSS JOIN LATERAL (
-        SELECT coalesce(pgrelay._root_blocker(a.pid), a.pid) FROM pg_stat_activity AS a
-        WHERE a.backend_xid = q.xmax AND coalesce(a.xact_start < clock_timestamp() - interval '1 second', true)
-        UNION ALL
-        SELECT 0 FROM pg_prepared_xacts AS x WHERE x.transaction = q.xmax
-    ) AS locker (pid) WHERE q.id = p_id LIMIT 1);
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_xid xid := (SELECT nullif(q.xmax, '0') FROM pgrelay.queue AS q WHERE q.id = p_id);
+BEGIN
+    IF v_xid IS NULL OR NOT pgrelay._is_in_progress(v_xid) THEN
+        RETURN NULL;
+    END IF;
+    RETURN (
+        SELECT CASE WHEN coalesce(t.began_at < clock_timestamp() - interval '1 second', true)
+                    THEN coalesce(pgrelay._root_blocker(t.pid), t.pid) END
+        FROM (SELECT a.pid, a.backend_xid, a.xact_start FROM pg_stat_activity AS a
+              WHERE a.pid IN (SELECT k.pid FROM pg_locks AS k WHERE k.relation = 'pgrelay.queue'::regclass)
+                AND a.datname = current_database()
+              UNION ALL
+              SELECT 0, x.transaction, NULL FROM pg_prepared_xacts AS x WHERE x.database = current_database()
+        ) AS t (pid, xid, began_at)
+        WHERE age(t.xid) >= age(v_xid) ORDER BY age(t.xid) LIMIT 1);
+END
+$$;
 
 -- The run that holds up a row, and what to do about it.
 CREATE OR REPLACE FUNCTION pgrelay._held_by(p_lease pgrelay.lease, OUT cause text, OUT hint text)
@@ -129,6 +153,11 @@ BEGIN
     IF v_locker IS NOT NULL THEN
         cause := format('its row is held up by a lock of %s', pgrelay._spell_backend(v_locker));
         hint := pgrelay._how_to_end(v_locker);
+        RETURN;
+    END IF;
+    SELECT a.cause, a.hint INTO cause, hint FROM pgrelay._why_claimers_were_away(v_row.of_channel, v_row.run_at) AS a;
+    IF cause IS NOT NULL THEN
+        RETURN;
     ELSIF v_row.action_type = 'worker' THEN
         cause := 'no worker is free for it';
         hint := 'Raise --concurrency or start another pg_relay work. pgrelay.running shows what they are doing.';
@@ -138,71 +167,6 @@ BEGIN
                        CASE WHEN v_row.action_type IN ('notify', 'webhook') THEN '--deliveries'
                             WHEN v_row.detached THEN '--detached-workers' ELSE '--workers' END);
     END IF;
-END
-$$;
-
--- Jobs more than a minute late. Rows of a paused channel wait on purpose.
-CREATE OR REPLACE FUNCTION pgrelay._late_jobs()
-RETURNS TABLE (id bigint, name text, owner text, due_at timestamptz, lacks_connection boolean)
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    v_before timestamptz := clock_timestamp() - interval '1 minute';
-    v_node smallint := pgrelay._this_node();
-    v_paused text[] := ARRAY(SELECT c.name FROM pgrelay.channel AS c WHERE c.paused);
-BEGIN
-    RETURN QUERY
-    WITH due AS MATERIALIZED (
-        SELECT j.id, j.job_name, j.owner, j.by_admin, j.run_at, j.node_id, j.channel, j.paused, j.resolution
-        FROM pgrelay.queue AS j WHERE pgrelay._is_live_job(j) AND j.owner >= '' AND j.run_at < v_before
-          AND j.run_id IS DISTINCT FROM 0)  -- That is a workflow which waits for its own run.
-    SELECT j.id, j.job_name, CASE WHEN NOT j.by_admin THEN j.owner END, j.run_at, false FROM due AS j
-    WHERE j.node_id = v_node AND j.resolution IS NULL AND NOT j.paused AND j.channel <> ALL (v_paused)
-      AND NOT EXISTS (SELECT FROM pgrelay.lease AS l WHERE l.job_name = j.job_name AND l.node_id = j.node_id)
-    UNION ALL
-    -- A leased job is late if its lease has died, if its run is over and a lock keeps the outcome on the lease, or if
-    -- it is given back again and again by a Processor that cannot connect.
-    SELECT j.job_id, j.name, CASE WHEN NOT j.by_admin THEN j.owner END,
-           CASE WHEN run.is_over THEN j.next_run_at ELSE l.due_at END, NOT run.is_over
-    FROM pgrelay.lease AS l
-    CROSS JOIN LATERAL (SELECT * FROM pgrelay._job AS j WHERE j.name = l.job_name AND j.node_id = l.node_id LIMIT 1) AS j
-    CROSS JOIN LATERAL (
-        SELECT j.state = 'scheduled'
-            OR (l.outcome IS NOT NULL AND coalesce(l.orphaned_at < clock_timestamp() - interval '1 second', true))
-    ) AS run (is_over)
-    WHERE l.node_id = v_node AND l.job_name IS NOT NULL AND CASE
-        WHEN run.is_over THEN j.next_run_at < v_before AND NOT j.paused AND l.channel <> ALL (v_paused)
-        ELSE l.due_at < v_before AND l.processor_id IS NOT NULL AND l.worker_pid IS NULL AND l.outcome IS NULL
-            AND (SELECT c.action_type IN ('adhoc', 'sql', 'health') FROM pgrelay.channel AS c WHERE c.name = l.channel)
-        END;
-END
-$$;
-
--- An outage makes every job late, so only the latest are looked into one by one.
-CREATE OR REPLACE FUNCTION pgrelay._problems_of_late_jobs(p_owner text) RETURNS SETOF pgrelay._problem
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    v_most_explained constant integer := 100;
-    v_now timestamptz := clock_timestamp();
-BEGIN
-    IF pgrelay._all_paused() THEN
-        RETURN;
-    END IF;
-    RETURN QUERY
-    WITH late AS MATERIALIZED (SELECT * FROM pgrelay._late_jobs() AS j WHERE p_owner IS NULL OR j.owner = p_owner),
-    general AS MATERIALIZED (SELECT * FROM pgrelay._why_nothing_starts()),
-    explained (by_id) AS MATERIALIZED (
-        SELECT jsonb_object_agg(j.id, CASE WHEN j.lacks_connection THEN jsonb_build_object(
-                   'cause', 'it is waiting for a connection',
-                   'hint', 'See the Processor''s log. If the server is full, raise max_connections.')
-               ELSE to_jsonb(pgrelay._why_waiting(j.id)) END)
-        FROM (SELECT * FROM late ORDER BY due_at LIMIT v_most_explained) AS j)
-    SELECT 'overdue', j.name, 'problem', j.due_at,
-           format('Job "%s" is late by %s: %s.', j.name, pgrelay._spell_seconds(j.seconds),
-                  coalesce((SELECT cause FROM general), (TABLE explained) #>> ARRAY[j.id::text, 'cause'], 'so are many others')),
-           coalesce((SELECT hint FROM general), (TABLE explained) #>> ARRAY[j.id::text, 'hint'],
-                    'Start with those that are latest.'),
-           j.owner, NULL, NULL, NULL
-    FROM (SELECT *, date_part('epoch', v_now - due_at)::bigint AS seconds FROM late OFFSET 0) AS j;
 END
 $$;
 
@@ -228,15 +192,17 @@ BEGIN
 END
 $$;
 
+-- A backlog is a warning after five minutes, and a problem after one if the channel has stalled.
 CREATE OR REPLACE FUNCTION pgrelay._problems_of_channels(p_owner text) RETURNS SETOF pgrelay._problem
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY
     WITH head AS MATERIALIZED (
         SELECT c.name, c.paused, q.id, q.run_at, CASE WHEN NOT q.by_admin THEN q.owner END AS owner,
-               pgrelay._spell_duration(clock_timestamp() - q.run_at) AS waited
+               pgrelay._spell_duration(clock_timestamp() - q.run_at) AS waited,
+               pgrelay._has_stalled(c, q) AS has_stalled
         FROM pgrelay.channel AS c CROSS JOIN LATERAL pgrelay._kept_waiting(
-            c.name, p_owner, CASE WHEN c.paused THEN interval '0' ELSE '5 minutes' END) AS oldest
+            c.name, p_owner, CASE WHEN c.paused THEN interval '0' ELSE '1 minute' END) AS oldest
         JOIN pgrelay.queue AS q ON q.id = oldest.id
         WHERE c.paused OR NOT pgrelay._all_paused()),
     general AS MATERIALIZED (SELECT * FROM pgrelay._why_nothing_starts()),
@@ -246,12 +212,15 @@ BEGIN
            format('SELECT pgrelay.resume_channel(%L);', h.name), h.owner, h.name, NULL, NULL
     FROM head AS h WHERE h.paused
     UNION ALL
-    SELECT 'backlog', h.name, 'warning', h.run_at,
-           format('The oldest row of channel "%s" has been due for %s: %s.', h.name, h.waited,
+    SELECT 'backlog', h.name, CASE WHEN h.has_stalled THEN 'problem' ELSE 'warning' END, h.run_at,
+           format('The oldest row of channel "%s" has been due for %s%s: %s.', h.name, h.waited,
+                  CASE WHEN h.has_stalled THEN ', and none has started or ended for a minute' END,
                   coalesce((SELECT cause FROM general), why.cause))
                || coalesce(' An old snapshot of ' || (SELECT holder FROM snapshot) || ' slows the queue.', ''),
            coalesce((SELECT hint FROM general), why.hint)
+               || CASE WHEN h.has_stalled THEN ' If runs this long are normal, give the channel a p_timeout.' ELSE '' END
                || coalesce(' For the snapshot: ' || (SELECT hint FROM snapshot), ''), h.owner, h.name, NULL, NULL
-    FROM head AS h CROSS JOIN LATERAL pgrelay._why_waiting(h.id) AS why WHERE NOT h.paused;
+    FROM head AS h CROSS JOIN LATERAL pgrelay._why_waiting(h.id) AS why
+    WHERE NOT h.paused AND (h.has_stalled OR h.run_at <= statement_timestamp() - interval '5 minutes');
 END
 $$;

@@ -1,15 +1,45 @@
--- Sources of problems with runs: failing, failed, missed and slow.
+-- Sources of problems with jobs' results and with runs in progress: failing, failed, missed, paused and slow.
 
--- Whether the job's latest result is that of a manual run, or of a retry of one.
-CREATE OR REPLACE FUNCTION pgrelay._was_manual(p_run pgrelay.log) RETURNS boolean
-LANGUAGE sql STABLE
-RETURN p_run.cause = 'manual' OR (p_run.cause = 'retry' AND EXISTS (
-    SELECT FROM (SELECT g.cause, g.scheduled_for FROM pgrelay.log AS g
-                 WHERE g.job_name = p_run.job_name AND g.started_at >= p_run.scheduled_for
-                 ORDER BY g.job_name, g.started_at LIMIT 100) AS first
-    WHERE first.cause = 'manual' AND first.scheduled_for = p_run.scheduled_for));
+-- The audit row of a failing job's latest error.
+CREATE OR REPLACE FUNCTION pgrelay._latest_error(p_job pgrelay.queue) RETURNS bigint
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF p_job.last_status = 'error' THEN
+        RETURN p_job.last_run_id;
+    END IF;
+    RETURN (SELECT e.id FROM pgrelay.log AS e
+            WHERE e.job_name = p_job.job_name AND e.started_at >= p_job.failing_since AND e.status = 'error'
+            ORDER BY e.job_name DESC, e.started_at DESC LIMIT 1);
+END
+$$;
+
+-- The change that paused a job, which the purge keeps. A job that was adopted or imported as paused has none.
+CREATE OR REPLACE FUNCTION pgrelay._paused_at(p_job pgrelay.queue) RETURNS timestamptz
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN coalesce((
+        SELECT c.changed_at FROM pgrelay._job_change AS c
+        WHERE c.name BETWEEN p_job.job_name AND p_job.job_name AND c.job_id = p_job.id AND c.change = 'paused'
+        ORDER BY c.name DESC, c.changed_at DESC LIMIT 1), p_job.created_at);
+END
+$$;
+
+-- A failure is a warning for five minutes, while the run that failed at p_since has an automatic retry to come.
+-- A later occurrence's retry does not count, or a problem would turn back into a warning and its alert would clear.
+CREATE OR REPLACE FUNCTION pgrelay._severity_of_failure(p_job pgrelay.queue, p_since timestamptz) RETURNS text
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN CASE WHEN p_since > clock_timestamp() - interval '5 minutes' AND EXISTS (
+        SELECT FROM (SELECT * FROM pgrelay.queue WHERE job_id = p_job.id UNION ALL SELECT p_job.*) AS r
+        WHERE r.resolution IS NULL AND NOT r.paused AND r.scheduled_for <= p_since
+          AND r.attempt - 1 BETWEEN 1 AND coalesce(
+              p_job.max_retries, (SELECT c.max_retries FROM pgrelay.channel AS c WHERE c.name = p_job.channel))
+    ) THEN 'warning' ELSE 'problem' END;
+END
+$$;
 
 -- A run that was only interrupted or skipped says nothing about a job, so it does not end a spell of failures.
+-- Pausing a job accepts the failures that it has had, but not that of a later manual run.
 CREATE OR REPLACE FUNCTION pgrelay._problems_of_results(p_owner text) RETURNS SETOF pgrelay._problem
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -18,19 +48,19 @@ BEGIN
         SELECT j AS job FROM pgrelay.queue AS j
         WHERE j.job_name IS NOT NULL AND j.last_status <> 'ok'
           AND (j.last_status = 'error' OR j.failing_since IS NOT NULL))
-    SELECT k.kind, j.job_name, CASE k.kind WHEN 'failing' THEN 'problem' ELSE 'warning' END,
+    SELECT k.kind, j.job_name,
+           CASE WHEN k.kind = 'failing' THEN pgrelay._severity_of_failure(unwell.job, j.failing_since)
+                WHEN pgrelay._was_told(unwell.job) THEN 'warning' ELSE 'problem' END,
            coalesce(j.failing_since, j.last_run_at), format('%s: %s', said.lead, said.reason), said.hint,
            CASE WHEN NOT j.by_admin THEN j.owner END, NULL,
            said.lead || ': ' || g.message, g.hint || ' ' || said.hint
     FROM unwell CROSS JOIN LATERAL (SELECT (unwell.job).*) AS j
-    LEFT JOIN pgrelay.log AS g ON g.id = CASE WHEN j.last_status <> 'error' THEN (
-        SELECT e.id FROM pgrelay.log AS e
-        WHERE e.job_name = j.job_name AND e.started_at >= j.failing_since AND e.status = 'error'
-        ORDER BY e.job_name DESC, e.started_at DESC LIMIT 1) ELSE j.last_run_id END
+    LEFT JOIN pgrelay.log AS g ON g.id = pgrelay._latest_error(unwell.job)
     CROSS JOIN LATERAL (SELECT CASE
         WHEN pgrelay._is_live_job(unwell.job) AND NOT j.paused THEN 'failing'
         WHEN EXISTS (SELECT FROM pgrelay.queue AS r WHERE r.job_id = j.id AND r.resolution IS NULL) THEN NULL
-        WHEN j.resolution = 'failed' OR (j.resolution IS NULL AND pgrelay._was_manual(g)) THEN 'failed'
+        WHEN j.resolution = 'failed' OR (j.resolution = 'done' AND j.last_status = 'error')
+          OR (j.resolution IS NULL AND j.last_run_at > pgrelay._paused_at(unwell.job)) THEN 'failed'
     END OFFSET 0) AS k (kind)
     CROSS JOIN LATERAL (SELECT
         CASE WHEN j.resolution = 'broken' THEN format('Job "%s" has stopped, as its spec is broken', j.job_name)
@@ -39,6 +69,7 @@ BEGIN
         CASE WHEN j.resolution = 'broken' THEN 'Register the job again with pgrelay.schedule_job().'
              WHEN g.id IS NULL THEN format('To run it again: SELECT pgrelay.run_job_now(%L);', j.job_name)
              ELSE format('Remove the cause, then run SELECT pgrelay.retry(%s);', g.id) END
+        || CASE WHEN j.resolution IN ('failed', 'done') THEN format(' pgrelay.cancel(%s) dismisses it.', j.id) ELSE '' END
     ) AS said (lead, reason, hint)
     WHERE k.kind IS NOT NULL AND j.node_id = (SELECT pgrelay._this_node()) AND (p_owner IS NULL OR j.owner = p_owner);
 END
@@ -49,7 +80,7 @@ CREATE OR REPLACE FUNCTION pgrelay._problems_of_skips(p_owner text) RETURNS SETO
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY
-    SELECT 'missed', j.job_name, 'warning', j.last_run_at,
+    SELECT 'missed', j.job_name, 'problem', j.last_run_at,
            format('The latest occurrence of job "%s" was skipped: it was later than p_max_lateness allows.', j.job_name),
            concat(format('To do that work now, run SELECT pgrelay.retry(%s);', j.last_run_id),
                   CASE WHEN j.resolution = 'done' THEN format(' pgrelay.cancel(%s) dismisses it.', j.id) END),
@@ -60,29 +91,23 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION pgrelay._problems_of_events(p_owner text) RETURNS SETOF pgrelay._problem
+CREATE OR REPLACE FUNCTION pgrelay._problems_of_paused_jobs(p_owner text) RETURNS SETOF pgrelay._problem
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    v_most_counted constant integer := 1000;
+    v_now timestamptz := clock_timestamp();
 BEGIN
     RETURN QUERY
-    SELECT 'failed', c.name, 'warning', f.since, said.lead || coalesce(', one with SQLSTATE ' || g.sqlstate, '') || '.',
-           format('pgrelay.events has their errors, and pgrelay.cancel() dismisses one. '
-                  'Remove the cause, then run SELECT pgrelay.retry_events(%L);', c.name),
-           p_owner, c.name, said.lead || ', one with: ' || g.message, NULL
-    FROM pgrelay.channel AS c
-    CROSS JOIN LATERAL (
-        SELECT count(*), min(e.resolved_at), max(e.id) FROM (
-            SELECT q.id, q.resolved_at FROM pgrelay.queue AS q
-            WHERE q.job_name IS NULL AND q.channel = c.name AND q.resolution = 'failed'
-              AND q.node_id = pgrelay._this_node() AND (p_owner IS NULL OR (q.owner = p_owner AND NOT q.by_admin))
-            ORDER BY q.job_name, q.channel, q.resolved_at LIMIT v_most_counted) AS e
-    ) AS f (events, since, sample_id)
-    LEFT JOIN pgrelay.log AS g ON g.id = (SELECT max(e.id + 0) FROM pgrelay.log AS e WHERE e.queue_id = f.sample_id)
-    CROSS JOIN LATERAL format('%s of channel "%s" failed for good', CASE f.events WHEN 1 THEN '1 event'
-        WHEN v_most_counted THEN format('At least %s events', f.events) ELSE format('%s events', f.events) END,
-        c.name) AS said (lead)
-    WHERE f.events > 0 AND c.dropped_at IS NULL;
+    WITH paused AS MATERIALIZED (
+        SELECT j.job_name, CASE WHEN NOT j.by_admin THEN j.owner END AS owner, pgrelay._paused_at(j) AS since
+        FROM pgrelay.queue AS j
+        WHERE j.job_name IS NOT NULL AND j.resolution IS NULL AND j.paused
+          AND j.node_id = (SELECT pgrelay._this_node()) AND (p_owner IS NULL OR j.owner = p_owner)
+        ORDER BY j.run_at)
+    SELECT 'paused', j.job_name, 'warning', j.since,
+           format('Job "%s" has been paused for %s.', j.job_name, pgrelay._spell_duration(v_now - j.since)),
+           format('Unschedule it if it is no longer wanted, or run SELECT pgrelay.resume_job(%L);', j.job_name),
+           j.owner, NULL, NULL, NULL
+    FROM paused AS j WHERE j.since < v_now - interval '1 day';
 END
 $$;
 
@@ -115,8 +140,9 @@ RETURN CASE WHEN p_job.options ? 'slow_after' OR (
     AND p_job.run_at <> p_due_at  -- Unmoved during a rule's last run.
 ) THEN 'problem' ELSE 'warning' END;
 
--- Of a channel's slow events, only the oldest is reported. A run that its timeout could not end, such as a
--- handler's thread, is slow whatever is usual. A workflow is judged by its whole run, in its own part.
+-- Of a channel's slow events, only the oldest is reported. A run is a problem, whatever is usual, if its timeout
+-- could not end it, as with a handler's thread, or if its claimer is frozen. A workflow is judged by its whole run,
+-- in its own part.
 CREATE OR REPLACE FUNCTION pgrelay._problems_of_slow_runs(p_owner text) RETURNS SETOF pgrelay._problem
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -128,6 +154,7 @@ DECLARE
     v_limit interval;
     v_blocker integer;
     v_since timestamptz;
+    v_frozen record;
 BEGIN
     FOR v_lease IN
         SELECT * FROM pgrelay.lease
@@ -144,20 +171,25 @@ BEGIN
                OR v_lease.deadline_at < v_now);
         CONTINUE WHEN NOT FOUND OR (v_job.job_name IS NULL AND v_lease.channel = ANY (v_channels));
         v_usual := pgrelay._usual_duration(v_job.job_name, v_job.id);
-        v_limit := least(pgrelay._slow_after(v_job, v_usual), v_lease.deadline_at - v_lease.launched_at + '2 seconds');
+        v_frozen := pgrelay._why_frozen(CASE WHEN v_lease.processor_id IS NOT NULL THEN v_lease.claimer_pid END);
+        v_limit := least(pgrelay._slow_after(v_job, v_usual), v_lease.deadline_at - v_lease.launched_at + '2 seconds',
+                         CASE WHEN v_frozen.cause IS NOT NULL THEN interval '1 minute' END);
         CONTINUE WHEN v_since + v_limit >= v_now OR NOT pgrelay._lease_is_live(v_lease);
 
         v_channels := v_channels || CASE WHEN v_job.job_name IS NULL THEN v_lease.channel END;
         v_blocker := pgrelay._root_blocker(pgrelay._executing_pid(v_lease));
         RETURN QUERY SELECT
             'slow', coalesce(v_job.job_name, v_lease.channel),
-            pgrelay._severity_of_slow(v_job, v_lease.due_at), v_since + v_limit,
+            CASE WHEN v_frozen.cause IS NOT NULL OR v_lease.deadline_at + '2 seconds' < v_now THEN 'problem'
+                 ELSE pgrelay._severity_of_slow(v_job, v_lease.due_at) END,
+            v_since + v_limit,
             concat(coalesce('Job "' || v_job.job_name || '"', format('An event of channel "%s"', v_lease.channel)),
                    ' has run for ', pgrelay._spell_duration(v_now - v_lease.launched_at),
                    CASE WHEN v_since <> v_lease.launched_at THEN ' since it was interrupted' END,
                    ', and usually takes ' || pgrelay._spell_duration(v_usual), '.',
-                   ' It waits for a lock held by ' || pgrelay._spell_backend(v_blocker) || '.'),
-            coalesce(pgrelay._how_to_end(v_blocker),
+                   ' It waits for a lock held by ' || pgrelay._spell_backend(v_blocker) || '.',
+                   ' It cannot end, as ' || v_frozen.cause || '.'),
+            coalesce(pgrelay._how_to_end(v_blocker), v_frozen.hint,
                      'pgrelay.running shows what it is doing. If this is normal, set p_slow_after. To end it, run '
                          || 'SELECT pgrelay.stop_job(' || quote_literal(v_job.job_name) || ');',
                      'pgrelay.running shows what it is doing.'),

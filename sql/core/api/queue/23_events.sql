@@ -81,7 +81,8 @@ BEGIN
     FOR UPDATE;
     SELECT * INTO v_row FROM pgrelay.queue
     WHERE id = p_id AND pgrelay._caller_manages(owner, by_admin)
-      AND (resolution IS NULL OR resolution IN ('broken', 'failed') OR (resolution = 'done' AND last_status = 'skipped'))
+      AND (resolution IS NULL OR resolution IN ('broken', 'failed')
+           OR (resolution = 'done' AND last_status IN ('skipped', 'error')))
     FOR UPDATE;
     IF NOT FOUND THEN
         RETURN false;

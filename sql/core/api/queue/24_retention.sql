@@ -6,13 +6,31 @@ LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
     UPDATE pgrelay.queue SET told_at = clock_timestamp() WHERE id = p_id
 $$;
 
+-- Whether a p_on_failure channel was told of the row's latest failure.
+CREATE OR REPLACE FUNCTION pgrelay._was_told(p_row pgrelay.queue) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN (p_row.told_at >= coalesce(p_row.last_run_at, p_row.resolved_at)) IS TRUE;
+
+-- Whether the row has ended with work undone that nobody has heard of. It is a `problem`, and is kept with its
+-- audit rows, until someone retries or dismisses it.
+CREATE OR REPLACE FUNCTION pgrelay._needs_attention(p_row pgrelay.queue) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN CASE p_row.resolution
+    WHEN 'broken' THEN true
+    WHEN 'failed' THEN NOT pgrelay._was_told(p_row)
+        AND (p_row.job_name IS NULL OR p_row.last_status = 'error' OR p_row.failing_since IS NOT NULL)
+    WHEN 'done' THEN p_row.last_status = 'skipped' OR (p_row.last_status = 'error' AND NOT pgrelay._was_told(p_row))
+END IS TRUE;
+
 -- A row stays while it is running, or while a retry or manual run still needs its options.
-CREATE OR REPLACE FUNCTION pgrelay._purge_queue(p_before timestamptz, p_limit integer) RETURNS bigint
+CREATE OR REPLACE FUNCTION pgrelay._purge_queue(
+    p_from timestamptz, p_before timestamptz, p_limit integer, p_failures_too boolean) RETURNS bigint
 LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
     WITH purged AS (
         DELETE FROM pgrelay.queue WHERE id = ANY (ARRAY(
             SELECT q.id FROM pgrelay.queue AS q
-            WHERE q.resolved_at <= p_before AND q.run_id IS NULL AND q.node_id = pgrelay._this_node()
+            WHERE q.resolved_at BETWEEN p_from AND p_before AND q.run_id IS NULL AND q.node_id = pgrelay._this_node()
+              AND (p_failures_too OR NOT pgrelay._needs_attention(q))
               AND NOT EXISTS (SELECT FROM pgrelay.queue AS r
                               WHERE r.job_id = q.id AND (r.resolved_at IS NULL OR r.run_id IS NOT NULL))
             ORDER BY q.resolved_at LIMIT p_limit FOR UPDATE SKIP LOCKED))
@@ -20,44 +38,86 @@ LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
     SELECT count(*) FROM purged
 $$;
 
--- A live job's latest result stays, however seldom the job runs.
+-- Whether `problems` or retry() may still need this audit row, however old it is: a job's latest result, the errors
+-- of an event that is still to be dealt with, a job's errors since it last succeeded if a run that was interrupted or
+-- skipped has followed them, and the failure of a missed period.
+CREATE OR REPLACE FUNCTION pgrelay._is_still_needed(p_run pgrelay.log) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM pgrelay.queue AS q
+        WHERE q.id = p_run.queue_id AND (q.resolution IS NULL OR pgrelay._needs_attention(q)) AND (
+            q.last_run_id = p_run.id
+            OR (p_run.status = 'error'
+                AND (q.job_name IS NULL OR (q.last_status <> 'error' AND p_run.started_at >= q.failing_since)))
+            OR (SELECT m.run_id = p_run.id FROM pgrelay._missed_period AS m
+                WHERE (m.job_id, m.to_at, m.from_at) = (q.id, (p_run.period).to_at, (p_run.period).from_at))));
+END
+$$;
+
+-- Most rows are events that succeeded, which are told by a look at the row alone.
 CREATE OR REPLACE FUNCTION pgrelay._purge_log(p_from timestamptz, p_before timestamptz, p_limit integer) RETURNS bigint
 LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
     WITH purged AS (
         DELETE FROM pgrelay.log WHERE id = ANY (ARRAY(
             SELECT g.id FROM pgrelay.log AS g
             WHERE g.finished_at BETWEEN p_from AND p_before
-              AND (g.job_name IS NULL OR g.id IS DISTINCT FROM (
-                  SELECT j.last_run_id FROM pgrelay.queue AS j WHERE j.id = g.queue_id AND j.resolution IS NULL))
+              AND ((g.job_name IS NULL AND g.status <> 'error') OR NOT pgrelay._is_still_needed(g))
             ORDER BY g.finished_at LIMIT p_limit FOR UPDATE SKIP LOCKED))
         RETURNING 1)
     SELECT count(*) FROM purged
 $$;
 
--- Purges among the next p_limit old rows, and is true if there are more. The results that stay would be read again
--- on every round, so the session remembers how far it has got past them. It starts again each hour.
+-- Housekeeping would read the rows that stay again on every round. So for each table the session remembers how far
+-- it has got past them, and starts again each hour.
+CREATE OR REPLACE FUNCTION pgrelay._purge_cursor(p_table text) RETURNS timestamptz
+LANGUAGE sql STABLE
+RETURN coalesce((nullif(current_setting('pgrelay.' || p_table || '_cursor', true), '')::jsonb
+                 ->> floor(extract(epoch FROM now()) / 3600)::text)::timestamptz, '-infinity');
+
+CREATE OR REPLACE FUNCTION pgrelay._move_purge_cursor(p_table text, p_past timestamptz) RETURNS text
+LANGUAGE sql VOLATILE
+RETURN set_config('pgrelay.' || p_table || '_cursor', jsonb_build_object(
+    floor(extract(epoch FROM now()) / 3600)::text, p_past + interval '1 microsecond')::text, false);
+
+-- This and the next purge among the next p_limit old rows, and are true if there are more.
 CREATE OR REPLACE FUNCTION pgrelay._sweep_log(p_before timestamptz, p_limit integer) RETURNS boolean
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    v_hour text := floor(extract(epoch FROM now()) / 3600);
-    v_from timestamptz := coalesce(
-        (nullif(current_setting('pgrelay.log_cursor', true), '')::jsonb ->> v_hour)::timestamptz, '-infinity');
+    v_from timestamptz := pgrelay._purge_cursor('log');
     v_last timestamptz := (SELECT finished_at FROM pgrelay.log WHERE finished_at BETWEEN v_from AND p_before
                            ORDER BY finished_at OFFSET p_limit - 1 LIMIT 1);
 BEGIN
     IF pgrelay._purge_log(v_from, coalesce(v_last, p_before), p_limit) < p_limit AND v_last IS NOT NULL THEN
-        PERFORM set_config('pgrelay.log_cursor', jsonb_build_object(v_hour, v_last + interval '1 microsecond')::text, false);
+        PERFORM pgrelay._move_purge_cursor('log', v_last);
     END IF;
     RETURN v_last IS NOT NULL;
 END
 $$;
 
+CREATE OR REPLACE FUNCTION pgrelay._sweep_queue(p_before timestamptz, p_limit integer) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_from timestamptz := pgrelay._purge_cursor('queue');
+    v_last timestamptz := (SELECT resolved_at FROM pgrelay.queue WHERE resolved_at BETWEEN v_from AND p_before
+                           ORDER BY resolved_at OFFSET p_limit - 1 LIMIT 1);
+BEGIN
+    IF pgrelay._purge_queue(v_from, coalesce(v_last, p_before), p_limit, false) < p_limit AND v_last IS NOT NULL THEN
+        PERFORM pgrelay._move_purge_cursor('queue', v_last);
+    END IF;
+    RETURN v_last IS NOT NULL;
+END
+$$;
+
+-- A paused job's pause stays, because it says since when.
 CREATE OR REPLACE FUNCTION pgrelay._purge_job_changes(p_before timestamptz, p_limit integer) RETURNS bigint
 LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
     WITH purged AS (
         DELETE FROM pgrelay._job_change WHERE id = ANY (ARRAY(
-            SELECT id FROM pgrelay._job_change WHERE changed_at <= p_before
-            ORDER BY changed_at LIMIT p_limit FOR UPDATE SKIP LOCKED))
+            SELECT c.id FROM pgrelay._job_change AS c
+            WHERE c.changed_at <= p_before AND (c.change = 'paused' AND (
+                SELECT j.paused AND j.resolution IS NULL FROM pgrelay.queue AS j WHERE j.id = c.job_id)) IS NOT TRUE
+            ORDER BY c.changed_at LIMIT p_limit FOR UPDATE SKIP LOCKED))
         RETURNING 1)
     SELECT count(*) FROM purged
 $$;
@@ -92,7 +152,9 @@ $$;
 CREATE OR REPLACE FUNCTION pgrelay.purge_queue(p_older_than interval DEFAULT '7 days') RETURNS bigint
 LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT pgrelay._check_duration('p_older_than', nullif(p_older_than, '0'));
-    SELECT pgrelay._purge_queue(clock_timestamp() - p_older_than, NULL)
+    -- A job that calls this is automatic, so it keeps what housekeeping keeps.
+    SELECT pgrelay._purge_queue('-infinity', clock_timestamp() - p_older_than, NULL,
+                                p_failures_too := coalesce(current_setting('pgrelay.run_id', true), '') = '')
 $$;
 COMMENT ON FUNCTION pgrelay.purge_queue IS 'Removes rows resolved that long ago, and returns how many.';
 
@@ -105,7 +167,7 @@ LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS 
     SELECT pgrelay._purge_log('-infinity', clock_timestamp() - p_older_than, NULL)
 $$;
 COMMENT ON FUNCTION pgrelay.purge_log IS
-    'Removes audit rows that old, except each live job''s latest, and returns how many.';
+    'Removes audit rows that old, except each live job''s latest and those of open failures, and returns how many.';
 
 CREATE OR REPLACE FUNCTION pgrelay._check_retention(p_what text, p_value interval) RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
@@ -161,8 +223,9 @@ BEGIN
     PERFORM pgrelay._purge_email_receipts(now() - v_keep.log, v_batch);
     v_has_more := pgrelay._sweep_log(now() - v_keep.log, v_batch)
         OR pgrelay._purge_workflows(now() - v_keep.log, v_batch);
-    v_has_more := greatest(v_snapshots, pgrelay._purge_queue(now() - v_keep.queue, v_batch),
-                           pgrelay._purge_job_changes(now() - v_keep.log, v_batch)) = v_batch OR v_has_more;
+    v_has_more := pgrelay._sweep_queue(now() - v_keep.queue, v_batch) OR v_has_more;
+    v_has_more := greatest(v_snapshots, pgrelay._purge_missed_periods(v_batch),
+                           pgrelay._purge_job_changes(now() - v_keep.log, v_batch)) >= v_batch OR v_has_more;
     -- Not while rounds come one after another: each try holds up the start and end of runs for a moment.
     IF NOT v_has_more AND pgrelay._dead_leases() > 2000 THEN
         PERFORM pgrelay._next_lease_generation();
