@@ -8,7 +8,7 @@ from psycopg.conninfo import make_conninfo
 
 from pg_relay.processor.postgres.connecting import Unreachable, open_control
 from pg_relay.processor.postgres.pool import STALE_SECONDS, Pool
-from tests.jobs import call, due_job, poll, schedule, value
+from tests.jobs import call, column, due_job, poll, schedule, value
 from tests.support import wait_for
 
 WORKERS = """SELECT count(*) FROM pg_stat_activity
@@ -93,13 +93,17 @@ def test_a_worker_near_the_servers_idle_timeout_is_closed_rather_than_used(dsn):
 
 
 def test_a_long_chain_of_jobs_is_not_audited_all_at_its_end(db, processor):
-    with db.transaction():
-        for n in range(24):
-            due_job(db, str(n), payload="SELECT pg_sleep(0.025)")
-    assert processor("--once", "--workers", 1).wait() == 0
-    # The runs of a chain share a launch time.
-    chains = db.execute(
-        "SELECT count(*) AS runs, count(DISTINCT xmin::text) AS reports FROM pgrelay.log GROUP BY started_at"
-    ).fetchall()
-    assert sum(chain.runs for chain in chains) == 24
-    assert [chain for chain in chains if chain.runs > 8 and chain.reports == 1] == []
+    # The runs of a chain share a launch time. These last longer in all than a result may be held.
+    long_chains = (
+        "SELECT count(DISTINCT xmin::text) FROM pgrelay.log GROUP BY started_at HAVING count(*) > 26"
+    )
+
+    def reports_of_long_chains():
+        """On a busy machine chains break up, and then it tries again."""
+        with db.transaction():
+            for n in range(40):
+                due_job(db, str(n), payload="SELECT pg_sleep(0.015)")
+        assert processor("--once", "--workers", 1).wait() == 0
+        return column(db, long_chains)
+
+    assert min(wait_for(reports_of_long_chains)) > 1

@@ -80,19 +80,23 @@ def test_once_looks_at_a_result_that_a_channel_job_left_on_its_lease(db, connect
 
 def test_a_run_that_is_stopped_while_it_waits_behind_others_never_starts(db, processor):
     stop = "SET pgrelay.wake = on; SELECT pgrelay.stop_job('last')"
-    payloads = ["SELECT 1"] * 5 + [stop] + ["SELECT pg_sleep(0.03)"] * 20
-    with db.transaction():
-        for n, payload in enumerate(payloads):
-            due_job(db, str(n), payload=payload)
-        last = due_job(db, "last", payload="INSERT INTO seen VALUES ('last')")
-    assert processor("--once", "--workers", 1).wait() == 0
-    # On a very slow machine nothing is prefetched, and then there was no run to stop.
-    ran = value(db, "SELECT count(*) FROM seen")
-    assert statuses(db, last) == (["ok"] if ran else ["cancelled"])
-    stopped_at, launched_at = (
-        value(db, "SELECT started_at FROM pgrelay.log WHERE job_name = %s", name) for name in ("5", "last")
-    )
-    assert not ran or launched_at > stopped_at
+    payloads = ["SELECT 1"] * 5 + [stop] + ["SELECT pg_sleep(0.01)"] * 20
+
+    def stopped_behind_others():
+        """On a busy machine nothing may be prefetched. Then there was no run to stop, and it tries again."""
+        db.execute("TRUNCATE seen")
+        with db.transaction():
+            for n, payload in enumerate(payloads):
+                due_job(db, str(n), payload=payload)
+            last = due_job(db, "last", payload="INSERT INTO seen VALUES ('last')")
+        assert processor("--once", "--workers", 1).wait() == 0
+        ran = value(db, "SELECT count(*) FROM seen")
+        assert statuses(db, last)[-1] == ("ok" if ran else "cancelled")
+        launch = "SELECT max(started_at) FROM pgrelay.log WHERE job_name = %s"
+        assert not ran or value(db, launch, "last") > value(db, launch, "5")
+        return not ran
+
+    wait_for(stopped_behind_others)
 
 
 @pytest.mark.parametrize("channel", [None, "chan"])
