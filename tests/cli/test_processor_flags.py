@@ -11,6 +11,7 @@ from http.client import HTTPConnection
 import click
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from psycopg.conninfo import make_conninfo
 
 from pg_relay.cli import main
 from pg_relay.processor.http import MAX_CLIENTS
@@ -88,6 +89,17 @@ def test_metrics_and_logs_tell_a_timeout_and_a_stop_from_a_lost_worker(db, proce
     assert process.stop() == 0
     logged = [(each["job"], each["status"]) for each in records(process) if each["message"] == "run ended"]
     assert sorted(logged) == db.execute("SELECT job_name, status FROM pgrelay.log ORDER BY 1, 2").fetchall()
+
+
+def test_metrics_ask_the_server_in_use_and_not_a_silent_one_listed_before_it(db, dsn, processor):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hosts = {"host": f"127.0.0.1,{db.info.host}", "port": f"{silent.getsockname()[1]},{db.info.port}"}
+        process = processor(dsn=make_conninfo(dsn, **hosts, connect_timeout=2), env=JSON_AND_HTTP)
+        port = port_of(process)
+        wait_for(lambda: get(port, "/healthz")[0] == 200)
+        silent.accept()[0].close()  # The Processor's own try.
+        assert metrics(port)["pg_relay_database_up",] == 1
+        assert not is_answered(silent)
 
 
 def test_healthz_fails_while_the_database_is_away(server, db, processor):

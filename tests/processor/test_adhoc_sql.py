@@ -1,5 +1,8 @@
 """What ad-hoc SQL can do, as whom, and how it is ended."""
 
+import re
+from pathlib import Path
+
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
@@ -254,3 +257,24 @@ def test_a_warning_is_audited_although_the_database_hides_them(db, processor):
     db.execute(f"ALTER DATABASE {db.info.dbname} SET client_min_messages = error")
     (row,) = run_each(db, processor, "DO $$ BEGIN RAISE WARNING 'mind'; END $$")
     assert row.message == "WARNING: mind"
+
+
+@pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="it reads a process's memory from /proc")
+@pytest.mark.parametrize(
+    ("level", "channel"), [("EXCEPTION", None), ("WARNING", None), ("EXCEPTION", "chan")]
+)
+def test_a_huge_message_is_cut_and_its_memory_is_given_back(db, processor, level, channel):
+    def megabytes(field):
+        return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1000
+
+    db.execute(f"ALTER DATABASE {db.info.dbname} SET log_min_messages = panic")
+    sql = f"DO $$ BEGIN RAISE {level} '%', repeat('x', 40000000); END $$"
+    call(db, "register_channel", "chan", "sql", sql)
+    process = processor()
+    results(db, due_job(db, "warm-up"))
+    before = megabytes("VmHWM")
+    (row,) = results(db, due_job(db, payload=sql, channel=channel))
+    assert row.message.removeprefix("WARNING: ") == "x" * 10_000
+    # libpq cannot take in a message with fewer than three copies.
+    assert megabytes("VmHWM") - before < 3.3 * 40
+    wait_for(lambda: megabytes("VmRSS") - before < 20, timeout=2)

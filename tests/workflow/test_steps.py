@@ -140,12 +140,10 @@ def test_steps_take_turns_with_a_job_that_shares_the_workflows_key(db, gate, pro
 
 def test_the_workflows_settings_and_its_roles_defaults_reach_each_step(db, login, processor):
     role = login("pgrelay_user").info.user
-    db.execute(f"ALTER ROLE {role} SET lock_timeout = '7s'")
-    work_mem, lock_timeout = "current_setting('work_mem')", "current_setting('lock_timeout')"
+    db.execute(f"ALTER ROLE {role} SET statement_timeout = '7s'")
+    work_mem, timeout = "current_setting('work_mem')", "current_setting('statement_timeout')"
     options = {"run_as": role, "login": True, "role_defaults": True, "settings": '{"work_mem": "5MB"}'}
-    register(
-        db, step("a", note(f"pgrelay.item() || {work_mem}"), for_each=f"SELECT {lock_timeout}"), **options
-    )
+    register(db, step("a", note(f"pgrelay.item() || {work_mem}"), for_each=f"SELECT {timeout}"), **options)
     processor()
     assert (ended(db, start(db)).status, seen(db)) == ("ok", ["7s5MB"])
 

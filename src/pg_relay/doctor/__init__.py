@@ -4,7 +4,18 @@ from collections.abc import Callable, Iterator
 
 from pg_relay.client import state
 from pg_relay.client.database import Database, connect
-from pg_relay.doctor import channels, grants, installation, jobs, nodes, pg_cron, problems, processors, roles
+from pg_relay.doctor import (
+    channels,
+    connections,
+    grants,
+    installation,
+    jobs,
+    nodes,
+    pg_cron,
+    problems,
+    processors,
+    roles,
+)
 from pg_relay.doctor.finding import Finding, ok, problem
 from pg_relay.failure import Failure
 
@@ -27,6 +38,7 @@ _CHECKS: dict[str, Check] = {
 # On a standby nothing runs, and that is as it should be.
 _ON_A_PRIMARY: dict[str, Check] = {
     "processors": processors.live,
+    "connections": connections.fit,
     "problems": problems.listed,
     "nodes": nodes.in_contact,
     "zones": processors.zones,
