@@ -300,6 +300,19 @@ def catch_up_job_falls_behind(site):
     site.call("alter_job", "close", json.dumps({"payload": WORK}))
 
 
+@way
+def catch_up_workflow_falls_behind(site):
+    site.hold("LOCK ledger")
+    define = """SELECT job_id FROM pgrelay.schedule_workflow(
+        'flow', '1 minute', ARRAY[pgrelay.step('only', %s)], p_catch_up := true)"""
+    with site.db.transaction():
+        make_due(site.db, value(site.db, define, WORK), "3 minutes")
+        site.wake()
+    site.wait_until_blocked()
+    assert "p_max_runs" in (yield "overdue", "flow", "has fallen behind")
+    site.end_holders()
+
+
 def extra_run_is_held_up(site, what):
     forget_outages(site.db)
     site.hold("LOCK other")
@@ -476,7 +489,7 @@ def shared_site(tmp_path_factory):
         rules = "local all all trust\nhost all postgres all trust\nhost all all all scram-sha-256"
         (server.data_dir / "pg_hba.conf").write_text(rules)
         server.restart()
-        install(psycopg_client(server.dsn()), "core")
+        install(psycopg_client(server.dsn()), "core,workflow")
         site = Site(server, tmp_path_factory.mktemp("site"))
         yield site
         site.processor.kill()
