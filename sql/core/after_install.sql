@@ -14,7 +14,8 @@ BEGIN
     END IF;
     PERFORM pgrelay._complete_settings();
     FOR v_trigger IN
-        SELECT tgrelid, tgname FROM pg_catalog.pg_trigger WHERE tgfoid = 'pgrelay._on_setting_changed'::regproc
+        SELECT tgrelid, tgname FROM pg_catalog.pg_trigger
+        WHERE tgfoid IN ('pgrelay._on_setting_changed'::regproc, 'pgrelay._on_first_write'::regproc)
     LOOP
         EXECUTE format('ALTER TABLE %s ENABLE TRIGGER %I', v_trigger.tgrelid::regclass, v_trigger.tgname);
     END LOOP;

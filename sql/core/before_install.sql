@@ -40,31 +40,17 @@ BEGIN
 END
 $$;
 
--- In a cluster, keep what the migrations add from reaching nodes that are not upgraded yet.
+-- In a cluster, each node migrates its own copy. So a migration's writes must neither be shared as changes of a
+-- setting, nor take queue rows over from other nodes. after_install.sql turns these triggers back on.
 DO $$
 DECLARE
-    v_statement text;
+    v_trigger record;
 BEGIN
-    IF NOT EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgfoid = to_regproc('pgrelay._on_setting_changed')) THEN
-        RETURN;
-    END IF;
-    FOR v_statement IN
-        -- Release 0.1.0 published whole tables. Name the columns that they have now.
-        SELECT format('ALTER PUBLICATION %I SET TABLE %s', pubname, string_agg(
-                   format('%I.%I (%s)', schemaname, tablename,
-                          (SELECT string_agg(quote_ident(name), ', ') FROM unnest(attnames) AS name))
-                   || coalesce(' WHERE (' || rowfilter || ')', ''), ', '))
-        FROM pg_catalog.pg_publication_tables
-        WHERE pubname IN ('pg_relay', 'pg_relay_history') AND EXISTS (
-            SELECT FROM pg_catalog.pg_publication_rel AS r JOIN pg_catalog.pg_publication AS p ON p.oid = r.prpubid
-            WHERE p.pubname = 'pg_relay' AND r.prattrs IS NULL)
-        GROUP BY pubname
-        UNION ALL
-        -- Each node seeds its own settings. after_install.sql turns the sharing back on.
-        SELECT format('ALTER TABLE %s DISABLE TRIGGER %I', tgrelid::regclass, tgname)
-        FROM pg_catalog.pg_trigger WHERE tgfoid = to_regproc('pgrelay._on_setting_changed')
+    FOR v_trigger IN
+        SELECT tgrelid, tgname FROM pg_catalog.pg_trigger
+        WHERE tgfoid IN (to_regproc('pgrelay._on_setting_changed'), to_regproc('pgrelay._on_first_write'))
     LOOP
-        EXECUTE v_statement;
+        EXECUTE format('ALTER TABLE %s DISABLE TRIGGER %I', v_trigger.tgrelid::regclass, v_trigger.tgname);
     END LOOP;
 END
 $$;

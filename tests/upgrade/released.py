@@ -1,4 +1,4 @@
-"""Release 0.1.0, taken from this repository's history and run as its users run it."""
+"""The releases, taken from this repository's history and run as their users run them."""
 
 import subprocess
 import sys
@@ -6,23 +6,23 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import Processor
-
-COMMIT = "6b27781"
-PARTS = "core,schedule,cron"
+COMMITS = {"0.1.0": "6b27781", "0.2.0": "aaa9d62"}
 _REPOSITORY = Path(__file__).resolve().parents[2]
 
 
 class Release:
-    def __init__(self, folder):
-        command = ["git", "-C", _REPOSITORY, "archive", COMMIT, "src", "sql", "plpy", "verification"]
+    def __init__(self, version, folder):
+        commit = COMMITS[version]
+        command = ["git", "-C", _REPOSITORY, "archive", commit]
         try:
             archive = subprocess.run(command, capture_output=True, check=True).stdout
         except (FileNotFoundError, subprocess.CalledProcessError):
-            pytest.skip(f"needs git, and a clone whose history has release 0.1.0 (commit {COMMIT})")
+            pytest.skip(f"needs git, and a clone whose history has release {version} (commit {commit})")
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        self.folder = folder
-        self.env = {"PYTHONPATH": str(folder / "src")}
+        self.version, self.folder = version, folder
+        self.is_first = version == "0.1.0"
+        self.parts = "core,schedule,cron" if self.is_first else "core,schedule,workflow,cron"
+        self.env = {"PYTHONPATH": f"{folder / 'src'}:{folder / 'plpy'}"}
 
     def pg_relay(self, *arguments):
         command = [sys.executable, "-m", "pg_relay", *arguments]
@@ -30,8 +30,5 @@ class Release:
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 
-    def install(self, dsn, parts=PARTS):
-        self.pg_relay("install", "--dsn", dsn, "--parts", parts)
-
-    def processor(self, dsn, log_path):
-        return Processor(f"{dsn} user=pgrelay", [], self.env, log_path)
+    def install(self, dsn, parts=None):
+        self.pg_relay("install", "--dsn", dsn, "--parts", parts or self.parts)

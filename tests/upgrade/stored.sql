@@ -1,4 +1,4 @@
--- What a user of release 0.1.0 may have stored. Nothing here comes due by itself while a test runs.
+-- What a user of release 0.1.0 or later may have stored. Nothing here comes due by itself while a test runs.
 
 CREATE SCHEMA app;
 CREATE TABLE app.effect (what text);

@@ -1,4 +1,4 @@
-"""Upgrading a database of release 0.1.0 that is in use."""
+"""Upgrading a database that holds every kind of thing that its release can store."""
 
 import re
 import uuid
@@ -12,15 +12,14 @@ from psycopg.conninfo import conninfo_to_dict
 from pg_relay.cli.install import psycopg_client
 from pg_relay.install import install
 from tests.install.catalog import catalog
-from tests.jobs import Gate, call, column, results, schedule, statuses, value
+from tests.jobs import call, column, value
 from tests.support import open_connection, temporary_database, wait_for
-from tests.upgrade.released import PARTS
 
 pytestmark = pytest.mark.sandbox
 
 USER = f"upgrading_{uuid.uuid4().hex[:8]}"
-# Views of tables whose rows come and go with a Processor.
-PASSING = ("dependant.all_of_lease", "dependant.all_of_processor")
+# Views of tables whose rows come and go with a Processor, and views of the present moment.
+PASSING = [f"dependant.all_of_{name}" for name in ("lease", "processor", "problems", "running")]
 GRANTED = (
     "schedule_job",
     "schedule_once",
@@ -82,13 +81,18 @@ def in_use(server, release):
     with temporary_database(server.dsn()) as dsn:
         release.install(dsn)
         with open_connection(dsn) as db:
-            db.execute(f"CREATE ROLE {USER} LOGIN IN ROLE pgrelay_user; GRANT {USER} TO pgrelay")
+            if not value(db, "SELECT to_regrole(%s)", USER):
+                db.execute(f"CREATE ROLE {USER} LOGIN IN ROLE pgrelay_user; GRANT {USER} TO pgrelay")
             run_file(db, "stored.sql")
+            if not release.is_first:
+                run_file(db, "stored_0_2_0.sql")
             release.pg_relay("run", "--once", "--dsn", f"{dsn} user=pgrelay")
+            if not release.is_first:
+                db.execute("SELECT pgrelay._check_alerts()")
+                release.pg_relay("run", "--once", "--dsn", f"{dsn} user=pgrelay")
             run_file(db, "dependants.sql")
             grant(db)
             assert set(column(db, "SELECT status FROM pgrelay.log")) >= {"ok", "error", "expired", "skipped"}
-            db.execute("TRUNCATE app.effect")
         yield name_of(dsn)
 
 
@@ -100,27 +104,65 @@ def dsn(server, in_use):
 
 
 @pytest.fixture(scope="module")
-def fresh(server, in_use):
+def fresh(server, release, in_use):
     with temporary_database(server.dsn()) as dsn, open_connection(dsn) as db:
-        install(psycopg_client(dsn), PARTS)
+        install(psycopg_client(dsn), release.parts)
         grant(db)
         yield dsn
 
 
+def effects(db):
+    return Counter(column(db, "SELECT what FROM app.effect"))
+
+
+def assert_effects_come_to_be(db, expected):
+    wait_for(lambda: not expected - effects(db), message=expected)
+    wait_for(lambda: not value(db, "SELECT count(*) FROM pgrelay.lease"))
+    assert effects(db) == expected
+
+
+def assert_unfinished_work_is_done_once(db):
+    """The work that stored_0_2_0.sql left."""
+    assert effects(db) == Counter(["done", "first step", "item 1", "item 2"])
+    db.execute("""
+        INSERT INTO app.go DEFAULT VALUES;
+        SELECT pgrelay.resume_channel('held'), pgrelay.retry_events('hopeless');
+        SELECT pgrelay.retry_workflow(run_id) FROM pgrelay.workflow_runs WHERE status = 'error';
+        SELECT pgrelay.resume_job('backfilled'), pgrelay.run_job_now('periodic')""")
+    keyed = ["keyed 1", "keyed 2", "keyed 3"]
+    steps = ["first step", "last step 17", "last step 27", "item 0", "after the items"]
+    before = Counter(["done", "first step", "item 1", "item 2"])
+    assert_effects_come_to_be(db, before + Counter(["held", "merged", "failed at first", *keyed, *steps]))
+    wait_for(lambda: column(db, "SELECT status FROM pgrelay.workflow_runs") == ["ok"] * 3)
+    assert [what for what in effects(db) if what in keyed] == keyed
+
+    wait_for(lambda: value(db, "SELECT count(*) FROM app.covered") == 5)
+    periods = "SELECT period FROM app.covered WHERE name = %s ORDER BY period"
+    assert [(each.lower.day, each.upper.day) for each in column(db, periods, "backfilled")] == [
+        (1, 2), (2, 3), (3, 4)
+    ]  # fmt: skip
+    earlier, later = column(db, periods, "periodic")
+    assert earlier.upper == later.lower
+
+    runs = "SELECT count(*) FROM pgrelay.log WHERE channel = %s"
+    assert (value(db, runs, "rationed"), value(db, runs, "alerts")) == (2, 1)
+    assert value(db, "SELECT open FROM pgrelay.alerts") == 1
+
+
 def assert_every_job_runs_once(db):
-    names = column(db, "SELECT name FROM pgrelay.list_scheduled_jobs()")
+    names = column(
+        db, "SELECT name FROM pgrelay.list_scheduled_jobs() WHERE payload ~ name OR channel = 'mark'"
+    )
+    names = [name for name in names if name not in ("periodic", "backfilled")]
     assert len(names) > 20
     db.execute("TRUNCATE app.effect")
     for name in names:
         call(db, "run_job_now", name)
     db.execute("SELECT app.run_soon('by a wrapper'), app.send('an event')")
-    expected = Counter([*names, "by a wrapper", "an event"])
-    wait_for(lambda: not expected - Counter(column(db, "SELECT what FROM app.effect")), message="every job")
-    wait_for(lambda: not value(db, "SELECT count(*) FROM pgrelay.lease"))
-    assert Counter(column(db, "SELECT what FROM app.effect")) == expected
+    assert_effects_come_to_be(db, Counter([*names, "by a wrapper", "an event"]))
 
 
-def test_nothing_is_lost_and_the_catalog_is_that_of_a_fresh_install(dsn, db, fresh, processor):
+def test_nothing_is_lost_and_the_catalog_is_that_of_a_fresh_install(release, dsn, db, fresh, processor):
     seen, outcomes = seen_by_the_user(db), outcomes_of_calls(db)
 
     upgrade(dsn)
@@ -129,6 +171,8 @@ def test_nothing_is_lost_and_the_catalog_is_that_of_a_fresh_install(dsn, db, fre
     assert outcomes_of_calls(db) == outcomes
     assert ours(catalog(dsn, views=True)) == catalog(fresh, views=True)
     running = processor()
+    if not release.is_first:
+        assert_unfinished_work_is_done_once(db)
     assert_every_job_runs_once(db)
     assert running.stop() == 0
 
@@ -137,32 +181,7 @@ def test_nothing_is_lost_and_the_catalog_is_that_of_a_fresh_install(dsn, db, fre
     assert catalog(dsn) == catalog(fresh)
 
 
-def test_the_released_processor_works_through_the_upgrade(dsn, db, release, processor):
-    db.prepare_threshold = None  # A prepared SELECT * fails once its table has gained a column.
-    gate = Gate(db)
-    released = processor(env=release.env)
-    in_flight = call(db, "schedule_once", "in flight", value(db, "SELECT now()"), Gate.WAIT)[0][0]
-    gate.reached()
-    ticking = schedule(db, "ticking", "1 second")
-    results(db, ticking)
-    connection = column(db, "SELECT backend_pid FROM pgrelay.processor")
-
-    upgrade(dsn)
-
-    gate.open()
-    assert [row.status for row in results(db, in_flight)] == ["ok"]
-    results(db, ticking, len(statuses(db, ticking)) + 1)
-    assert set(statuses(db, ticking)) == {"ok"}
-    call(db, "unschedule_job", "ticking")
-    assert_every_job_runs_once(db)
-    from_a_script = value(db, "SELECT cron.schedule('from a script', '1 second', 'SELECT 1')")
-    assert results(db, from_a_script)[0].status == "ok"
-    assert column(db, "SELECT backend_pid FROM pgrelay.processor") == connection
-    assert released.stop() == 0
-    assert "Traceback" not in released.log_text()
-
-
-def test_a_dump_of_the_release_upgrades_and_is_dumped_again(server, dsn, db, fresh):
+def test_a_dump_of_the_release_upgrades_and_is_dumped_again(release, server, dsn, db, fresh, processor):
     def copy(source, target):
         server.run("pg_dump", "--format=custom", "--file=upgrade.dump", name_of(source))
         server.run("pg_restore", "--exit-on-error", "--dbname", name_of(target), "upgrade.dump")
@@ -177,6 +196,27 @@ def test_a_dump_of_the_release_upgrades_and_is_dumped_again(server, dsn, db, fre
         copy(first, second)
         for restored in (first, second):
             with open_connection(restored) as there:
+                paused = (
+                    "SELECT count(*) FROM pgrelay.problems WHERE kind = 'paused' AND severity = 'problem'"
+                )
+                assert value(there, paused) == (restored == second)
+                call(there, "resume_all")
                 assert without_names(seen_by_the_user(there)) == without_names(seen)
                 assert outcomes_of_calls(there) == outcomes
             assert ours(catalog(restored, bodies=False)) == catalog(fresh, bodies=False)
+        if not release.is_first:
+            processor(dsn=second)
+            with open_connection(second) as there:
+                assert_unfinished_work_is_done_once(there)
+
+
+@pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
+def test_a_copy_that_was_paused_stays_paused(server, release, empty_dsn):
+    release.install(empty_dsn, "core")
+    with open_connection(empty_dsn) as original:
+        call(original, "pause_copies", True)
+    with temporary_database(server.dsn(), f"TEMPLATE {name_of(empty_dsn)}") as copy:
+        for each in (empty_dsn, copy):
+            upgrade(each)
+            with open_connection(each) as db:
+                assert ("paused" in column(db, "SELECT kind FROM pgrelay.problems")) == (each == copy)

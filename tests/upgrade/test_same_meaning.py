@@ -1,4 +1,4 @@
-"""What release 0.1.0 accepts keeps its meaning. The texts come from that release's own generators."""
+"""What a release accepts keeps its meaning. The texts come from that release's own generators."""
 
 import json
 import subprocess

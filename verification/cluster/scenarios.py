@@ -234,6 +234,7 @@ def upkeep(site: Site) -> Iterator[Check]:
     for node in site.nodes:
         events += _notify(node, f"upkeep event {node.name}", 100, to="c")
         node.install()
+    command("cluster", "upgrade", "--dsn", a.dsn, *site.peers(site.without(a)))
     yield at_rest(site)
     yield _once_each(site.effects("upkeep event%"), len(events))
 

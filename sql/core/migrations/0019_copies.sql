@@ -1,5 +1,22 @@
--- Copies start out paused.
+-- Release 0.2.0 named the columns in a cluster's publications, which would hold back those that migrations add.
+DO $$
+DECLARE
+    v_statement text;
+BEGIN
+    IF NOT EXISTS (SELECT FROM pgrelay._identity) THEN
+        RETURN;
+    END IF;
+    FOR v_statement IN
+        SELECT format('ALTER PUBLICATION %I SET TABLE %s', pubname, string_agg(
+                   format('%I.%I', schemaname, tablename) || coalesce(' WHERE (' || rowfilter || ')', ''), ', '))
+        FROM pg_catalog.pg_publication_tables WHERE pubname IN ('pg_relay', 'pg_relay_history') GROUP BY pubname
+    LOOP
+        EXECUTE v_statement;
+    END LOOP;
+END
+$$;
 
+-- Copies start out paused.
 CREATE TABLE pgrelay._original (
     singleton boolean PRIMARY KEY DEFAULT true CHECK (singleton),
     origin text,

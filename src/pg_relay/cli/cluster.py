@@ -77,10 +77,11 @@ def join(name: str, dsn: str | None, peers: tuple[str, ...], address: str | None
 @_peers_option
 @_wait_option
 def upgrade(dsn: str | None, peers: tuple[str, ...], wait: float) -> None:
-    """Finish an upgrade, after pg_relay install on every node. Needs a superuser on every node."""
+    """Install this release on every node. Needs a superuser on every node."""
+    output = Output()
     with plain_errors():
-        membership.upgrade(dsn or "", peers, wait)
-    Output().line("Every node is upgraded, and replicates all that this release has.")
+        membership.upgrade(dsn or "", peers, wait, report=output.line)
+    output.line("Every node is upgraded. Start the Processors and workers of this release.")
 
 
 @cluster.command()

@@ -4,14 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import click
-import psycopg
 
 from pg_relay import install as installer
-from pg_relay.connection import connect, message_of
-from pg_relay.dsn import resolve
-from pg_relay.failure import Failure
-from pg_relay.install.apply import Client
-from pg_relay.install.errors import CONNECTION_HINT, InstallError
+from pg_relay.install.errors import InstallError
+from pg_relay.install_client import psycopg_client
 
 _dsn_option = click.option(
     "--dsn",
@@ -64,41 +60,6 @@ def sql(parts: tuple[str, ...], more_parts: tuple[str, ...], no_transaction: boo
     with _plain_errors():
         named = parts + more_parts or installer.DEFAULT_PARTS
         click.echo(installer.install_script(named, transaction=not no_transaction), nl=False)
-
-
-def psycopg_client(dsn: str) -> Client:
-    def run(script: str) -> str:
-        try:
-            with connect(resolve(dsn), "pg_relay install") as connection:
-                # The server parses the whole script before it runs the script's own settings.
-                connection.execute("SET statement_timeout = 0; SET standard_conforming_strings = on")
-                connection.add_notice_handler(_show_warning)
-                cursor = connection.execute(script.encode())
-                while cursor.nextset():
-                    pass
-                row = cursor.fetchone() if cursor.description else None
-                return str(row[0]) if row else ""
-        except Failure as failure:
-            raise InstallError(failure.message, hint=failure.hint or "") from None
-        except psycopg.Error as error:
-            if error.sqlstate is None:
-                raise InstallError(message_of(error), hint=CONNECTION_HINT) from error
-            raise _reported(error.diag) from error
-
-    return run
-
-
-def _reported(diagnostic: psycopg.errors.Diagnostic) -> InstallError:
-    return InstallError(
-        diagnostic.message_primary or "",
-        detail=diagnostic.message_detail or "",
-        hint=diagnostic.message_hint or "",
-        sqlstate=diagnostic.sqlstate or "",
-    )
-
-
-def _show_warning(diagnostic: psycopg.errors.Diagnostic) -> None:
-    click.echo(f"WARNING:  {_reported(diagnostic)}", err=True)
 
 
 @contextmanager

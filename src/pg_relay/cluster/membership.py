@@ -1,15 +1,19 @@
 """Starting and upgrading a cluster, and adding and removing nodes. Each can be run again after a failure."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing
 from itertools import permutations
+from pathlib import Path
 
 from pg_relay.cluster import links
 from pg_relay.cluster.node import Member, Node, Unreachable
 from pg_relay.dsn import parameters_of
 from pg_relay.failure import Failure
+from pg_relay.install import SOURCE_ROOT
 
 PATIENCE_SECONDS = 600.0
+# These have tables that are replicated, so every node needs those that any has.
+_SHARED_PARTS = ("core", "workflow")
 
 
 def init(name: str, dsn: str, address: str | None = None, mode: str = "home") -> None:
@@ -48,12 +52,21 @@ def join(
         links.await_delivery(others[0], [*others[1:], new])
 
 
-def upgrade(dsn: str, peers: Sequence[str] = (), patience_seconds: float = PATIENCE_SECONDS) -> None:
-    """Once every node has the new release, starts to replicate the tables and columns that it added."""
+def upgrade(
+    dsn: str,
+    peers: Sequence[str] = (),
+    patience_seconds: float = PATIENCE_SECONDS,
+    *,
+    root: Path = SOURCE_ROOT,
+    report: Callable[[str], object] = lambda _: None,
+) -> None:
+    """Installs this release on every node, once all have been reached, and replicates its new tables."""
     with ExitStack() as stack:
         cluster = _Cluster(stack, [dsn, *peers], patience_seconds)
         nodes = [cluster.reach(member) for member in cluster.members]
-        _check_same_release(nodes)
+        parts = [part for part in _SHARED_PARTS if any(part in node.parts() for node in nodes)]
+        for node in nodes:
+            report(node.install(parts, root))
         _share_everything(nodes)
         _settle(nodes)
 
@@ -206,12 +219,8 @@ def _check_same_release(nodes: Sequence[Node]) -> None:
         if node.migrations() != first.migrations():
             raise Failure(
                 f"{node.label} and {first.label} have different versions of pg_relay",
-                "Run pg_relay install on both, from one release and with the same parts.",
+                "Run pg_relay cluster upgrade, and install that release and the same parts on the new node.",
             )
-    if first.migrations() is None:
-        raise Failure(
-            f"{first.label} has an older pg_relay than this command", "Run pg_relay install on every node."
-        )
 
 
 def _share_everything(nodes: Sequence[Node]) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import psycopg
@@ -12,6 +13,8 @@ from psycopg.sql import Composed
 from pg_relay.connection import CannotConnect, connect, message_of
 from pg_relay.dsn import resolve
 from pg_relay.failure import Failure
+from pg_relay.install import InstallError, install
+from pg_relay.install_client import psycopg_client
 
 Query = str | Composed
 
@@ -43,7 +46,7 @@ class Node:
             raise Unreachable(failure.message, failure.hint) from None
         self._connection.row_factory = namedtuple_row
         info = self._connection.info
-        self._patience_seconds = patience_seconds
+        self._dsn, self._patience_seconds = dsn, patience_seconds
         self.label = f"{info.host}:{info.port}/{info.dbname}"
         self.user, self.password = info.user, info.password
         self.address = make_conninfo(host=info.host, port=info.port, dbname=info.dbname, user=info.user)
@@ -97,10 +100,21 @@ class Node:
         node_id: int = self.value("SELECT pgrelay._this_node()")
         return node_id
 
-    def migrations(self) -> list[str] | None:
-        """Those that shape the shared tables. None for release 0.1.0, which cannot say."""
-        if not self.value("SELECT to_regproc('pgrelay._shared_migrations') IS NOT NULL"):
-            return None
+    def parts(self) -> list[str]:
+        return [row.part for row in self.rows("SELECT part FROM pgrelay._installed_part")]
+
+    def install(self, parts: Sequence[str], root: Path) -> str:
+        """Installs the parts and upgrades those that it has. Returns what to tell the user."""
+        try:
+            return install(psycopg_client(self._dsn), parts, root=root, wait_seconds=self._patience_seconds)
+        except InstallError as error:
+            raise Failure(
+                f"{self.label}: {error}",
+                "Nodes cannot replicate until all are upgraded, so run this command again.",
+            ) from None
+
+    def migrations(self) -> list[str]:
+        """Those that shape the shared tables."""
         migrations: list[str] = self.value("SELECT pgrelay._shared_migrations()")
         return migrations
 

@@ -1,6 +1,6 @@
 -- Every table that the nodes of a cluster share. One that is not listed stays on its node. To share another,
 -- give it a primary key, make pgrelay_owner its owner, and add a line here. A new column of a shared table must be
--- nullable or have a default: rows from a node that is not upgraded yet arrive without it.
+-- nullable or have a default: rows that were sent before an upgrade may arrive after it.
 --
 --   live      Each row has one writer, the node that `key` computes from the primary key. Draw ids from
 --             log_id_seq, which gives each node its own range.

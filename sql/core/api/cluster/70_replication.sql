@@ -239,7 +239,6 @@ END
 $$;
 
 -- The oldest node also publishes what removed nodes left behind, for the first copy that a joining node takes.
--- Columns are named, so that one which a migration adds is not sent to a node that lacks it.
 CREATE OR REPLACE FUNCTION pgrelay._publish() RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -256,13 +255,10 @@ BEGIN
     FOR v_statement IN
         SELECT format('ALTER PUBLICATION %I SET TABLE %s',
                       CASE t.kind WHEN 'live' THEN 'pg_relay' ELSE 'pg_relay_history' END,
-                      string_agg(format('pgrelay.%I (%s)', t.name, columns.list)
+                      string_agg(format('pgrelay.%I', t.name)
                                  || coalesce(' WHERE (' || t.key || ' IN (' || writers || '))', ''), ', '))
         FROM pgrelay._shared_tables() AS t,
-             concat(CASE WHEN t.outlives_writer THEN v_authors ELSE v_node::text END) AS writers,
-             LATERAL (SELECT string_agg(quote_ident(attname), ', ') FROM pg_attribute
-                      WHERE attrelid = to_regclass('pgrelay.' || t.name) AND attnum > 0 AND NOT attisdropped
-                        AND attgenerated = '') AS columns (list)
+             concat(CASE WHEN t.outlives_writer THEN v_authors ELSE v_node::text END) AS writers
         WHERE t.kind <> 'setting' GROUP BY t.kind
     LOOP
         EXECUTE v_statement;

@@ -1,17 +1,7 @@
--- Upgrading one node at a time.
+-- What `pg_relay cluster upgrade` does inside one database.
 --
--- A column or table that a subscriber lacks would stop it. So publications name their columns, and an install
--- leaves them as they are. Once every node has been upgraded, `pg_relay cluster upgrade` shares the rest.
-
-CREATE OR REPLACE FUNCTION pgrelay._nodes_without(p_migrations text[]) RETURNS text
-LANGUAGE sql STABLE
-RETURN (SELECT string_agg(format('node "%s"', name), ', ' ORDER BY name) FROM pgrelay.node
-        WHERE removed_at IS NULL AND NOT coalesce(migrations, '{}') @> p_migrations);
-
-CREATE OR REPLACE FUNCTION pgrelay._upgrade_advice(p_behind text) RETURNS text
-LANGUAGE sql IMMUTABLE
-RETURN CASE WHEN p_behind IS NULL THEN 'Every node has the new release, so run pg_relay cluster upgrade.'
-            ELSE 'Run pg_relay install on ' || p_behind || ', and then pg_relay cluster upgrade.' END;
+-- It installs on one node after another. Meanwhile a subscription that is sent a column which its node lacks fails,
+-- and retries until that node's turn has come. New tables are published once every node has them.
 
 CREATE OR REPLACE FUNCTION pgrelay._announce_migrations() RETURNS void
 LANGUAGE sql VOLATILE
@@ -20,7 +10,7 @@ BEGIN ATOMIC
     WHERE id = pgrelay._this_node() AND migrations IS DISTINCT FROM pgrelay._shared_migrations();
 END;
 
--- Fills in what other nodes sent for columns that this one did not yet have.
+-- Settings travel as JSON, which stops no subscription. This fills in what came for columns that were not yet there.
 CREATE OR REPLACE FUNCTION pgrelay._complete_settings() RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET intervalstyle = iso_8601 AS $$
 DECLARE
@@ -37,29 +27,7 @@ BEGIN
 END
 $$;
 
--- Publishes every table and column, and sends again the rows that have a value in a column that was held back.
 CREATE OR REPLACE FUNCTION pgrelay._share_everything() RETURNS void
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET datestyle = iso SET intervalstyle = postgres AS $$
-DECLARE
-    v_resend text;
-    -- Appending nothing makes a new value: an unchanged one that is stored out of line would not be sent.
-    v_resends text[] := ARRAY(
-        SELECT format('UPDATE pgrelay.%I SET %s WHERE %s = %s AND (%s)', t.name,
-                      string_agg(format('%1$I = (%1$I::text || %3$L)::%2$s', a.attname, a.atttypid::regtype, ''), ', '),
-                      t.key, pgrelay._this_node(),
-                      string_agg(format('%I::text IS DISTINCT FROM (%s)::%s::text', a.attname,
-                                        coalesce(pg_get_expr(d.adbin, d.adrelid), 'NULL'), a.atttypid::regtype), ' OR '))
-        FROM pgrelay._shared_tables() AS t
-        JOIN pg_publication_tables AS p
-            ON (p.schemaname, p.tablename) = ('pgrelay', t.name) AND p.pubname IN ('pg_relay', 'pg_relay_history')
-        JOIN pg_attribute AS a ON a.attrelid = to_regclass('pgrelay.' || t.name) AND a.attname <> ALL (p.attnames)
-        LEFT JOIN pg_attrdef AS d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
-        WHERE a.attnum > 0 AND NOT a.attisdropped AND a.attgenerated = '' AND t.key IS NOT NULL
-        GROUP BY t.name, t.key);
-BEGIN
-    PERFORM pgrelay._attach_triggers(), pgrelay._publish(), pgrelay._share_settings(), pgrelay._announce_migrations();
-    FOREACH v_resend IN ARRAY v_resends LOOP
-        EXECUTE v_resend;
-    END LOOP;
-END
+LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT pgrelay._attach_triggers(), pgrelay._publish(), pgrelay._share_settings(), pgrelay._announce_migrations()
 $$;

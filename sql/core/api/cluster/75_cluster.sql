@@ -192,8 +192,8 @@ LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET
     ) AS f (applies, level, message, fix)
     WHERE f.applies AND (n.is_self OR NOT EXISTS (SELECT FROM node WHERE state = 'removed'))
     UNION ALL
-    SELECT 'warning', 'the cluster is partly upgraded, so the new release''s features are refused',
-           pgrelay._upgrade_advice(pgrelay._nodes_without(pgrelay._shared_migrations())), NULL
+    SELECT 'problem', 'the cluster''s upgrade is not finished, so not everything is replicated',
+           'Run pg_relay cluster upgrade.', NULL
     FROM pgrelay._identity
     WHERE NOT coalesce(common_migrations, '{}') @> pgrelay._shared_migrations() AND pgrelay._is_member()
 $$;
