@@ -65,7 +65,8 @@ def sending(dsn, workflows):
     finally:
         done.set()
         thread.join()
-    assert errors == []
+    if errors:
+        raise errors[0]
 
 
 def wait_for_more(db, effects=30):
