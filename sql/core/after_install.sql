@@ -4,12 +4,13 @@ DO $$ BEGIN PERFORM pgrelay._review_specs(); END $$;
 -- Copies of an upgraded database start out paused, even if they are made before a Processor connects to it again.
 DO $$ BEGIN PERFORM pgrelay._note_original() WHERE pgrelay._has_launched(); END $$;
 
--- In a cluster, tell the other nodes what this one now has.
+-- After migrations in a cluster, undo before_install.sql and tell the other nodes what this one now has.
 DO $$
 DECLARE
     v_trigger record;
 BEGIN
-    IF NOT pgrelay._in_cluster() THEN
+    IF NOT EXISTS (SELECT FROM pg_catalog.pg_trigger
+                   WHERE tgfoid = 'pgrelay._on_first_write'::regproc AND tgenabled = 'D') THEN
         RETURN;
     END IF;
     PERFORM pgrelay._complete_settings();

@@ -40,12 +40,23 @@ BEGIN
 END
 $$;
 
--- In a cluster, each node migrates its own copy. So a migration's writes must neither be shared as changes of a
--- setting, nor take queue rows over from other nodes. after_install.sql turns these triggers back on.
+-- Makes way for migrations, if there are any to run on an installed database.
 DO $$
 DECLARE
     v_trigger record;
 BEGIN
+    IF to_regclass('pgrelay.queue') IS NULL OR NOT EXISTS (
+        SELECT part, unnest(migrations) FROM pg_temp.plan
+        EXCEPT SELECT part, migration FROM pgrelay._installed_migration
+    ) THEN
+        RETURN;
+    END IF;
+    -- Locked together and in full. Between one lock and the next, a busy database soon has a transaction that holds
+    -- the second table and waits for the first, and then every try of the install times out.
+    LOCK TABLE pgrelay.channel, pgrelay.queue, pgrelay.lease, pgrelay.log;
+
+    -- In a cluster, each node migrates its own copy. So a migration's writes must neither be shared as changes of a
+    -- setting, nor take queue rows over from other nodes. after_install.sql turns these triggers back on.
     FOR v_trigger IN
         SELECT tgrelid, tgname FROM pg_catalog.pg_trigger
         WHERE tgfoid IN (to_regproc('pgrelay._on_setting_changed'), to_regproc('pgrelay._on_first_write'))

@@ -6,4 +6,4 @@ from tests.upgrade.released import COMMITS, Release
 
 @pytest.fixture(scope="session", params=COMMITS)
 def release(request, tmp_path_factory):
-    return Release(request.param, tmp_path_factory.mktemp("release"))
+    return Release(tmp_path_factory.mktemp("release"), request.param)

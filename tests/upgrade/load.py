@@ -5,6 +5,8 @@ from collections import Counter
 from contextlib import contextmanager
 from itertools import count
 
+import psycopg
+
 from tests.jobs import call, column, value
 from tests.support import open_connection, wait_for
 
@@ -42,21 +44,24 @@ def register(db, release):
 
 @contextmanager
 def sending(dsn, workflows):
-    """Sends on one connection until the block ends. No call may fail."""
+    """Sends on one connection until the block ends.
+
+    A call that is under way when the install commits may find a function gone. No other may fail.
+    """
     done, errors = threading.Event(), []
 
     def send():
-        try:
-            with open_connection(dsn) as db:
-                for number in count():
-                    name = f"{db.info.dbname} {number}"
+        with open_connection(dsn) as db:
+            for number in count():
+                name = f"{db.info.dbname} {number}"
+                try:
                     db.execute(_SEND_EVENTS, [name])
                     if workflows and number % 4 == 0:
                         db.execute(_START_WORKFLOW, {"name": name})
-                    if done.wait(0.03):
-                        return
-        except Exception as error:
-            errors.append(error)
+                except psycopg.Error as error:
+                    errors.append(error)
+                if done.wait(0.03):
+                    return
 
     thread = threading.Thread(target=send)
     thread.start()
@@ -65,8 +70,7 @@ def sending(dsn, workflows):
     finally:
         done.set()
         thread.join()
-    if errors:
-        raise errors[0]
+        assert [error.sqlstate for error in errors] in ([], ["XX000"], ["42883"]), errors
 
 
 def wait_for_more(db, effects=30):

@@ -11,7 +11,7 @@ _REPOSITORY = Path(__file__).resolve().parents[2]
 
 
 class Release:
-    def __init__(self, version, folder):
+    def __init__(self, folder, version="0.1.0"):
         commit = COMMITS[version]
         command = ["git", "-C", _REPOSITORY, "archive", commit]
         try:

@@ -39,7 +39,9 @@ SELECT pgrelay.notify('held', 'keyed ' || n, p_concurrency_key := 'key') FROM ge
 SELECT pgrelay.register_channel('hopeless', 'sql', 'INSERT INTO app.effect SELECT $1 WHERE 1 / (SELECT count(*) FROM app.go) > 0');
 SELECT pgrelay.notify('hopeless', 'failed at first');
 SELECT pgrelay.register_channel('alerts', 'sql', 'SELECT $1');
-SELECT pgrelay.set_alert('ops', 'alerts', '{failing}', 'fail%');
+SELECT pgrelay.schedule_job('out_of_order', 'manual', 'SELECT 1 / 0');
+SELECT pgrelay.run_job_now('out_of_order');
+SELECT pgrelay.set_alert('ops', 'alerts', '{failing}', 'out%');
 
 -- One run waits between its steps, one has failed on an item, and one waits for room.
 SELECT pgrelay.schedule_workflow('waiting flow', 'manual', ARRAY[

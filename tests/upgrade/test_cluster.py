@@ -48,8 +48,7 @@ def test_one_command_upgrades_a_busy_cluster(release, new_node, processor):
             load.wait_for_more(node.connection)
         result = CliRunner().invoke(main, ["cluster", "upgrade", "--dsn", b.dsn, "--wait", "60"])
         assert (result.exit_code, result.output.count("Installed")) == (0, 2), result.output
-        for process in released:
-            process.stop()
+        assert all(process.wait() for process in released)
         current = [processor(dsn=node.dsn) for node in nodes]
         for node in nodes:
             load.wait_for_more(node.connection)

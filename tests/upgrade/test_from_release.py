@@ -57,6 +57,10 @@ def seen_by_the_user(db):
     }
 
 
+def differences(before, after):
+    return {view: set(before[view]) ^ set(after[view]) for view in before if before[view] != after[view]}
+
+
 def outcomes_of_calls(db):
     """The row count or SQLSTATE of each function of the user's that calls one of ours."""
     outcomes = {}
@@ -89,6 +93,7 @@ def in_use(server, release):
             release.pg_relay("run", "--once", "--dsn", f"{dsn} user=pgrelay")
             if not release.is_first:
                 db.execute("SELECT pgrelay._check_alerts()")
+                assert value(db, "SELECT open FROM pgrelay.alerts") == 1
                 release.pg_relay("run", "--once", "--dsn", f"{dsn} user=pgrelay")
             run_file(db, "dependants.sql")
             grant(db)
@@ -167,7 +172,7 @@ def test_nothing_is_lost_and_the_catalog_is_that_of_a_fresh_install(release, dsn
 
     upgrade(dsn)
 
-    assert seen_by_the_user(db) == seen
+    assert differences(seen, seen_by_the_user(db)) == {}
     assert outcomes_of_calls(db) == outcomes
     assert ours(catalog(dsn, views=True)) == catalog(fresh, views=True)
     running = processor()

@@ -22,7 +22,7 @@ def test_nothing_is_lost_or_done_twice(release, dsn, db, processor):
     with load.sending(dsn, workflows=not release.is_first):
         load.wait_for_more(db)
         install(psycopg_client(dsn))
-        released.stop()
+        assert released.wait() != 0
         processor()
         load.wait_for_more(db)
     load.assert_each_took_effect_once(db)
