@@ -51,9 +51,12 @@ BEGIN
     ) THEN
         RETURN;
     END IF;
-    -- Locked together and in full. Between one lock and the next, a busy database soon has a transaction that holds
-    -- the second table and waits for the first, and then every try of the install times out.
-    LOCK TABLE pgrelay.channel, pgrelay.queue, pgrelay.lease, pgrelay.log;
+    -- Everything is locked in one go. Between one lock and a later one, a busy database soon has a transaction that
+    -- holds the second and waits for the first, and then every try of the install times out. LOCK would go on from
+    -- a view to the catalogs under it; moving the view to where it is locks it alone.
+    EXECUTE (SELECT string_agg(format(CASE relkind WHEN 'v' THEN 'ALTER VIEW %s SET SCHEMA pgrelay' ELSE 'LOCK %s' END,
+                                      oid::regclass), '; ' ORDER BY relkind DESC, oid)
+             FROM pg_catalog.pg_class WHERE relnamespace = 'pgrelay'::regnamespace AND relkind IN ('v', 'r'));
 
     -- In a cluster, each node migrates its own copy. So a migration's writes must neither be shared as changes of a
     -- setting, nor take queue rows over from other nodes. after_install.sql turns these triggers back on.
