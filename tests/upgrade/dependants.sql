@@ -18,6 +18,7 @@ BEGIN
                        FROM unnest(proargtypes) WITH ORDINALITY AS argument (type, n)))
         FROM pg_proc
         WHERE pronamespace::regnamespace::text IN ('pgrelay', 'cron') AND (proname !~ '^_' OR proname = '_next_run')
+          AND proname <> 'configure_cron'  -- Removed in 0.3.0.
           AND prokind = 'f' AND NOT proargtypes::oid[] && ARRAY(SELECT oid FROM pg_type WHERE typtype = 'p')
     LOOP
         EXECUTE v_statement;

@@ -62,6 +62,7 @@ def test_one_command_upgrades_a_busy_cluster(release, new_node, processor):
     fresh = new_node("a"), new_node("b")
     for node in fresh:
         install(psycopg_client(node.dsn), parts)
+        node.rows(load.TABLES)
     form_cluster(*fresh)
     published = "SELECT * FROM pg_publication_tables ORDER BY tablename"
     for node, twin in zip(nodes, fresh, strict=True):
