@@ -31,7 +31,9 @@ CREATE VIEW app.runs AS SELECT * FROM pgrelay.scheduled_job_runs(p_limit := NULL
 CREATE VIEW app.channels AS SELECT * FROM pgrelay.list_channels();
 CREATE VIEW app.occurrences AS
 SELECT name, schedule, pgrelay.describe(schedule), pgrelay.prev_run(schedule, '2030-03-30 12:00+00'),
-       ARRAY(SELECT pgrelay.preview(schedule, 8, '2030-03-30 12:00+00', 'UTC'))
+       pgrelay.next_run(schedule, '2030-03-30 12:00+00'),
+       -- preview() takes text, in which a zone with its sign reversed is refused.
+       ARRAY(SELECT pgrelay.preview(schedule, 8, '2030-03-30 12:00+00', 'UTC') WHERE name !~ 'POSIX')
 FROM app.calendar;
 
 CREATE FUNCTION app.run_soon(name text) RETURNS bigint BEGIN ATOMIC

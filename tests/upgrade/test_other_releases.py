@@ -77,7 +77,8 @@ def test_a_processor_exits_and_its_runs_in_progress_are_done_once(release, dsn, 
     install(psycopg_client(dsn))
 
     assert_is_refused(released)
-    # The SQL that it left behind may now commit, with nobody there to report it.
+    if release.is_first:  # Its runs leave no commit mark, so they are done once only if they are cut short.
+        wait_for(lambda: not gate.waiting())
     gate.open()
     assert_is_refused(processor(env=release.env))
     processor()
@@ -113,7 +114,8 @@ def test_a_worker_exits_and_its_run_in_progress_is_done_once(release, dsn, db, g
 
     install(psycopg_client(dsn))
 
-    assert_is_refused(released)
+    assert released.wait() != 0
+    assert "too old" in released.log_text()  # At the end of a traceback, as it has a handler running.
     gate.open()
     assert_is_refused(worker(release.env["PYTHONPATH"]))
     worker()
