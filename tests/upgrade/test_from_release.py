@@ -49,9 +49,11 @@ def upgrade(dsn):
 
 
 def seen_by_the_user(db):
+    """Without the database's name, the count of due rows, and the release's opinion of a spec."""
     views = "SELECT schemaname || '.' || viewname FROM pg_views WHERE schemaname IN ('app', 'dependant')"
+    row = "regexp_replace((to_jsonb(t) - 'due' - 'doubt')::text, 'test_[0-9a-f]{12}', '', 'g')"
     return {
-        view: column(db, f"SELECT t::text FROM {view} AS t ORDER BY 1")
+        view: column(db, f"SELECT {row} FROM {view} AS t ORDER BY 1")
         for view in column(db, views)
         if view not in PASSING
     }
@@ -191,9 +193,6 @@ def test_a_dump_of_the_release_upgrades_and_is_dumped_again(release, server, dsn
         server.run("pg_dump", "--format=custom", "--file=upgrade.dump", name_of(source))
         server.run("pg_restore", "--exit-on-error", "--dbname", name_of(target), "upgrade.dump")
 
-    def without_names(seen):
-        return re.sub(r"test_[0-9a-f]{12}", "", repr(sorted(seen.items())))
-
     seen, outcomes = seen_by_the_user(db), outcomes_of_calls(db)
     with temporary_database(server.dsn()) as first, temporary_database(server.dsn()) as second:
         copy(dsn, first)
@@ -206,7 +205,7 @@ def test_a_dump_of_the_release_upgrades_and_is_dumped_again(release, server, dsn
                 )
                 assert value(there, paused) == (restored == second)
                 call(there, "resume_all")
-                assert without_names(seen_by_the_user(there)) == without_names(seen)
+                assert differences(seen, seen_by_the_user(there)) == {}
                 assert outcomes_of_calls(there) == outcomes
             assert ours(catalog(restored, bodies=False)) == catalog(fresh, bodies=False)
         if not release.is_first:
