@@ -10,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 from psycopg import errors
 
+from pg_relay import doctor
 from pg_relay.cli import main
 from pg_relay.cli.install import psycopg_client
 from pg_relay.install import install, uninstall
@@ -297,10 +298,13 @@ def test_between_servers_an_interrupted_import_runs_nothing_twice(old, pg_cron_s
         target_lock.execute("ROLLBACK")
     wait_for(lambda: not db.execute(waiting).fetchone())
     assert (active_originals(old), states(db)["tidy"]) == ([], "paused")
+    (finding,) = [each for each in doctor.examine(dsn) if each.check == "pg_cron"]
+    assert 'import of job "tidy" is unfinished' in finding.message
 
     result = cli(*arguments)
     assert result.exit_code == 0 and "of this server, not of pg_cron's" in result.output
     assert states(db) == {"tidy": "scheduled", "dormant": "paused"}
+    assert "pg_cron" not in [each.check for each in doctor.examine(dsn)]
 
 
 def test_the_examples_of_the_manual(old):

@@ -9,6 +9,10 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET j
     WHERE guards <> '{}' AND NOT EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_cron')
       AND (EXISTS (SELECT FROM pgrelay._pg_cron_job) OR to_regclass('pgrelay.cron_job') IS NOT NULL)
     UNION ALL
+    SELECT format('The import of job "%s" is unfinished. It is paused here, and may be inactive in pg_cron too.', j.job_name),
+           format('Repeat pg_relay import-cron --apply or, if pg_cron is gone, run SELECT pgrelay.resume_job(%L).', j.job_name)
+    FROM pgrelay._pg_cron_job AS c, pgrelay._pg_cron_job_by_id(c.job_id) AS j WHERE c.awaits_handover AND j.paused
+    UNION ALL
     SELECT format('Job "%s" runs without its role''s or database''s %s, which pg_cron would apply.',
                   j.job_name, string_agg(DISTINCT setting.name, ', ')),
            format('To apply them, run SELECT pgrelay.alter_job(%L, ''{"role_defaults": true}'').', j.job_name)
