@@ -86,18 +86,20 @@ def test_a_migration_runs_unedited_and_survives_a_dump_and_an_upgrade(copy, exte
         Release(tmp_path).install(server.dsn(), "core,cron")
         with open_connection(server.dsn()) as db:
             db.execute(UP)
+            native = value(db, "SELECT pgrelay.schedule_job('native', '@daily', 'SELECT 1')")
+            db.execute("SELECT cron.alter_job(%s, command := 'SELECT 2')", [native])
         install(psycopg_client(server.dsn()), "core")
         server.run("pg_dump", "--format=custom", "--file=all.dump", "postgres")
         server.run("pg_restore", "--exit-on-error", "--dbname", restored, "all.dump")
 
         with open_connection(restored) as db:
-            assert column(db, "SELECT jobname FROM cron.job") == ["vacuum"]
+            assert column(db, "SELECT jobname FROM cron.job") == ["vacuum", "native"]
             db.execute("SELECT cron.schedule('other', '@daily', 'SELECT 1')")
             result = CliRunner().invoke(main, ["import-cron", "--dsn", restored])
             assert result.exit_code == 2 and "pg_cron is not in database" in result.output
 
             db.execute(DOWN)
-            assert column(db, "SELECT jobname FROM cron.job") == []
+            assert column(db, "SELECT jobname FROM cron.job") == ["native"]
             for schema in ("pg_catalog", "public", "cron"):
                 db.execute(f"CREATE EXTENSION pg_cron WITH SCHEMA {schema}")
                 assert value(db, "SELECT extversion FROM pg_extension WHERE extname = 'pg_cron'") == "1.6"
