@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     Remarked = tuple[list[str], list[Remark]]
 
 MAX_ROWS = 100_000
-_ABOUT_ANY_TEXT = ("is_value", "checked_zone", "zone_hint", "misread_zone")
+_ABOUT_ANY_TEXT = ("is_value", "check_zone", "zone_hint", "misread_zone")
 
 
 def answer(question: list[str | None], companion: bool) -> str:
@@ -58,8 +58,10 @@ def _reply(question: str, arguments: list[str | None], companion: bool) -> list[
         return ["refused", error.message, error.hint]
 
 
-def _preview(spec: str, after: str, zone: str, count: str, typed_zone: str) -> "Remarked":
-    _checked_spec(spec)
+def _preview(spec: str, after: str, zone: str, count: str, typed_zone: str, restoring: str) -> "Remarked":
+    if restoring == "false":
+        _checked_spec(spec)
+        _check_given_zone(typed_zone, zone)
     return _next(spec, after, zone, count), _remarks_on(spec, typed_zone)
 
 
@@ -69,10 +71,11 @@ def _checked_spec(spec: str) -> list[str]:
     return [spec]
 
 
-def _checked_zone(name: str) -> list[str]:
-    if refusal := _misread_zone(name):
+def _check_given_zone(typed: str, servers_spelling: str) -> list[str]:
+    """The server's spelling can show a fault that the typed one hides: INTERVAL '8' is eight seconds."""
+    if typed and (refusal := _misread_zone(typed) or _misread_zone(servers_spelling)):
         raise SpecError(*refusal)
-    return [name]
+    return []
 
 
 def _misread_zone(name: str) -> list[str]:
@@ -203,17 +206,17 @@ def _construct(name: str, *arguments: str | None) -> "Remarked":
     return [text], rule_for(text).remarks(" = ".join(filter(None, arguments)))
 
 
-def _modify(name: str, text: str, argument: str | None, typed_zone: str, checks: str) -> "Remarked":
+def _modify(name: str, text: str, argument: str | None, typed_zone: str, restoring: str) -> "Remarked":
     from pg_relay_server.schedules.modifiers import modify
     from pg_relay_server.schedules.remarks import on_zone
 
     if name == "to_schedule":
         text = as_value(text)
     _value(text)
-    if checks == "on" and name == "to_schedule":
+    if restoring == "false" and name == "to_schedule":
         _checked_spec(text)
-    elif checks == "on":
-        _checked_zone(typed_zone)
+    elif restoring == "false":
+        _check_given_zone(typed_zone, argument or "")
     changed = modify(name, text, argument, zone_named)
     if name == "to_schedule":
         return [changed], _remarks_on(text, "")
@@ -247,7 +250,7 @@ _QUESTIONS: "dict[str, Callable[..., list[str]]]" = {
     "describe": _describe,
     "remarks": _remarks,
     "checked_spec": _checked_spec,
-    "checked_zone": _checked_zone,
+    "check_zone": _check_given_zone,
     "misread_zone": _misread_zone,
     "zone_hint": _zone_hint,
     "previous": _previous,

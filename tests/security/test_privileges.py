@@ -38,7 +38,7 @@ MAY = [
         """preview describe _next_run _next_run_in _checked_zone _spec_remarks _companion_installed _next_at
         _next_or_refusal _engine _ask _instant _zone_or_session _zone_offsets _interval_bytes _squeezed
         _spec_facts _first_occurrence check_spec _modify _next_run_of_row
-        _next_runs_in _known_zone _checked_spec _checked_time
+        _next_runs_in _known_zone _checked_spec _checked_time _is_restoring
         next_run prev_run runs_between to_schedule daily weekdays weekends weekly on_day_times fortnightly
         monthly month_end nth_dow business_day in_zone in_months except_dates claim_due reschedule relay_due
         _is_schedule _construct _date_list _watermark_answer _watermark_statements""",

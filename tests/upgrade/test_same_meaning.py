@@ -61,6 +61,7 @@ EXCEPTION WHEN invalid_parameter_value THEN
     RETURN NULL;
 END $$;
 SET TimeZone = 'America/New_York';
+SET check_function_bodies = off;  -- As in a restore, since a misread zone may no longer be given anew.
 SET client_min_messages = error
 """
 

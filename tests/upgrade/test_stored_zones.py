@@ -19,7 +19,9 @@ STORE = """
     CREATE TABLE report (
         s pgrelay.schedule, zone text,
         made pgrelay.schedule GENERATED ALWAYS AS (pgrelay.in_zone(pgrelay.daily('9:00'), zone)) STORED);
-    INSERT INTO report VALUES ('every day at 09:00 in zone +05:30', 'UTC+2')"""
+    INSERT INTO report VALUES ('every day at 09:00 in zone +05:30', 'UTC+2');
+    CREATE MATERIALIZED VIEW coming AS
+    SELECT pgrelay._next_run(s), pgrelay.preview(s, 1, now(), zone) FROM report"""
 TIMES = """
     SELECT job_name, pgrelay._next_run_in(spec, '2030-01-01Z', timezone) FROM pgrelay.queue WHERE spec <> ''
     UNION ALL SELECT job_name, run_at FROM pgrelay.queue WHERE spec <> ''

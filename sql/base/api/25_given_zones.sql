@@ -1,14 +1,19 @@
 -- PostgreSQL reads "GMT+1" and "(UTC-05:00) Eastern Time" as POSIX rules, with the sign reversed. These functions
 -- refuse such a zone where a user gives one. What is already stored does not pass through them, and keeps its times.
 
+-- A restore computes generated columns, indexes and materialized views again, from zones that were once accepted, so
+-- the calculators refuse none then. Every dump turns this setting off, for PostgreSQL's own checks of that kind.
+CREATE OR REPLACE FUNCTION pgrelay._is_restoring() RETURNS boolean
+LANGUAGE sql STABLE
+RETURN NOT current_setting('check_function_bodies')::boolean;
+
 -- The server's spelling of the zone.
 CREATE OR REPLACE FUNCTION pgrelay._checked_zone(p_zone text) RETURNS text
 LANGUAGE plpgsql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_known text := pgrelay._known_zone(p_zone);
 BEGIN
-    PERFORM pgrelay._ask('checked_zone', pgrelay._squeezed(p_zone));
-    PERFORM pgrelay._ask('checked_zone', v_known) WHERE v_known <> p_zone;  -- INTERVAL '8' is eight seconds.
+    PERFORM pgrelay._ask('check_zone', pgrelay._squeezed(p_zone), v_known);
     RETURN v_known;
 END
 $$;

@@ -8,7 +8,8 @@ RETURN nullif(coalesce(
     pgrelay._next_at(spec, after, current_setting('TimeZone'),
                      -- A spec that starts like cron or an interval is spared the catalog lookup.
                      ascii(spec) NOT BETWEEN ascii('*') AND ascii('@') AND pgrelay._companion_installed()),
-    pgrelay._next_or_refusal(CASE WHEN after IS NOT NULL THEN pgrelay._checked_spec(spec) END,
+    pgrelay._next_or_refusal(CASE WHEN after IS NULL OR pgrelay._is_restoring() THEN spec
+                                  ELSE pgrelay._checked_spec(spec) END,
                              after, current_setting('TimeZone'))), 'infinity');
 COMMENT ON FUNCTION pgrelay._next_run IS
     'The first occurrence of a spec strictly after an instant, in the session''s TimeZone.';
@@ -41,9 +42,8 @@ LANGUAGE sql STABLE ROWS 5
 BEGIN ATOMIC
     -- Inside unnest(), the planner would call it too, to count its rows, and so repeat its warnings.
     SELECT unnest(found::timestamptz[])
-    FROM pgrelay._ask('preview', spec, pgrelay._instant(p_after),
-                      coalesce(pgrelay._checked_zone(p_timezone), current_setting('TimeZone')),
-                      p_count::text, coalesce(pgrelay._squeezed(p_timezone), '')) AS found;
+    FROM pgrelay._ask('preview', spec, pgrelay._instant(p_after), pgrelay._zone_or_session(p_timezone),
+                      p_count::text, coalesce(pgrelay._squeezed(p_timezone), ''), pgrelay._is_restoring()::text) AS found;
 END;
 COMMENT ON FUNCTION pgrelay.preview IS 'The next occurrences of a spec, in order.';
 

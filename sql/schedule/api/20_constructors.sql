@@ -3,12 +3,10 @@ LANGUAGE sql IMMUTABLE STRICT
 RETURN (pgrelay._ask(VARIADIC ARRAY['construct'] || p_arguments))[1];
 
 -- The zone comes as typed too, since the server's spelling of it can hide what deserves a warning.
--- A restore computes generated columns and indexes again, so it must not be refused a zone that was once accepted.
--- It is known by check_function_bodies, which every dump turns off for PostgreSQL's own checks of that kind.
 CREATE OR REPLACE FUNCTION pgrelay._modify(p_name text, p_value text, p_argument text, p_typed_zone text DEFAULT '')
 RETURNS pgrelay.schedule
 LANGUAGE sql IMMUTABLE
-RETURN (pgrelay._ask('modify', p_name, p_value, p_argument, p_typed_zone, current_setting('check_function_bodies')))[1];
+RETURN (pgrelay._ask('modify', p_name, p_value, p_argument, p_typed_zone, pgrelay._is_restoring()::text))[1];
 
 -- Dates as a comma list, or NULL for none. JSON spells a date the same under every DateStyle.
 CREATE OR REPLACE FUNCTION pgrelay._date_list(p_dates date[]) RETURNS text
