@@ -41,7 +41,11 @@ def refusal(dsn):
     return refused.value
 
 
-def test_the_upgrade_names_the_functions_and_waits_for_the_opt_in(first, empty_dsn, role):
+@pytest.mark.parametrize(("version", "opt_in"), [("0.1.0", "ALTER DATABASE"), ("0.2.0", "configure_cron")])
+def test_the_upgrade_names_the_functions_and_waits_for_the_opt_in(
+    first, empty_dsn, role, tmp_path_factory, version, opt_in
+):
+    Release(tmp_path_factory.mktemp("release"), version).install(empty_dsn, "core,cron")
     first.execute(f"{DEFINERS}; SELECT invoker()")
     with open_connection(empty_dsn, user=role()) as hers:
         refused = refusal(empty_dsn)
@@ -49,6 +53,7 @@ def test_the_upgrade_names_the_functions_and_waits_for_the_opt_in(first, empty_d
         assert named == "by_function(), by_path(), by_trigger(), by_view(), direct()"
         assert value(hers, "SELECT direct()") == 0
 
+        assert opt_in in refused.hint
         first.execute(refused.hint.partition(" run ")[2].partition(";")[0])
         install(psycopg_client(empty_dsn), "core")
         assert value(hers, "SELECT direct()") == 1
@@ -68,4 +73,12 @@ def test_without_such_functions_the_upgrade_goes_through(first, empty_dsn, role)
     install(psycopg_client(empty_dsn), "core")
     first.execute(f"{DEFINERS}; SELECT invoker()")
     with open_connection(empty_dsn, user=role()) as hers:
+        assert value(hers, "SELECT direct()") == 1
+
+
+def test_a_part_that_began_with_current_user_needs_no_opt_in(empty_dsn, role, tmp_path):
+    Release(tmp_path, "0.2.0").install(empty_dsn, "core,cron")
+    with open_connection(empty_dsn) as db, open_connection(empty_dsn, user=role()) as hers:
+        db.execute(f"{UNRELATED}; {DEFINERS}; SELECT invoker()")
+        install(psycopg_client(empty_dsn), "core")
         assert value(hers, "SELECT direct()") == 1

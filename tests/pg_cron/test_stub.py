@@ -140,6 +140,15 @@ def test_dropping_it_withdraws_the_jobs_of_schema_cron_and_says_which(stubbed):
     assert column(db, "SELECT command FROM cron.job WHERE active") == ["SELECT 1", "SELECT 2", "VACUUM"]
 
 
+def test_dropping_it_withdraws_imported_jobs_too(stubbed, old):
+    old.execute("SELECT cron.schedule('0 3 1 1 *', 'VACUUM')")
+    arguments = ["import-cron", "--from", old.info.dsn, "--dsn", stubbed.info.dsn, "--apply"]
+    assert CliRunner().invoke(main, arguments).exit_code == 0
+    assert column(stubbed, "SELECT command FROM cron.job") == ["VACUUM"]
+    stubbed.execute("DROP EXTENSION pg_cron")
+    assert column(stubbed, "SELECT command FROM cron.job") == []
+
+
 def test_that_migration_does_the_same_under_the_real_pg_cron(old):
     old.execute("DROP EXTENSION pg_cron")
     old.execute(UP)

@@ -3,12 +3,11 @@
 -- hint. Any other error keeps its whole context.
 --
 -- A handler costs a subtransaction, and one that writes costs a transaction id. So it is left off the functions
--- that an application calls for each row, and off those that record their transaction's id. Such a function can
--- put its checks in a block that ends with v_mark, which is replaced by the handler.
+-- that an application calls for each row. Such a function can put its checks in a block that ends with v_mark,
+-- which is replaced by the handler.
 CREATE PROCEDURE pg_temp.shorten_refusals(p_part text) LANGUAGE plpgsql AS $$
 DECLARE
-    v_left_alone name[] := '{notify,cancel,finish,start_workflow,set_output,claim_due,relay_due,reschedule,'
-                           'pause_copies,pause_all,resume_all}';
+    v_left_alone name[] := '{notify,cancel,finish,start_workflow,set_output,claim_due,relay_due,reschedule}';
     v_mark text := 'EXCEPTION WHEN OTHERS THEN RAISE;';
     v_handler text := $handler$EXCEPTION WHEN OTHERS THEN
     DECLARE
