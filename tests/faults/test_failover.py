@@ -1,5 +1,7 @@
 """Processors and streaming standbys."""
 
+import copy
+
 import pytest
 from psycopg.conninfo import make_conninfo
 
@@ -7,6 +9,7 @@ from pg_relay.cli.install import psycopg_client
 from pg_relay.install import install
 from pg_relay.sandbox import Server
 from tests.support import open_connection, wait_for
+from verification.faults import failover
 from verification.faults.proxy import Proxy
 
 pytestmark = pytest.mark.sandbox
@@ -61,3 +64,26 @@ def test_no_work_goes_to_an_old_primary_that_is_still_up(primary, processor):
         wait_for(lambda: execute(standby, "SELECT 1 FROM pgrelay.log WHERE job_name = 'close'"))
     assert execute(primary, "SELECT port FROM done") == []
     assert execute(standby, "SELECT port FROM done") == [(standby.port,)]
+
+
+def test_a_result_counts_only_for_its_own_launch_when_a_failover_hands_out_its_id_again(tmp_path):
+    evidence = failover.conduct(1, seed=1, logs=tmp_path)
+    assert failover.check(evidence) == {}
+
+    refused = next(message for message in evidence.owed if message.is_refused)
+    row = next(row for row in evidence.audits if row.queue_id == refused.queue_id)
+    receipt = evidence.receipts[0]
+    for rule, words, forge in [
+        ("misattributed", "not what its", lambda forged: forged.audits.append(row._replace(status="ok"))),
+        ("misattributed", "before its", lambda forged: forged.audits.append(row._replace(finished=0))),
+        ("misattributed", "never sent", lambda forged: forged.owed.remove(refused)),
+        ("lost", "has 0 results", lambda forged: forged.audits.remove(row)),
+        ("lost", "not kept as failed", lambda forged: forged.failed.clear()),
+        ("lost", "share the id", lambda forged: forged.receipts.append(receipt._replace(name="another"))),
+        ("reused", "no id of a run", lambda forged: forged.forgotten[0].clear()),
+        ("reused", "no event's id", lambda forged: forged.dropped.clear()),
+        ("processors", "exited", lambda forged: forged.problems.append("worker-0 exited by itself")),
+    ]:
+        forged = copy.deepcopy(evidence)
+        forge(forged)
+        assert words in "\n".join(failover.check(forged)[rule])

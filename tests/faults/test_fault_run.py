@@ -98,7 +98,8 @@ def test_a_failed_run_keeps_its_logs_and_prints_an_exception_in_the_server(tmp_p
 def test_the_checker_fails_when_the_lease_check_is_disabled(tmp_path):
     sabotage = SABOTAGES["lease"]
     root = sabotaged_source(SOURCE_ROOT, sabotage, tmp_path)
-    assert "overlap" in check(campaign.conduct(campaign.listed(sabotage.faults), seed=1, root=root))
+    _, violations = sabotage.trial(1, root)
+    assert "overlap" in violations
 
 
 @pytest.mark.parametrize("name", SABOTAGES)

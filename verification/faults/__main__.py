@@ -14,7 +14,7 @@ import psycopg
 from pg_relay.cli.install import psycopg_client
 from pg_relay.install import SOURCE_ROOT, install
 from pg_relay.sandbox import Server, find_postgres
-from verification.faults import campaign, clock, floods, report
+from verification.faults import campaign, clock, failover, floods, report
 from verification.faults.bursts import Bursts
 from verification.faults.checker import check
 from verification.faults.features import DeliveriesAndStalls
@@ -27,8 +27,11 @@ from verification.faults.steps import UnderSteps
 from verification.faults.workflows import Workflows
 from verification.faults.workload import Workload
 
-STAGES = ("faults", "bursts", "workflows", "deliveries", "clock", "sabotage", "floods")
+STAGES = ("faults", "bursts", "workflows", "deliveries", "clock", "failover", "sabotage", "floods")
+REPORT = Path(__file__).parents[2] / "FAULTS.md"
 FAILED_LOGS = Path("build/faults")
+_FAULTS = 500
+_FAILOVERS = 3
 # Bursts and workflows each get this share of --faults.
 _SHARE = 0.25
 # Long enough for a stall to outlast the thresholds.
@@ -74,14 +77,23 @@ def run_campaign(which: Campaign, seed: int, logs: Path, keep: bool) -> list[Sec
     return sections
 
 
+def _run_failovers(seed: int, logs: Path, keep: bool) -> Section:
+    _say(f"Logs will be in {logs} if this run fails.")
+    started = time.monotonic()
+    evidence = failover.conduct(_FAILOVERS, seed, logs=logs)
+    section = report.failovers(evidence, seed, time.monotonic() - started)
+    if section.passed and not keep:
+        shutil.rmtree(logs)
+    return section
+
+
 def _run_sabotages(seed: int) -> Section:
     results = []
     for sabotage in SABOTAGES.values():
         _say(sabotage.description)
         with tempfile.TemporaryDirectory() as folder:
             root = sabotaged_source(SOURCE_ROOT, sabotage, Path(folder))
-            evidence = campaign.conduct(campaign.listed(sabotage.faults), seed, root, load=sabotage.load)
-        results.append((sabotage, len(evidence.history.faults), check(evidence)))
+            results.append((sabotage, *sabotage.trial(seed, root)))
     return report.sabotages(results)
 
 
@@ -109,6 +121,8 @@ def _sections(stages: tuple[str, ...], count: int, seed: int, logs: Path | None)
             yield Section(f"**{which.title}: not run**, as libfaketime is not installed.", stages == STAGES)
         elif stage in stages:
             yield from run_campaign(which, seed, (logs or FAILED_LOGS) / f"{stage}-{seed}", keep=bool(logs))
+    if "failover" in stages:
+        yield _run_failovers(seed, (logs or FAILED_LOGS) / f"failover-{seed}", keep=bool(logs))
     if "sabotage" in stages:
         yield _run_sabotages(seed)
     if "floods" in stages:
@@ -116,7 +130,9 @@ def _sections(stages: tuple[str, ...], count: int, seed: int, logs: Path | None)
 
 
 @click.command()
-@click.option("--faults", "count", type=click.IntRange(1), default=500, show_default=True, help="At least.")
+@click.option(
+    "--faults", "count", type=click.IntRange(1), default=_FAULTS, show_default=True, help="At least."
+)
 @click.option("--seed", type=int, default=1, show_default=True, help="Of the workload and the faults' order.")
 @click.option("--only", type=click.Choice(STAGES), multiple=True, help="Run this stage. May be repeated.")
 @click.option(
@@ -124,21 +140,19 @@ def _sections(stages: tuple[str, ...], count: int, seed: int, logs: Path | None)
     type=click.Path(file_okay=False, path_type=Path),
     help=f"Keep the server's and Processors' logs in this folder. A failed run's go to {FAILED_LOGS}.",
 )
-@click.option(
-    "--page",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Also put the result in this page, in place of its last section, Result.",
-)
-def main(count: int, seed: int, only: tuple[str, ...], logs: Path | None, page: Path | None) -> None:
-    """Inject faults under load and check the guarantees. PG_VERSION picks the server."""
+def main(count: int, seed: int, only: tuple[str, ...], logs: Path | None) -> None:
+    """Inject faults under load and check the guarantees. PG_VERSION picks the server.
+
+    Only a full run replaces FAULTS.md.
+    """
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)  # So that the Processors are stopped.
     sections = []
     for section in _sections(only or STAGES, count, seed, logs):
         click.echo(section.text + "\n")
         sections.append(section)
-    if page:
-        report.write_into(page, "\n\n".join(section.text for section in sections))
+    if not only and count >= _FAULTS:
+        report.write(REPORT, sections)
     raise SystemExit(not all(section.passed for section in sections))
 
 

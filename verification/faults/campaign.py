@@ -2,15 +2,14 @@
 
 import itertools
 import random
-import subprocess
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from pg_relay.install import SOURCE_ROOT
 from verification.faults.evidence import Evidence, gather
-from verification.faults.injector import PATIENCE_SECONDS, Injector
-from verification.faults.rig import Rig, first_traceback, wait_until
+from verification.faults.injector import Injector
+from verification.faults.rig import PATIENCE_SECONDS, Rig, wait_until
 from verification.faults.stalls import watching
 from verification.faults.workload import Workload
 
@@ -141,14 +140,4 @@ def _drain(rig: Rig, injector: Injector, workload: Workload) -> None:
     rig.in_each_database("UPDATE witness.phase SET draining = true")
     if not wait_until(lambda: workload.has_drained(history.calm_at), PATIENCE_SECONDS, interval=0.2):
         history.problems.append(f"work was still waiting {PATIENCE_SECONDS} s after the last fault")
-    for processor in rig.processors:
-        processor.process.terminate()
-    for processor in rig.processors:
-        try:
-            if status := processor.process.wait(PATIENCE_SECONDS):
-                history.problems.append(f"a Processor answered SIGTERM with status {status}")
-        except subprocess.TimeoutExpired:
-            history.problems.append("a Processor did not stop on SIGTERM")
-    for name, log in rig.logs().items():
-        if traceback := first_traceback(log):
-            history.problems.append(f"{name} has a traceback:\n\n```\n{traceback}\n```")
+    history.problems += rig.shut_down()

@@ -41,7 +41,8 @@ class Deliveries(Workload):
 
     def _set_up(self) -> None:
         self._rig.sql(_CHANNELS)
-        self._rig.start_workers()
+        for number in range(2):
+            self._rig.start_worker(number)
 
     def _tick(self) -> None:
         chance = self._random.random

@@ -12,7 +12,7 @@ app = App()
 @app.handler("sync")
 def tell_the_receiver(event: Event) -> None:
     url = os.environ["PG_RELAY_SECRET_URL"] + "/handler"
-    urlopen(Request(url, event.payload.encode(), {"webhook-id": str(event.id)})).close()
+    urlopen(Request(url, event.payload.encode(), {"webhook-id": event.message_key})).close()
 
 
 @app.handler("async")

@@ -15,12 +15,16 @@ from pg_relay.install import install
 from verification.faults import neighbours, steps, workload
 from verification.faults.evidence import Fault, History, Hold, Move
 from verification.faults.proxy import POLL, Trap
-from verification.faults.rig import OTHER_DATABASE, ProcessorProcess, Rig, wait_until
-from verification.faults.sabotage import copy_source
+from verification.faults.rig import (
+    OTHER_DATABASE,
+    PATIENCE_SECONDS,
+    ProcessorProcess,
+    Rig,
+    copy_source,
+    wait_until,
+)
 
 AIM_SECONDS = 1.0
-# Longer than any promise, so that a slow recovery is measured rather than cut short.
-PATIENCE_SECONDS = 40
 
 # The control connections of Processors and workers.
 _CLAIMERS = """

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from email import message_from_bytes, policy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
+from threading import Event, Thread
 from typing import Any, NamedTuple
 
 from aiosmtpd.controller import Controller
@@ -27,13 +27,21 @@ class Receipt(NamedTuple):
     genuine: bool = True
 
 
+class _HttpServer(ThreadingHTTPServer):
+    request_queue_size = 128  # At the usual 5, a burst of requests waits seconds to connect.
+
+
 class Receivers:
-    """A message is JSON: its name, the seconds to take over it, and whether to refuse it the first time."""
+    """A message is JSON: its `name`, the `seconds` to take over it, and whether to `refuse` or `refuse_once`.
+
+    A request with a `gate` is not answered until that is set.
+    """
 
     def __init__(self) -> None:
         self.receipts: list[Receipt] = []
         self._seen: set[str] = set()
-        self._http = ThreadingHTTPServer(("127.0.0.1", 0), _handler(self._receive))
+        self._gates: dict[str, Event] = {}
+        self._http = _HttpServer(("127.0.0.1", 0), _handler(self._receive))
         self._smtp = Controller(self, hostname="127.0.0.1", port=free_port())
         self.url = f"http://127.0.0.1:{self._http.server_port}"
         self.environment = {
@@ -57,10 +65,16 @@ class Receivers:
     def __exit__(self, *exception: object) -> None:
         self._stack.close()
 
+    def gate(self, name: str) -> Event:
+        return self._gates.setdefault(name, Event())
+
     def _receive(self, message: dict[str, Any], message_id: str, genuine: bool = True) -> bool:
-        accepted = not message.get("refuse_once") or message["name"] in self._seen
+        is_first = message["name"] not in self._seen
+        accepted = not (message.get("refuse") or (message.get("refuse_once") and is_first))
         self._seen.add(message["name"])
         self.receipts.append(Receipt(message["name"], message_id, accepted, genuine))
+        if "gate" in message:
+            self.gate(message["gate"]).wait()
         return accepted
 
     async def handle_DATA(self, server: Any, session: Any, envelope: Any) -> str:

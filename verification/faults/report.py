@@ -2,12 +2,14 @@
 
 import os
 import platform
+import time
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from verification.faults import failover
 from verification.faults.evidence import Evidence
 from verification.faults.floods import LIMIT_MEGABYTES, Flood
 from verification.faults.recovery import LIMIT_SECONDS
@@ -16,7 +18,6 @@ from verification.faults.stalls import witnessed
 from verification.faults.workload import is_exactly_once, is_leased
 
 _SHOWN_PER_RULE = 10
-_HEADING = "\n## Result\n"
 
 KINDS = {
     "kill": "`kill -9` of a Processor",
@@ -38,6 +39,7 @@ KINDS = {
     "crash": "Server crash",
     "exhaust": "`max_connections` exhausted",
     "promote": "Server crash, and promotion of its standby",
+    "failover": "Server crash, and promotion of a standby that lags",
     "reinstall": "Install of changed code",
     "lock_table": "One of pg_relay's tables locked, for up to 1 s",
     "lock_past_timeout": "A table locked until a run has timed out",
@@ -62,7 +64,8 @@ def _table(headings: tuple[str, ...], rows: Iterable[tuple[object, ...]]) -> str
 
 def setting(server_version: int) -> Section:
     return Section(
-        f"PostgreSQL {server_version}, Python {platform.python_version()}, {platform.system()} on "
+        f"{time.strftime('%Y-%m-%d')}: PostgreSQL {server_version}, "
+        f"Python {platform.python_version()}, {platform.system()} on "
         f"{os.cpu_count()} {platform.machine()} cores."
     )
 
@@ -78,10 +81,6 @@ def outcome(
         for row in evidence.audits
         if row.status == "interrupted"
     }
-    summary = (
-        f"**{title}: {kinds.total():,} faults, "
-        f"{sum(map(len, violations.values())):,} violations** (seed {seed}, {seconds:.0f} s)."
-    )
     work = {
         "Occurrences and events that took effect": len(done),
         "Of those, audited `interrupted` and recovered by themselves": len(
@@ -107,8 +106,32 @@ def outcome(
         "Resumptions of those, after a step had failed": len(evidence.flows.resumed),
         "Stalls that outlasted the thresholds": len(witnessed(evidence)),
     }
+    return _verdict(title, work, kinds, violations, seed, seconds)
+
+
+def failovers(evidence: failover.Evidence, seed: int, seconds: float) -> Section:
+    work = {
+        "Events that were replicated, or sent to a new primary": len(evidence.owed),
+        "Of those, refused by their receiver": sum(message.is_refused for message in evidence.owed),
+        "Runs in progress that the standby had not heard of": sum(map(len, evidence.forgotten)),
+        "Of those, runs whose id came back to the same process": len(evidence.reused_runs()),
+        "Ids of events that were handed out again": len(evidence.reused_events()),
+    }
+    kinds = Counter(failover=len(evidence.forgotten))
+    return _verdict("Asynchronous failover", work, kinds, failover.check(evidence), seed, seconds)
+
+
+def _verdict(
+    title: str,
+    work: dict[str, int],
+    kinds: Counter[str],
+    violations: dict[str, list[str]],
+    seed: int,
+    seconds: float,
+) -> Section:
     parts = [
-        summary,
+        f"**{title}: {kinds.total():,} faults, "
+        f"{sum(map(len, violations.values())):,} violations** (seed {seed}, {seconds:.0f} s).",
         _table(("Work", "Count"), ((words, f"{count:,}") for words, count in work.items() if count)),
         _table(("Fault", "Hits"), ((words, kinds[kind]) for kind, words in KINDS.items() if kinds[kind])),
     ]
@@ -151,5 +174,7 @@ def floods(results: list[tuple[Flood, str | None, float]]) -> Section:
     return Section(_table(headings, rows), passed)
 
 
-def write_into(page: Path, text: str) -> None:
-    page.write_text(f"{page.read_text().partition(_HEADING)[0]}{_HEADING}\n{text}\n")
+def write(page: Path, sections: list[Section]) -> None:
+    heading = "# Faults\n\nWritten by `make faults`; do not edit. See [the method](docs/faults.md)."
+    verdict = "**Passed.**" if all(section.passed for section in sections) else "**Failed.**"
+    page.write_text("\n\n".join([heading, verdict, *(section.text for section in sections)]) + "\n")

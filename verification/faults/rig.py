@@ -2,12 +2,13 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,8 @@ from verification.faults.proxy import Proxy
 from verification.faults.receivers import Receivers
 
 OTHER_DATABASE = "elsewhere"
+# Longer than any promise, so that a slow recovery is measured rather than cut short.
+PATIENCE_SECONDS = 40
 _SETTINGS = {
     "max_connections": "140",
     "log_line_prefix": "%m [%p] %u ",
@@ -49,6 +52,12 @@ def wait_until(condition: Callable[[], Any], seconds: float, interval: float = 0
 def first_traceback(log: str) -> str | None:
     found = _TRACEBACK.search(log)
     return found[0] if found else None
+
+
+def copy_source(root: Path, destination: Path) -> Path:
+    for folder in ("sql", "plpy"):
+        shutil.copytree(root / folder, destination / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    return destination
 
 
 class ProcessorProcess:
@@ -131,8 +140,11 @@ class Client:
 class Rig:
     """The first Processor uses a Unix socket, whose small buffers fill soonest. The others use proxies."""
 
-    def __init__(self, root: Path, workers: int, steps_clock: bool = False) -> None:
+    def __init__(
+        self, root: Path, workers: int, steps_clock: bool = False, has_processors: bool = True
+    ) -> None:
         self.root = root
+        self._has_processors = has_processors
         self._steps_clock = steps_clock
         self._workers = workers
         self.servers: list[Server] = []
@@ -151,23 +163,44 @@ class Rig:
             self.proxies = [stack.enter_context(Proxy(self.server.port)) for _ in range(2)]
             self.point_at(self.server)
             stack.callback(lambda: [processor.kill() for processor in self.processors])
-            for proxy in (None, *self.proxies):
-                self._start("pgrelay", proxy)
+            for proxy in (None, *self.proxies) if self._has_processors else ():
+                self.start_processor(proxy)
             self._stack = stack.pop_all()
         return self
 
-    def start_workers(self) -> None:
-        """Two of `pg_relay work`, which faults then hit as they do Processors."""
-        for number, proxy in enumerate(self.proxies):
-            self.sql(f"CREATE ROLE handler{number} LOGIN IN ROLE pgrelay_worker")
-            self._start(f"handler{number}", proxy, "verification.faults.handlers:app")
+    def start_processor(self, proxy: Proxy | None) -> ProcessorProcess:
+        return self._start("pgrelay", proxy)
 
-    def _start(self, role: str, proxy: Proxy | None, app: str | None = None) -> None:
+    def start_worker(self, number: int) -> ProcessorProcess:
+        """A `pg_relay work` behind the proxy of that number. Faults hit it as they do a Processor."""
+        self.sql(f"CREATE ROLE handler{number} LOGIN IN ROLE pgrelay_worker")
+        return self._start(f"handler{number}", self.proxies[number], "verification.faults.handlers:app")
+
+    def _start(self, role: str, proxy: Proxy | None, app: str | None = None) -> ProcessorProcess:
         where = f"host=127.0.0.1 port={proxy.port}" if proxy else f"host={self.folder} port=5432"
         dsn = f"{where} dbname=postgres user={role}"
         log_path = self.folder / f"{'worker' if app else 'processor'}-{len(self.processors)}.log"
         environment = self.receivers.environment
         self.processors.append(ProcessorProcess(dsn, log_path, self._workers, proxy, environment, app))
+        return self.processors[-1]
+
+    def shut_down(self) -> Iterator[str]:
+        """Stops every Processor and worker. Yields what went wrong, then or before."""
+        for processor in self.processors:
+            if (status := processor.process.poll()) is not None:
+                yield f"{processor.log_path.stem} exited by itself, with status {status}"
+        running = [each.process for each in self.processors if each.process.returncode is None]
+        for process in running:
+            process.terminate()
+        for process in running:
+            try:
+                if status := process.wait(PATIENCE_SECONDS):
+                    yield f"a Processor answered SIGTERM with status {status}"
+            except subprocess.TimeoutExpired:
+                yield "a Processor did not stop on SIGTERM"
+        for name, log in self.logs().items():
+            if traceback := first_traceback(log):
+                yield f"{name} has a traceback:\n\n```\n{traceback}\n```"
 
     def __exit__(self, *exception: object) -> None:
         self._stack.close()

@@ -1,13 +1,28 @@
 """Copies of the source with one safeguard removed, which the checker must catch."""
 
-import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from verification.faults import campaign
 from verification.faults.bursts import Bursts
+from verification.faults.checker import check
+from verification.faults.rig import copy_source
 from verification.faults.workload import Workload
 
 _DISPATCH = "plpy/pg_relay_server/dispatch"
+
+
+# Given a seed and the source, it injects faults. Returns how many hit, and the violations of each rule.
+Trial = Callable[[int, Path], tuple[int, dict[str, list[str]]]]
+
+
+def _faults(kinds: tuple[str, ...], load: type[Workload] = Workload) -> Trial:
+    def trial(seed: int, root: Path) -> tuple[int, dict[str, list[str]]]:
+        evidence = campaign.conduct(campaign.listed(kinds), seed, root, load=load)
+        return len(evidence.history.faults), check(evidence)
+
+    return trial
 
 
 class Sabotage(NamedTuple):
@@ -17,9 +32,8 @@ class Sabotage(NamedTuple):
     new: str
     rule: str
     """The rule that must be violated."""
-    faults: tuple[str, ...]
-    """Faults that bring it to light."""
-    load: type[Workload] = Workload
+    trial: Trial
+    """Brings it to light."""
 
 
 SABOTAGES = {
@@ -29,7 +43,7 @@ SABOTAGES = {
         "return not self.claimer_alive and not self.worker_alive",
         "return not self.claimer_alive",
         "overlap",
-        ("terminate_control", "cut_worker") * 5,
+        _faults(("terminate_control", "cut_worker") * 5),
     ),
     "restore": Sabotage(
         "An interrupted job keeps its advanced `run_at`",
@@ -37,7 +51,7 @@ SABOTAGES = {
         '"run_at_us": run.due_us, "interruptions": interruptions',
         '"interruptions": interruptions',
         "lost",
-        ("terminate_worker",) * 12,
+        _faults(("terminate_worker",) * 12),
     ),
     "mark": Sabotage(
         "Recovery ignores the mark of a run that committed",
@@ -45,8 +59,7 @@ SABOTAGES = {
         "if lease.committed:",
         "if False:",
         "repeated",
-        ("kill", "cut_after_commit") * 4,
-        Bursts,
+        _faults(("kill", "cut_after_commit") * 4, Bursts),
     ),
     "prefetch": Sabotage(
         "Recovery takes every prefetched run to have started",
@@ -54,16 +67,9 @@ SABOTAGES = {
         '"unstarted" or lease.queued_behind:',
         '"unstarted":',
         "only_queued",
-        ("kill",) * 8,
-        Bursts,
+        _faults(("kill",) * 8, Bursts),
     ),
 }
-
-
-def copy_source(root: Path, destination: Path) -> Path:
-    for folder in ("sql", "plpy"):
-        shutil.copytree(root / folder, destination / folder, ignore=shutil.ignore_patterns("__pycache__"))
-    return destination
 
 
 def sabotaged_source(root: Path, sabotage: Sabotage, destination: Path) -> Path:
