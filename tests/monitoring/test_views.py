@@ -1,6 +1,7 @@
 """The views problems, running and job_changes, with no Processor."""
 
 import json
+import re
 from datetime import timedelta
 
 import psycopg
@@ -117,7 +118,7 @@ def test_a_failed_period_outlasts_the_logs_purge_until_it_is_retried_or_dismisse
     call(db, "purge_log", "0")
     (row,) = problems(db)
     assert (row.kind, row.severity, row.message[:9]) == ("missed", "problem", "2 periods")
-    db.execute("SELECT " + row.hint.partition("To do without it: ")[2].removesuffix("."))
+    db.execute("SELECT " + re.search(r"pgrelay.dismiss_gap\(.*'\)", row.hint)[0])
     assert f"retry({runs[1].run_id})" in problems(db)[0].hint
     call(db, "retry", runs[1].run_id)
     finish(db, claim(db)[0])

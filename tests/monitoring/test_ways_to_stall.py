@@ -303,7 +303,7 @@ def catch_up_job_falls_behind(site):
 @way
 def catch_up_workflow_falls_behind(site):
     site.hold("LOCK ledger")
-    define = """SELECT job_id FROM pgrelay.schedule_workflow(
+    define = """SELECT pgrelay.schedule_workflow(
         'flow', '1 minute', ARRAY[pgrelay.step('only', %s)], p_catch_up := true)"""
     with site.db.transaction():
         make_due(site.db, value(site.db, define, WORK), "3 minutes")

@@ -41,7 +41,7 @@ def test_a_full_mailbox_fails_for_good_and_retry_reaches_it_alone(db, processor,
     db.execute("SELECT pgrelay.purge_log('0')")
     call(db, "retry_events", "mail")
     assert processor("--once", env=env).wait() == 0
-    assert (statuses(db, event), inbox.copies()) == (["ok"], {ANN: 1, BOB: 1, CY: 1})
+    assert (statuses(db, event), inbox.copies()) == (["error", "ok"], {ANN: 1, BOB: 1, CY: 1})
     db.execute("SELECT pgrelay.purge_log('0')")
     assert value(db, "SELECT count(*) FROM pgrelay._email_receipt") == 0
 

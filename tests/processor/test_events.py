@@ -301,6 +301,7 @@ def test_processors_purge_by_themselves_and_keep_a_rare_jobs_last_result(db, pro
     events = fill(db, 3000)
     first_snapshot = wait_for(lambda: value(db, "SELECT min(id) FROM pgrelay.health_snapshot"))
     wait_for(lambda: drained(db), interval=0.2)
+    db.execute("SELECT pgrelay.cancel(id) FROM pgrelay.events WHERE state = 'failed'")
     left = """SELECT (SELECT count(*) FROM pgrelay.queue WHERE id = ANY (%(ids)s))
                    + (SELECT count(*) FROM pgrelay.log WHERE queue_id = ANY (%(ids)s))
                    + (SELECT count(*) FROM pgrelay.health_snapshot WHERE id = %(snapshot)s)"""

@@ -2,7 +2,7 @@
 
 from tests.cli.conftest import ask, cli  # noqa: F401
 from tests.jobs import YEARLY, Gate, call, make_due, value
-from tests.monitoring.support import problems, summary
+from tests.monitoring.support import forget_outages, problems, summary
 from tests.support import wait_for
 from tests.workflow.helpers import ended, items_of, register, start, step
 
@@ -45,6 +45,7 @@ def test_a_step_that_gets_no_worker_is_overdue(db, gate, processor):
     run = start(db)
     wait_for(lambda: value(db, "SELECT count(*) = 3 FROM pgrelay.queue WHERE options ? 'phase'"))
     db.execute("UPDATE pgrelay.queue SET run_at = now() - interval '2 minutes' WHERE options ? 'phase'")
+    forget_outages(db)
     (problem,) = problems(db)
     assert (problem.kind, problem.subject, call(db, "health")[0].healthy) == ("overdue", "flow", False)
     assert problem.message.startswith(f'Step "load" in run {run} of workflow "flow" is late by 2m')

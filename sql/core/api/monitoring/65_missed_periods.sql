@@ -112,8 +112,8 @@ DECLARE
 BEGIN
     RETURN QUERY
     SELECT 'missed', j.job_name, pgrelay._severity_of_failure(j, m.since), m.since, said.message,
-           format('No later run covers it. Remove the cause, then run SELECT pgrelay.retry(%s); '
-                  'To do without it: pgrelay.dismiss_gap(%L, %L).', m.run_id, j.job_name, tstzrange(m.from_at, m.to_at)),
+           format('No later run covers it, and pgrelay.dismiss_gap(%L, %L) accepts that. '
+                  'Or remove the cause, then run SELECT pgrelay.retry(%s);', j.job_name, tstzrange(m.from_at, m.to_at), m.run_id),
            CASE WHEN NOT j.by_admin THEN j.owner END, NULL, NULL, NULL
     FROM pgrelay._first_missed_periods() AS m JOIN pgrelay.queue AS j ON j.id = ANY (ARRAY[m.job_id])
     CROSS JOIN LATERAL (

@@ -68,8 +68,9 @@ BEGIN
         format('SQLSTATE %s (its owner and admins see the message)', coalesce(g.sqlstate, 'unknown')),
         CASE WHEN j.resolution = 'broken' THEN 'Register the job again with pgrelay.schedule_job().'
              WHEN g.id IS NULL THEN format('To run it again: SELECT pgrelay.run_job_now(%L);', j.job_name)
-             ELSE format('Remove the cause, then run SELECT pgrelay.retry(%s);', g.id) END
-        || CASE WHEN j.resolution IN ('failed', 'done') THEN format(' pgrelay.cancel(%s) dismisses it.', j.id) ELSE '' END
+             WHEN j.resolution IS NULL THEN format('Remove the cause, then run SELECT pgrelay.retry(%s);', g.id)
+             ELSE format('pgrelay.cancel(%s) dismisses it. Or remove the cause, then run SELECT pgrelay.retry(%s);',
+                         j.id, g.id) END
     ) AS said (lead, reason, hint)
     WHERE k.kind IS NOT NULL AND j.node_id = (SELECT pgrelay._this_node()) AND (p_owner IS NULL OR j.owner = p_owner);
 END
