@@ -16,6 +16,8 @@ REFUSED = {
     "pgrelay.run_job_now('nothing')": "42704",
     "pgrelay.register_channel('c', 'telegram', '')": "22023",
     "pgrelay.schedule_workflow('w', '0 25 * * *', ARRAY[pgrelay.step('a', 'SELECT 1')])": "22023",
+    "pgrelay.preview('0 25 * * *')": "22023",
+    "pgrelay.describe('0 25 * * *')": "22023",
     "pgrelay.notify('nothing')": "42704",
     "pgrelay.notify('work', p_concurrency_key := '')": "22023",
     "cron.schedule('0 25 * * *', 'SELECT 1')": "22023",

@@ -1,4 +1,4 @@
--- The bodies are SQL-standard, so their names are bound here and the caller's search_path cannot
+-- Most bodies are SQL-standard, so their names are bound here and the caller's search_path cannot
 -- matter. _next_run is not STRICT and has no SET clause, so that the planner inlines it.
 
 CREATE OR REPLACE FUNCTION pgrelay._next_run(spec text, after timestamptz DEFAULT now())
@@ -35,21 +35,26 @@ BEGIN ATOMIC
                       p_count::text) AS found;
 END;
 
+-- preview() and describe() are PL/pgSQL so that the installer can shorten their refusals.
 CREATE OR REPLACE FUNCTION pgrelay.preview(
     spec text, p_count integer DEFAULT 5, p_after timestamptz DEFAULT now(), p_timezone text DEFAULT NULL)
 RETURNS SETOF timestamptz
-LANGUAGE sql STABLE ROWS 5
-BEGIN ATOMIC
+LANGUAGE plpgsql STABLE ROWS 5 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
     -- Inside unnest(), the planner would call it too, to count its rows, and so repeat its warnings.
-    SELECT unnest(found::timestamptz[])
+    RETURN QUERY SELECT unnest(runs::timestamptz[])
     FROM pgrelay._ask('preview', spec, pgrelay._instant(p_after), pgrelay._zone_or_session(p_timezone),
-                      p_count::text, coalesce(pgrelay._squeezed(p_timezone), ''), pgrelay._is_restoring()::text) AS found;
-END;
+                      p_count::text, coalesce(pgrelay._squeezed(p_timezone), ''), pgrelay._is_restoring()::text) AS runs;
+END
+$$;
 COMMENT ON FUNCTION pgrelay.preview IS 'The next occurrences of a spec, in order.';
 
 CREATE OR REPLACE FUNCTION pgrelay.describe(spec text) RETURNS text
-LANGUAGE sql STABLE STRICT
-RETURN (pgrelay._ask('describe', spec))[1];
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (pgrelay._ask('describe', spec))[1];
+END
+$$;
 COMMENT ON FUNCTION pgrelay.describe IS 'What a spec or a schedule value means, in plain English.';
 
 -- What to tell someone who registers a spec that is valid but easily means something else.
