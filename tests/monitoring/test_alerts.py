@@ -50,15 +50,19 @@ def test_one_event_when_a_problem_opens_and_one_when_it_clears(db, told):
     assert (news(told()), told()) == ([("cleared", "failing", "close")], [])
 
 
-def test_an_alert_carries_the_detail_of_a_job_an_event_and_a_period(db, told, processor):
+def test_an_alert_carries_the_detail_of_a_job_an_event_a_period_and_a_step(db, told, processor):
     fail = "DO $$ BEGIN RAISE 'unbalanced' USING DETAIL = 'Account 7 is short.'; END $$"
     call(db, "register_channel", "orders", "sql", fail)
     notify(db, "orders")
     make_due(db, schedule(db, "close", "1 hour", fail, catch_up=True))
+    for name, items in (("flow", None), ("fan", "SELECT 1")):
+        steps = "ARRAY[pgrelay.step('only', %s, p_for_each := %s)]"
+        db.execute(f"SELECT pgrelay.schedule_workflow(%s, 'manual', {steps})", [name, fail, items])
+        call(db, "start_workflow", name)
     assert processor("--once").wait() == 0
     call(db, "set_alert", "ops", "chat")
     sent = told()
-    assert sorted(each["kind"] for each in sent) == ["failed", "failing", "missed"]
+    assert sorted(each["kind"] for each in sent) == ["failed", "failing", "failing", "failing", "missed"]
     assert all(each["detail"] == "Account 7 is short." and each["detail"] in each["text"] for each in sent)
 
 

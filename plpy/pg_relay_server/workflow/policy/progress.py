@@ -7,7 +7,7 @@ A run's state is a JSON object. It is rewritten after every task, so it is kept 
                    with the values of the first that failed
     after_failure  the p_always steps that ran although a step before them had failed
     skip           the steps that retry_workflow() was told to leave out
-    failure        the message and SQLSTATE of the first step that failed
+    failure        the message, SQLSTATE and any detail of the first step that failed
     stop           the status and the message that it is being stopped with
     round          1, and one more for each retry_workflow()
     sent_anew      by channel's step, the latest round that was to send it as new work and not as a repeat
@@ -63,6 +63,7 @@ class Report(NamedTuple):
     """As JSON: its output, whether its condition held, or its list and the length of that."""
     failed_item: str | None = None
     """The value of an item that failed, cut short."""
+    detail: str | None = None
 
 
 class Progress:
@@ -100,8 +101,7 @@ class Progress:
             hint = (
                 "pgrelay.workflow_steps shows each step. pgrelay.retry_workflow() goes on from what failed."
             )
-            message, sqlstate = self._state["failure"]
-            return Result("error", message, sqlstate, hint=hint)
+            return Result("error", *self._state["failure"])._replace(hint=hint)
         return Result("ok")
 
     def start(self, now_us: int) -> None:
@@ -217,7 +217,7 @@ class Progress:
             fan["ok"] += 1
         elif report.status == "error":
             fan["failed"] += 1
-            fan.setdefault("failure", [_shortened(report.message), report.sqlstate])
+            fan.setdefault("failure", _failure(_shortened(report.message), report))
             if fan["failed"] <= _MAX_NAMED_ITEMS:
                 name = "NULL" if report.failed_item is None else quoted(report.failed_item)
                 fan.setdefault("failed_items", []).append(name)
@@ -237,9 +237,10 @@ class Progress:
         if fan["ok"] + fan["failed"] < fan["length"]:
             whole = whole._replace(status="cancelled")
         elif fan["failed"]:
-            message, sqlstate = fan["failure"]
+            message, sqlstate, *detail = fan["failure"]
             items = _items_that_failed(fan["failed"], fan.get("failed_items", []))
             whole = whole._replace(status="error", message=f"{items}: {message}", sqlstate=sqlstate)
+            whole = whole._replace(detail=detail[0] if detail else None)
         self._end(whole)
 
     def _end(self, result: Report) -> None:
@@ -252,7 +253,11 @@ class Progress:
         self.results.append(result._replace(task=Task(number, WORK)))
         if result.status == "error" or (result.status == "cancelled" and not self.is_stopping):
             message = f'step "{self.graph.steps[number].name}" failed: {_shortened(result.message)}'
-            self._state.setdefault("failure", [message, result.sqlstate])
+            self._state.setdefault("failure", _failure(message, result))
+
+
+def _failure(message: str, report: Report) -> list[str | None]:
+    return [message, report.sqlstate, *([_shortened(report.detail)] if report.detail else [])]
 
 
 def _items_that_failed(count: int, names: list[str]) -> str:

@@ -166,6 +166,7 @@ def reports_of(ended: list[Audit]) -> list[Delivery]:
             *(task, status, result.message, result.sqlstate, run.attempt, run.started_us, run.finished_us),
             answers.get(run.row.id),
             _ITEM_VALUE.value(run_row, task.list_id, task.item) if task.item and status == "error" else None,
+            result.detail if status == "error" else None,
         )
         deliveries.append((run_row, report))
     return deliveries
