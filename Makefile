@@ -7,7 +7,7 @@ override DSN := $(value DSN)
 export DSN PARTS FORCE
 
 .DEFAULT_GOAL := help
-.PHONY: help install uninstall demo sandbox test test-packaging lint picture \
+.PHONY: help install uninstall demo sandbox test test-quick test-packaging lint picture \
 	verify verify-mutants verify-cluster faults fuzz bench
 
 help: ## List these targets
@@ -28,6 +28,16 @@ sandbox: $(VENV)/.sandbox ## Keep a throwaway server, Processor and dashboard ru
 test: $(VENV)/.dev ## Run the tests: [PG_VERSION=14] [ARGS="-k lease"]
 	@$(BIN)/python -m compileall -q src plpy
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+# The guarantees, the calendar, the privileges and an upgrade. Keep this within a minute on two cores.
+QUICK_TESTS := tests/test_imports.py tests/dispatch \
+	tests/sql/test_guarantees.py tests/sql/test_queue.py tests/sql/test_periods.py tests/sql/test_retry.py \
+	tests/schedules/test_cron.py tests/schedules/test_clock_changes.py \
+	tests/processor/test_exactly_once.py tests/processor/test_key_order.py tests/worker/test_handlers.py \
+	tests/workflow/test_runs.py tests/security/test_privileges.py tests/upgrade/test_under_load.py
+
+test-quick: $(VENV)/.dev ## Run the tests that matter most, in about a minute
+	@$(MAKE) --no-print-directory test ARGS='$(QUICK_TESTS) $(ARGS)'
 
 test-packaging: $(VENV)/.dev ## Install from a wheel and from git, outside the checkout, and run a job
 	$(BIN)/pytest -m packaging tests/install $(ARGS)
