@@ -235,6 +235,7 @@ def test_a_dump_taken_mid_run_resumes_in_the_copy(db, dump, empty_dsn, gate, pro
     restore = dump(db.info.dbname)
     with open_connection(empty_dsn) as copy:
         restore(copy.info.dbname)
+        call(copy, "resume_all")
         processor(dsn=empty_dsn)
         assert [ended(copy, each).status for each in (run, waiting)] == ["ok", "ok"]
         assert seen(copy) == ["load", "1", "2", "3", "71", "load", "1", "2", "3", "72"]
