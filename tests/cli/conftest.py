@@ -83,6 +83,7 @@ def present(connect):
             "SELECT pgrelay._register_processor(gen_random_uuid(), 'app1', 4242, %s)",
             [version or __version__],
         )
+        connection.execute("SELECT pgrelay._announce('{adhoc,sql,health,notify}')")
         return connection
 
     return present

@@ -236,6 +236,7 @@ def test_late_failed_and_fruitless_runs(complaints, db, schedule, processor, pre
     schedule("late", detached=True)
     db.execute("UPDATE pgrelay.queue SET run_at = now() - interval '5 minutes' WHERE job_name = 'late'")
     present()
+    db.execute("UPDATE pgrelay.processor SET served_since = now() - interval '1 hour', reported_at = now()")
     late, failed, fruitless = complaints()
     assert "late by 5m" in late["message"] and "--detached-workers" in late["fix"]
     assert "division by zero" in failed["message"] and "pg_relay runs 'bad job'" in failed["fix"]
