@@ -49,6 +49,7 @@ SETUP = """
         INSERT INTO public.done VALUES (what, payload, current_setting('pgrelay.scheduled_for')::timestamptz)
     $$;
     GRANT USAGE ON SCHEMA trap, "Odd, one" TO PUBLIC;
+    ALTER TABLE public.done OWNER TO pgrelay;
     GRANT ALL ON public.done TO PUBLIC;
 """
 
