@@ -44,7 +44,7 @@ def others_can_log_in(connect, count):
 
 def test_processors_leave_connections_to_others_and_close_their_spares(db, connect, processor, gate):
     running = [processor(), processor()]
-    wait_for(lambda: value(db, "SELECT processors FROM pgrelay.health()") == 2)
+    wait_for(lambda: value(db, OPEN) == 1 + len(running) * (1 + FIRST_FEW))
     for n in range(40):
         due_job(db, str(n), payload=Gate.WAIT, detached=True, login=n % 4 == 0, run_as="pgrelay")
     wait_for(lambda: any("left to others" in each.log_text() for each in running))
@@ -78,6 +78,9 @@ def test_a_processor_has_its_first_few_connections_on_a_server_that_others_have_
     gate.open()
     wait_for(lambda: value(db, OK) == 8)
     assert value(db, "SELECT count(*) FROM pgrelay.log") == 8
+
+    wait_for(lambda: value(db, f"{OPEN} AND usename = 'pgrelay'") == 1 + FIRST_FEW)
+    assert results(db, due_job(db, detached=True, login=True, run_as="shop"))[0].status == "ok"
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from pg_relay.processor.context import Context
 from pg_relay.processor.notices import Notices
-from pg_relay.processor.postgres.allowance import Crowded
+from pg_relay.processor.postgres.allowance import FIRST_FEW, Crowded
 from pg_relay.processor.postgres.connecting import Refused, Server, Unreachable
 from pg_relay.processor.postgres.session import ConnectionLost, Session, cancel
 from pg_relay_server.dispatch.protocol import INLINE, POOLED, SQL_ACTION_TYPES, Attachment, Result, Run
@@ -133,6 +133,7 @@ class Attempt:
         urgent = self.run.lane == INLINE
         if self.run.session_kind == POOLED:
             return await self.context.pool.take_or_open(self.server, urgent=urgent)
+        urgent |= self.server.workers.count <= FIRST_FEW  # The pool has those, and this run cannot use them.
         return await self.server.open_worker(self.run.login_kind, urgent=urgent)
 
     async def wait_for_connection(self, take: Callable[[], Awaitable[_Connection]]) -> _Connection:
