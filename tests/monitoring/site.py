@@ -69,7 +69,9 @@ class Site:
         process = subprocess.Popen(command, cwd=self._folder, env=env)
         self.cleanup.callback(process.wait)
         self.cleanup.callback(process.kill)
-        announced = "SELECT count(*) FROM pgrelay._claimer WHERE backend_started_at > %s"
+        announced = (
+            "SELECT count(*) FROM pgrelay._claimer WHERE backend_started_at > %s AND abilities <> '{}'"
+        )
         wait_for(lambda: value(self.db, announced, began))
         return process
 
