@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -75,11 +76,15 @@ class Site:
         wait_for(lambda: value(self.db, announced, began))
         return process
 
-    def shorten_longest_silence(self):
-        """From 15 s, for which the test would have to wait."""
+    def freeze(self, process):
+        """Returns once its silence is noticed. That is made to take 2 s instead of 15."""
         original = value(self.db, "SELECT pg_get_functiondef('pgrelay._longest_silence'::regproc)")
         self.cleanup.callback(self.db.execute, original)
         self.db.execute(original.replace("00:00:15", "00:00:02"))
+        process.send_signal(signal.SIGSTOP)
+        self.cleanup.callback(process.send_signal, signal.SIGCONT)
+        frozen = "SELECT count((pgrelay._why_frozen(backend_pid)).cause) FROM pgrelay._claimer"
+        wait_for(lambda: value(self.db, frozen))
 
     def end_holders(self):
         query = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE state = 'idle in transaction'"

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from pg_relay.cli import main
-from tests.jobs import Gate, call, due_job, history, notices_of, notify, results, value
+from tests.jobs import Gate, call, due_job, history, make_due, notices_of, notify, results, value
 from tests.support import wait_for
 
 NESTED = """
@@ -96,3 +96,17 @@ def test_doctor_names_the_webhook_and_email_channels_with_no_retries(db, dsn):
     call(db, "register_channel", "sql-once", "sql", "SELECT 1")
     said = " ".join(CliRunner().invoke(main, ["doctor", "--dsn", dsn]).stdout.split())
     assert re.findall(r"\w+-(?:once|patient)", said) == ["hook-once", "mail-once"]
+
+
+def test_a_workflows_failed_period_can_be_resumed_after_the_logs_purge(db, processor):
+    db.execute("CREATE SEQUENCE tries MINVALUE 0; GRANT USAGE ON tries TO pgrelay")
+    steps = "ARRAY[pgrelay.step('only', 'SELECT 1 / nextval(''tries'')')]"
+    job = value(db, f"SELECT pgrelay.schedule_workflow('flow', '1 hour', {steps}, p_catch_up := true)")
+    make_due(db, job, "70 minutes")
+    processor()
+    assert [row.status for row in results(db, job, 2)] == ["error", "ok"]
+    call(db, "purge_log", "0")
+    hint = value(db, "SELECT hint FROM pgrelay.problems WHERE kind = 'missed'")
+    db.execute(hint.partition("then run ")[2])
+    wait_for(lambda: not value(db, "SELECT count(*) FROM pgrelay.problems"))
+    assert value(db, "SELECT max(attempt) FROM pgrelay.runs") == 2

@@ -6,7 +6,6 @@ expects in pgrelay.problems. It is sent that row's hint, and does what the hint 
 
 import json
 import re
-import signal
 from contextlib import suppress
 from http.client import HTTPConnection
 
@@ -343,9 +342,7 @@ def backfill_has_no_worker(site):
 @way
 def processor_is_frozen(site):
     site.call("register_channel", "calm", "sql", WORK)
-    site.shorten_longest_silence()
-    site.processor.send_signal(signal.SIGSTOP)
-    site.cleanup.callback(site.processor.send_signal, signal.SIGCONT)
+    site.freeze(site.processor)
     site.event("calm", late="70 s")
     assert "Restart that process" in (yield "backlog", "calm", "none has started .* frozen")
     site.processor.kill()
@@ -355,8 +352,7 @@ def processor_is_frozen(site):
 @way
 def workers_are_frozen(site):
     worker = site.start_worker("icy")
-    site.shorten_longest_silence()
-    worker.send_signal(signal.SIGSTOP)
+    site.freeze(worker)
     site.event("icy", late="70 s")
     assert "Restart that process" in (yield "backlog", "icy", "none has started .* frozen")
     worker.kill()
@@ -369,8 +365,7 @@ def worker_freezes_with_the_only_event(site):
     pid = site.hold("LOCK ledger")
     site.event("held")
     wait_for(lambda: value(site.db, "SELECT count(*) FROM pgrelay.lease"))
-    site.shorten_longest_silence()
-    worker.send_signal(signal.SIGSTOP)
+    site.freeze(worker)
     age_leases(site.db, "70 s")
     assert "Restart that process" in (yield "slow", "held", "frozen")
     worker.kill()
