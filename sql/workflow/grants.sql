@@ -18,7 +18,7 @@ GRANT SELECT ON pgrelay._workflow_state TO pgrelay_owner;
 -- A step runs as whatever role its job does.
 GRANT EXECUTE ON FUNCTION
     pgrelay.step, pgrelay.input, pgrelay.output, pgrelay.set_output, pgrelay.item, pgrelay._answer_condition,
-    pgrelay._list_items
+    pgrelay._checked_item, pgrelay._list_items
 TO PUBLIC;
 GRANT EXECUTE ON FUNCTION
     pgrelay.schedule_workflow, pgrelay.start_workflow, pgrelay.retry_workflow, pgrelay.cancel_workflow

@@ -20,6 +20,7 @@ ODD = "it's $$ \\ %s :x; DROP TABLE seen; -- é"
 
 
 def test_values_pass_between_steps_as_values_and_outputs_share_their_steps_fate(db, processor):
+    db.execute("ALTER TABLE seen OWNER TO pgrelay")
     register(
         db,
         step("first", "SELECT pgrelay.set_output(pgrelay.input() -> 'text')"),

@@ -36,6 +36,7 @@ _SHARED_TABLES = (
     "_workflow_run",
     "_workflow_result",
     "_workflow_item",
+    "_workflow_value",
 )
 
 _T = TypeVar("_T")

@@ -1,6 +1,7 @@
 """Moving runs on, when their tasks have ended or their own rows have come due."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 
 from pg_relay_server.dispatch.policy import launch
 from pg_relay_server.dispatch.policy.changes import Audit, Changes
@@ -8,9 +9,17 @@ from pg_relay_server.dispatch.policy.rows import STEPS, Candidate, QueueRow
 from pg_relay_server.dispatch.store import calendar, lines
 from pg_relay_server.dispatch.store.changes import write
 from pg_relay_server.workflow.policy import runs as policy
+from pg_relay_server.workflow.policy.allowance import Allowance
 from pg_relay_server.workflow.policy.runs import Run
 from pg_relay_server.workflow.store import runs, tasks
-from pg_relay_server.workflow.store.tasks import Delivery
+from pg_relay_server.workflow.store.tasks import AddressedReport
+
+# How many waiting runs of an unscheduled workflow are made due at a time. Each takes about 0.2 ms to close.
+_RUNS_RECALLED = 50
+# What the statements that stop a run cost, as rows of an allowance.
+_ROWS_FOR_A_STOP = 4
+# cancel() works in its caller's backend, so only memory bounds its passes.
+_RUNS_IN_A_CANCEL, _CAUSES_OF_A_CANCEL = 100, 1000
 
 
 def after_tasks(ended: list[Audit]) -> None:
@@ -22,10 +31,10 @@ def after_tasks(ended: list[Audit]) -> None:
 def serve(due: list[Candidate], now_us: int) -> None:
     """The claimed rows of channel pg_relay.workflow: launches of jobs, runs, and forwarded reports."""
     changes = Changes()
-    deliveries, run_rows, job_ids = [], [], set()
+    reports, run_rows, job_ids = [], [], set[int]()
     for candidate in due:
         if run_row := candidate.row.options.get("report_to"):
-            deliveries.append((run_row, tasks.read_forwarded(candidate.run.payload or "")))
+            reports.append((run_row, tasks.read_forwarded(candidate.run.payload or "")))
             changes.delete(candidate.row.id)
         elif candidate.row.job_name is None:
             run_rows.append(candidate.row.id)
@@ -42,62 +51,107 @@ def serve(due: list[Candidate], now_us: int) -> None:
     write(changes)
     for row_id in held:
         runs.hold(row_id)
-    Advance(now_us).make(deliveries, run_rows, job_ids)
+    Advance(now_us).make(reports, run_rows, job_ids)
+
+
+def cancel(run_rows: list[int], message: str) -> None:
+    """Makes passes until these runs have no waiting task, since none may start once the caller commits."""
+    while run_rows:
+        locked = list(runs.lock(run_rows[:_RUNS_IN_A_CANCEL]).values())
+        for run in locked:
+            run.progress.stop("cancelled", message)
+        causes = {run.job_id: _CAUSES_OF_A_CANCEL for run in locked}
+        cut_short = Advance(lines.now_us(), wake=True).settle(locked, [], causes)
+        run_rows = cut_short + run_rows[_RUNS_IN_A_CANCEL:]
 
 
 class Advance:
-    """One pass over some runs. A run starts and is closed only under the lock of its job's row."""
+    """One pass over some runs, within an allowance for each workflow.
+
+    For whatever the pass leaves undone, it leaves a run's row due. A run starts and is closed only under the
+    lock of its job's row.
+    """
 
     def __init__(self, now_us: int, *, wake: bool = False) -> None:
         self._now_us = now_us
         self._wake = wake
+        self._allowances: dict[int, Allowance] = {}
 
     def make(
-        self, deliveries: list[Delivery], run_rows: Iterable[int] = (), job_ids: Iterable[int] = ()
+        self, reports: list[AddressedReport], due_rows: Sequence[int] = (), job_ids: Collection[int] = ()
     ) -> None:
-        locked = runs.lock({*run_rows, *(run_row for run_row, _ in deliveries)})
-        for run_row, report in deliveries:
+        """`job_ids` are the workflows that have just been launched."""
+        reported = Counter(run_row for run_row, _ in reports)
+        locked = runs.lock({*due_rows, *reported})
+        for run_row, report in reports:
             if run_row in locked:
                 locked[run_row].check_deadline(self._now_us)
                 locked[run_row].progress.take(report)
             else:
-                tasks.forward((run_row, report), self._now_us + policy.LOCKED_US)
-        self.settle(list(locked.values()), job_ids)
+                tasks.forward(run_row, report, self._now_us + policy.LOCKED_US)
+        causes = Counter(job_ids)
+        for run in locked.values():
+            causes[run.job_id] += reported.get(run.row_id, 1)
+        changed = [run for run in locked.values() if run.row_id in reported]
+        due = [locked[row_id] for row_id in due_rows if row_id in locked and row_id not in reported]
+        self.settle(changed, due, causes, job_ids)
 
-    def settle(self, locked: list[Run], job_ids: Iterable[int] = ()) -> None:
-        """Writes what has been decided for these runs, closes those that are over, and starts others."""
-        for run in locked:
-            run.check_deadline(self._now_us)
-            if run.progress.is_stopping and not run.progress.is_over:
-                for report in tasks.stop(run, self._now_us):
-                    run.progress.take(report)
-        going = [run for run in locked if run.started_us and not run.progress.is_over]
+    def settle(
+        self, changed: list[Run], due: list[Run], causes: dict[int, int], job_ids: Iterable[int] = ()
+    ) -> list[int]:
+        """Moves these runs on, closes those that are over, and starts others. Returns the rows cut short.
+
+        A run of `due` that the allowance does not reach is left as it is, at the front of its line.
+        """
+        self._allowances = {job_id: Allowance(count) for job_id, count in causes.items()}
+        moved = [self._move(run) for run in changed]
+        moved += (self._move(run) for run in due if not self._allowances[run.job_id].is_spent)
+        going = [run for run in moved if run.started_us and not run.progress.is_over]
         self._write(going)
-        others = [run for run in locked if not run.started_us or run.progress.is_over]
+        cut_short = [run.row_id for run in going if run.is_cut_short(self._allowances[run.job_id])]
+        others = [run for run in moved if not run.started_us or run.progress.is_over]
         if job_ids := {*job_ids, *(run.job_id for run in others)}:
             self._close_and_admit(others, job_ids)
+        return cut_short
+
+    def _move(self, run: Run) -> Run:
+        progress, allowance = run.progress, self._allowances[run.job_id]
+        run.check_deadline(self._now_us)
+        progress.advance(allowance)
+        if progress.is_stopping and not progress.is_over and not allowance.is_spent:
+            withdrawn = tasks.withdraw(run, self._now_us, allowance.rows_left)
+            for report in withdrawn:
+                progress.take(report)
+            # A worker that was freed sooner would only take the run's next waiting task.
+            if len(withdrawn) < allowance.rows_left:
+                tasks.end_workers(run)
+            allowance.spend(len(withdrawn) + _ROWS_FOR_A_STOP)
+        return run
 
     def _close_and_admit(self, over_or_waiting: list[Run], job_ids: set[int]) -> None:
         jobs = runs.lock_rows(job_ids)
         out_of_reach = runs.nodes_of(job_ids - jobs.keys()) if len(jobs) < len(job_ids) else {}
-        over = []
-        left: list[tuple[Run, int | None, int | None]] = []
+        over, waiting = [], []
+        put_off: list[tuple[Run, int | None, int | None]] = []
         for run in over_or_waiting:
             if run.job_id in out_of_reach:
-                left.append((run, self._now_us + policy.LOCKED_US, out_of_reach[run.job_id]))
+                put_off.append((run, self._now_us + policy.LOCKED_US, out_of_reach[run.job_id]))
                 continue
             if not run.started_us and (run.job_id not in jobs or jobs[run.job_id].withdrawn):
                 run.progress.stop("cancelled", "its workflow was unscheduled before it could start")
             if run.progress.is_over:
                 over.append(run)
             else:
-                left.append((run, None, None))
+                waiting.append(run)
         tasks.keep_results(over_or_waiting)
-        runs.save(left)
+        runs.save(put_off)
         if over:
             self._close(over, jobs)
         for job_id in job_ids - out_of_reach.keys():
-            self._admit(job_id, jobs.get(job_id))
+            if job_id in jobs and not jobs[job_id].withdrawn:
+                self._admit(jobs[job_id], [run for run in waiting if run.job_id == job_id])
+            else:
+                runs.recall_waiting(job_id, self._now_us, _RUNS_RECALLED)
 
     def _close(self, over: list[Run], jobs: dict[int, QueueRow]) -> None:
         # A job that has expired is gone, and its run's own row stands in for it.
@@ -115,20 +169,29 @@ class Advance:
         self._wake |= bool(changes.notifications)
         self._wake_if_wanted()
 
-    def _admit(self, job_id: int, job: QueueRow | None) -> None:
-        if job is None or job.withdrawn:
-            runs.recall_waiting(job_id, self._now_us)
-            return
-        changes = Changes()
-        admitted = runs.lock_admissible(job_id, policy.max_runs(job))
-        started = [policy.start(run, job, self._now_us, calendar, changes) for run in admitted]
+    def _admit(self, job: QueueRow, waiting: list[Run]) -> None:
+        """Starts the oldest runs that there is room for. The others of `waiting` are then due no longer."""
+        allowance, changes, started = self._allowances[job.id], Changes(), []
+        has_room_left = False
+        for run in runs.lock_admissible(job.id, policy.max_runs(job), allowance.rows_left + 1):
+            if has_room_left := allowance.is_spent:
+                break
+            started.append(policy.start(run, job, self._now_us, calendar, changes))
+            run.progress.advance(allowance)
+            allowance.spend()
         write(changes)
         self._write(started)
+        started_rows = {run.row_id for run in started}
+        runs.save([(run, None, None) for run in waiting if run.row_id not in started_rows])
+        if has_room_left:
+            runs.recall_waiting(job.id, self._now_us, 1)
 
     def _write(self, changed: list[Run]) -> None:
         """In this order, because a channel's task may be given a summary of the run."""
         tasks.keep_results(changed)
-        runs.save([(run, run.next_look_us(self._now_us), None) for run in changed])
+        runs.save(
+            [(run, run.next_look_us(self._now_us, self._allowances[run.job_id]), None) for run in changed]
+        )
         tasks.queue(changed)
         for run in changed:
             self._wake |= any(run.progress.graph.steps[task.step].channel for task in run.progress.tasks)

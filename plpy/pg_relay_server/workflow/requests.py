@@ -3,14 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from pg_relay_server.dispatch.store import lines
 from pg_relay_server.dispatch.store.statement import Record, as_json
-from pg_relay_server.workflow.advance import Advance
+from pg_relay_server.workflow import advance
 from pg_relay_server.workflow.policy import definitions
 from pg_relay_server.workflow.policy.definitions import Refusal
 from pg_relay_server.workflow.policy.graph import Graph
 from pg_relay_server.workflow.policy.progress import Progress
-from pg_relay_server.workflow.store import runs
 
 
 def answer(request: Record) -> str:
@@ -19,13 +17,6 @@ def answer(request: Record) -> str:
         return as_json({"answer": _REQUESTS[request["what"]](**request["arguments"])})
     except Refusal as refusal:
         return as_json({"refusal": refusal.message, "hint": refusal.hint})
-
-
-def _cancel(row_ids: list[int], message: str) -> None:
-    locked = list(runs.lock(row_ids).values())
-    for run in locked:
-        run.progress.stop("cancelled", message)
-    Advance(lines.now_us(), wake=True).settle(locked)
 
 
 def _resume(
@@ -47,6 +38,6 @@ def _resume(
 
 _REQUESTS: dict[str, Callable[..., Any]] = {
     "check": definitions.checked,
-    "cancel": _cancel,
+    "cancel": advance.cancel,
     "resume": _resume,
 }

@@ -1,14 +1,27 @@
 -- Reading runs, whether they are in the queue or in history. workflow/policy/progress.py explains `state`.
 
+-- The output of a task, or with task 0 the input of a run. p_stored is where 0.2.0 kept it.
+CREATE OR REPLACE FUNCTION pgrelay._value_of(p_run_id bigint, p_task_id bigint, p_stored jsonb) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN coalesce((SELECT value FROM pgrelay._workflow_value WHERE run_id = p_run_id AND task_id = p_task_id
+                     ORDER BY given_at DESC LIMIT 1), p_stored);
+END
+$$;
+
+-- A view calls functions with its reader's privileges, so this one looks for the input itself.
 CREATE OR REPLACE VIEW pgrelay._workflow_state AS
 SELECT q.workflow_run_id AS run_id, q.workflow_id AS job_id, q.options ->> 'name' COLLATE "C" AS name, q.owner, q.by_admin,
-       (q.options -> 'graph')::bigint AS graph_id, q.options AS state, q.payload::jsonb AS input, q.scheduled_for,
-       q.period, CASE WHEN q.first_run_at IS NULL THEN 'waiting' ELSE 'running' END AS status,
+       (q.options -> 'graph')::bigint AS graph_id, q.options AS state,
+       coalesce((SELECT v.value FROM pgrelay._workflow_value AS v WHERE v.run_id = q.workflow_run_id AND v.task_id = 0),
+                q.payload::jsonb) AS input,
+       q.scheduled_for, q.period, CASE WHEN q.first_run_at IS NULL THEN 'waiting' ELSE 'running' END AS status,
        q.options #>> '{failure,0}' AS message, NULL::timestamptz AS finished_at
 FROM pgrelay.queue AS q WHERE q.workflow_id IS NOT NULL
 UNION ALL
-SELECT r.run_id, r.job_id, r.name, r.owner, r.by_admin, r.graph_id, r.state, r.input, r.scheduled_for, r.period,
-       r.status, r.message, r.finished_at
+SELECT r.run_id, r.job_id, r.name, r.owner, r.by_admin, r.graph_id, r.state,
+       coalesce((SELECT v.value FROM pgrelay._workflow_value AS v WHERE v.run_id = r.run_id AND v.task_id = 0), r.input),
+       r.scheduled_for, r.period, r.status, r.message, r.finished_at
 FROM pgrelay._workflow_run AS r
 WHERE (SELECT true FROM pgrelay._workflow_run AS later
        WHERE later.run_id = r.run_id AND (later.round, later.log_id) > (r.round, r.log_id) LIMIT 1) IS NULL
@@ -43,15 +56,17 @@ BEGIN
         FROM pgrelay._workflow_graph AS g, jsonb_array_elements(g.steps) WITH ORDINALITY AS s (definition, place)
         WHERE g.id = p_graph_id)
     SELECT d.number, d.definition ->> 'name', ARRAY(SELECT jsonb_array_elements_text(d.definition -> 'after')), d.fan,
-           CASE WHEN e.is_over THEN r.status
+           CASE WHEN e.has_result THEN r.status
+                WHEN d.letter = 'b' THEN 'blocked' WHEN d.letter = 'l' THEN 'skipped' WHEN d.letter = 'n' THEN 'cancelled'
                 WHEN t.is_running OR (d.letter = 'a' AND t.step IS NULL) THEN 'running' ELSE 'waiting' END,
            (coalesce(r.all_attempts, 0) + CASE WHEN d.letter = 'a' THEN coalesce(t.attempt, 1) ELSE 0 END)::integer,
-           CASE WHEN e.is_over THEN r.started_at
+           CASE WHEN e.has_result THEN r.started_at
                 WHEN d.letter = 'a' THEN coalesce(t.started_at, pgrelay._from_micros((d.fan ->> 'since_us')::bigint)) END,
-           CASE WHEN e.is_over THEN r.finished_at END, CASE WHEN e.is_over THEN r.output END,
-           CASE WHEN e.is_over THEN r.message ELSE t.message END
+           CASE WHEN e.has_result THEN r.finished_at END,
+           CASE WHEN e.has_result THEN pgrelay._value_of(p_run_id, r.task_id, r.output) END,
+           CASE WHEN e.has_result THEN r.message ELSE t.message END
     FROM defined AS d
-    CROSS JOIN LATERAL (SELECT d.letter NOT IN ('w', 'a')) AS e (is_over)
+    CROSS JOIN LATERAL (SELECT d.letter IN ('o', 's', 'e', 'c')) AS e (has_result)
     LEFT JOIN pgrelay._tasks_of(p_run_id) AS t ON t.step = d.number AND t.item = 0
     LEFT JOIN LATERAL (
         SELECT x.*, sum(x.attempts) OVER () AS all_attempts FROM pgrelay._workflow_result AS x
@@ -78,7 +93,8 @@ BEGIN
            coalesce(r.status, CASE WHEN (t.task -> 'is_running')::boolean THEN 'running'
                                    WHEN p_is_open THEN 'waiting' ELSE 'cancelled' END),
            i.earlier_attempts + coalesce(r.attempts, (t.task -> 'attempt')::integer, 0),
-           coalesce(r.started_at, (t.task ->> 'started_at')::timestamptz), r.finished_at, r.output,
+           coalesce(r.started_at, (t.task ->> 'started_at')::timestamptz), r.finished_at,
+           CASE WHEN r.status IS NOT NULL THEN pgrelay._value_of(p_run_id, r.task_id, r.output) END,
            coalesce(r.message, t.task ->> 'message')
     FROM unnest(p_only) AS span CROSS JOIN LATERAL (
         SELECT * FROM pgrelay._workflow_item AS x
@@ -88,7 +104,8 @@ BEGIN
         SELECT * FROM pgrelay._workflow_result AS x
         WHERE (x.run_id, x.step, x.item, x.list_id) = (p_run_id, p_step, i.item, v_list_id) LIMIT 1) AS r ON true
     UNION ALL
-    SELECT i.position, i.value, r.status, i.earlier_attempts + r.attempts, r.started_at, r.finished_at, r.output, r.message
+    SELECT i.position, i.value, r.status, i.earlier_attempts + r.attempts, r.started_at, r.finished_at,
+           pgrelay._value_of(p_run_id, r.task_id, r.output), r.message
     FROM unnest(p_only) AS span CROSS JOIN LATERAL (
         SELECT * FROM pgrelay._workflow_result AS x
         WHERE (x.run_id, x.step) = (p_run_id, p_step) AND x.item >= lower(span) AND x.item < upper(span)

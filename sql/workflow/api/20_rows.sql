@@ -28,8 +28,8 @@ BEGIN
 END
 $$;
 
--- An input or an output is read again by the poll, which must not run out of stack on it.
-CREATE OR REPLACE FUNCTION pgrelay._check_value(p_what text, p_value jsonb) RETURNS void
+-- Stores a task's output, or with task 0 a run's input. The poll reads it for a summary, and must not run out of stack.
+CREATE OR REPLACE FUNCTION pgrelay._keep_value(p_what text, p_run_id bigint, p_task_id bigint, p_value jsonb) RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM pgrelay._check_size(p_what, p_value::text);
@@ -37,6 +37,7 @@ BEGIN
         PERFORM pgrelay._reject(format('%s is nested deeper than the limit of 100 levels', p_what),
                                 'Keep it in a table, and pass its key.');
     END IF;
+    INSERT INTO pgrelay._workflow_value (run_id, task_id, value) VALUES (p_run_id, p_task_id, p_value);
 END
 $$;
 
@@ -48,7 +49,8 @@ DECLARE
     v_summary jsonb;
     v_with_values boolean;
     v_graph_id bigint := p_run.options -> 'graph';
-    v_value_bytes bigint := coalesce(octet_length(p_run.payload), 0);
+    v_input jsonb := pgrelay._value_of(p_run.workflow_run_id, 0, p_run.payload::jsonb);
+    v_value_bytes bigint := coalesce(octet_length(v_input::text), 0);
     v_output jsonb;
 BEGIN
     FOR v_output IN SELECT output FROM pgrelay._steps_of(p_run.workflow_run_id, v_graph_id, p_run.options) LOOP
@@ -63,7 +65,7 @@ BEGIN
                            coalesce(p_run.options #>> '{failure,0}', 'no step has failed.')),
             'period', CASE WHEN (p_run.period).is_fixed THEN jsonb_build_object(
                 'from', (p_run.period).from_at, 'to', (p_run.period).to_at) END,
-            'input', CASE WHEN v_with_values THEN p_run.payload::jsonb END,
+            'input', CASE WHEN v_with_values THEN v_input END,
             'steps', jsonb_agg(jsonb_build_object(
                 'step', s.step, 'status', s.status, 'started_at', s.started_at, 'finished_at', s.finished_at,
                 'message', left(s.message, 100 + 400 * v_with_values::integer),

@@ -5,6 +5,7 @@ CREATE OR REPLACE FUNCTION pgrelay.start_workflow(p_name text, p_input jsonb DEF
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     v_job pgrelay.queue;
+    v_run_id bigint;
 BEGIN
     SELECT * INTO v_job FROM pgrelay.queue
     WHERE job_name = p_name AND pgrelay._is_live_job(queue) AND pgrelay._caller_manages(owner, by_admin);
@@ -15,8 +16,12 @@ BEGIN
     ELSIF v_job.expire_at <= now() THEN
         PERFORM pgrelay._refuse_state(format('workflow "%s" has expired', p_name), 'Register it again.');
     END IF;
-    PERFORM pgrelay._check_value('the input', p_input), pgrelay._wake();
-    RETURN pgrelay._queue_run(v_job, '{"cause": "manual"}', clock_timestamp(), p_input := p_input);
+    v_run_id := pgrelay._queue_run(v_job, '{"cause": "manual"}', clock_timestamp());
+    IF p_input IS NOT NULL THEN
+        PERFORM pgrelay._keep_value('the input', v_run_id, 0, p_input);
+    END IF;
+    PERFORM pgrelay._wake();
+    RETURN v_run_id;
 END
 $$;
 COMMENT ON FUNCTION pgrelay.start_workflow IS
@@ -140,7 +145,7 @@ BEGIN
     END LOOP;
     IF v_row_ids IS NOT NULL THEN
         PERFORM pgrelay._ask_workflows('cancel', jsonb_build_object(
-            'row_ids', v_row_ids, 'message', format('%s by %s', p_verb, pgrelay._caller())));
+            'run_rows', v_row_ids, 'message', format('%s by %s', p_verb, pgrelay._caller())));
     END IF;
     RETURN v_row_ids IS NOT NULL;
 END

@@ -41,9 +41,10 @@ CREATE OR REPLACE FUNCTION pgrelay.input() RETURNS jsonb
 LANGUAGE plpgsql STABLE PARALLEL RESTRICTED SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    v_run_row bigint := (pgrelay._own_task('input')).options -> 'run_row';
+    v_task pgrelay.queue := pgrelay._own_task('input');
 BEGIN
-    RETURN (SELECT payload::jsonb FROM pgrelay.queue WHERE id = v_run_row);
+    RETURN coalesce((SELECT value FROM pgrelay._workflow_value WHERE run_id = v_task.workflow_run_id AND task_id = 0),
+                    (SELECT payload::jsonb FROM pgrelay.queue WHERE id = (v_task.options -> 'run_row')::bigint));
 END
 $$;
 COMMENT ON FUNCTION pgrelay.input IS 'Inside a step, what start_workflow() was given for this run.';
@@ -69,18 +70,19 @@ DECLARE
     v_number integer := (SELECT array_position(step_names, p_step) - 1 FROM pgrelay._workflow_graph
                          WHERE id = (v_run.options -> 'graph')::bigint);
     v_fan jsonb := v_run.options -> 'fans' -> v_number::text;
+    v_letter text := substr(v_run.options ->> 'steps', v_number + 1, 1);
 BEGIN
     IF v_number IS NULL THEN
         RAISE undefined_object USING MESSAGE = format('this run has no step "%s"', left(p_step, 200)),
             HINT = 'Names are exact. pgrelay.workflow_steps lists them.';
-    ELSIF substr(v_run.options ->> 'steps', v_number + 1, 1) IN ('w', 'a') THEN
+    ELSIF v_letter IN ('w', 'a') THEN
         RETURN NULL;
     ELSIF v_fan IS NOT NULL THEN
         RETURN (SELECT coalesce(jsonb_agg(i.output ORDER BY i.place), '[]')
                 FROM pgrelay._items_of(v_run.workflow_run_id, v_number, v_fan, false) AS i);
     END IF;
-    RETURN (SELECT r.output FROM pgrelay._workflow_result AS r
-            WHERE (r.run_id, r.step, r.item) = (v_run.workflow_run_id, v_number, 0)
+    RETURN (SELECT pgrelay._value_of(r.run_id, r.task_id, r.output) FROM pgrelay._workflow_result AS r
+            WHERE (r.run_id, r.step, r.item) = (v_run.workflow_run_id, v_number, 0) AND v_letter IN ('o', 's', 'e', 'c')
             ORDER BY r.round DESC, r.finished_at DESC LIMIT 1);
 END
 $$;
@@ -88,10 +90,12 @@ COMMENT ON FUNCTION pgrelay.output IS
     'Inside a step, the output of a step of this run that has ended. For one with p_for_each, an array of them.';
 
 CREATE OR REPLACE FUNCTION pgrelay.set_output(p_output jsonb) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    v_task pgrelay.queue := pgrelay._own_task('set_output', '{work}');
 BEGIN
-    PERFORM pgrelay._check_value('the output', p_output),
-            pgrelay._hand_in(pgrelay._own_task('set_output', '{work}'), p_output);
+    DELETE FROM pgrelay._workflow_value WHERE run_id = v_task.workflow_run_id AND task_id = v_task.id;
+    PERFORM pgrelay._keep_value('the output', v_task.workflow_run_id, v_task.id, p_output);
 END
 $$;
 COMMENT ON FUNCTION pgrelay.set_output IS 'Inside a step, sets its output, which commits with the step''s own effects.';
@@ -100,6 +104,21 @@ CREATE OR REPLACE FUNCTION pgrelay._answer_condition(p_holds boolean) RETURNS vo
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM pgrelay._hand_in(pgrelay._own_task('_answer_condition', '{when,wait_for}'), to_jsonb(p_holds));
+END
+$$;
+
+-- A row of a p_for_each, as its query gives it. p_list_bytes counts it and the rows before it.
+CREATE OR REPLACE FUNCTION pgrelay._checked_item(p_value text, p_list_bytes bigint) RETURNS text
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF octet_length(p_value) > 65536 THEN
+        RAISE invalid_parameter_value USING HINT = 'List keys, not the data itself.',
+            MESSAGE = format('a row has %s bytes; the limit is 64 KiB', octet_length(p_value));
+    ELSIF p_list_bytes > 67108864 THEN
+        RAISE invalid_parameter_value USING HINT = 'List keys, not the data itself.',
+            MESSAGE = 'the query gives more than the limit of 64 MiB';
+    END IF;
+    RETURN p_value;
 END
 $$;
 
@@ -113,16 +132,16 @@ DECLARE
     v_fan jsonb := (pgrelay._run_row_of(v_task)).options -> 'fans' -> v_step::text;
     v_list_id bigint := nextval('pgrelay.log_id_seq');
     v_length bigint;
+    v_longest integer;
 BEGIN
     IF cardinality(p_values) > 100000 THEN
         PERFORM pgrelay._reject('the query gives more than the limit of 100,000 rows', 'Let each row stand for a batch.');
     END IF;
-    PERFORM pgrelay._reject(format('its longest row has %s bytes, and all have %s; the limits are 64 KiB and 64 MiB',
-                                   max(octet_length(value)), sum(octet_length(value))), 'List keys, not the data itself.')
-    FROM unnest(p_values) AS value HAVING max(octet_length(value)) > 65536 OR sum(octet_length(value)) > 67108864;
-    PERFORM pgrelay._check_encoding(array_to_string(p_values, ' '));
+    -- Any task of this phase may call this function, with rows that _checked_item() has not seen.
+    PERFORM pgrelay._checked_item(value, sum(octet_length(value)) OVER (ROWS UNBOUNDED PRECEDING)) IS NULL,
+            pgrelay._check_encoding(value)
+    FROM unnest(p_values) AS value;
 
-    INSERT INTO pgrelay._workflow_item (run_id, list_id, item, position, earlier_attempts, value)
     WITH earlier AS (SELECT * FROM pgrelay._items_of(v_task.workflow_run_id, v_step, v_fan, false)),
     -- Of equal values, as many are left out as have succeeded.
     done AS (SELECT coalesce('=' || value, '') AS key, count(*) AS times FROM earlier WHERE status = 'ok' GROUP BY 1),
@@ -133,9 +152,12 @@ BEGIN
         SELECT place AS position, attempt, value FROM earlier WHERE p_values IS NULL AND status <> 'ok'
         UNION ALL
         SELECT position, 0, value FROM listed LEFT JOIN done ON done.key = coalesce('=' || value, '')
-        WHERE nth > coalesce(done.times, 0))
-    SELECT v_task.workflow_run_id, v_list_id, row_number() OVER (ORDER BY position), * FROM remaining;
-    GET DIAGNOSTICS v_length = ROW_COUNT;
-    PERFORM pgrelay._hand_in(v_task, jsonb_build_array(v_list_id, v_length));
+        WHERE nth > coalesce(done.times, 0)),
+    kept AS (
+        INSERT INTO pgrelay._workflow_item (run_id, list_id, item, position, earlier_attempts, value)
+        SELECT v_task.workflow_run_id, v_list_id, row_number() OVER (ORDER BY position), * FROM remaining
+        RETURNING octet_length(value) AS bytes)
+    SELECT count(*), coalesce(max(bytes), 0) INTO v_length, v_longest FROM kept;
+    PERFORM pgrelay._hand_in(v_task, jsonb_build_array(v_list_id, v_length, v_longest));
 END
 $$;

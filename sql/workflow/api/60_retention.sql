@@ -21,6 +21,7 @@ BEGIN
         CONTINUE WHEN EXISTS (SELECT FROM pgrelay.queue WHERE workflow_run_id = v_run.run_id);
         DELETE FROM pgrelay._workflow_run WHERE run_id = v_run.run_id;
         DELETE FROM pgrelay._workflow_item WHERE run_id = v_run.run_id;
+        DELETE FROM pgrelay._workflow_value WHERE run_id = v_run.run_id;
         DELETE FROM pgrelay._workflow_result WHERE run_id = v_run.run_id;
         GET DIAGNOSTICS v_count = ROW_COUNT;
         v_runs := v_runs + 1;

@@ -6,6 +6,17 @@ from typing import Any, NamedTuple
 WHEN, WAIT_FOR, FOR_EACH, WORK = PHASES = "when", "wait_for", "for_each", "work"
 """What a step goes through, in this order. It has those that it was given SQL for, and the last."""
 
+MAX_ITEM_BYTES = 65536
+
+# The rows are measured as they come, so a list is refused at the row that takes it past a limit.
+# The innermost SELECT refuses a second column, and the LIMIT lets one row too many be noticed.
+_LIST_ITEMS = """SELECT pgrelay._list_items(ARRAY(
+SELECT pgrelay._checked_item(
+    value, pg_catalog.sum(pg_catalog.octet_length(value)) OVER (ROWS UNBOUNDED PRECEDING))
+FROM (SELECT (SELECT item.*)::pg_catalog.text AS value FROM (
+{}
+) AS item LIMIT 100001) AS items))"""
+
 
 class Step(NamedTuple):
     """The arguments of pgrelay.step(), with `after` filled in."""
@@ -34,9 +45,7 @@ class Step(NamedTuple):
             return self.payload
         sql = getattr(self, phase)
         if phase == FOR_EACH:
-            # The inner SELECT refuses a second column, and the limit lets one row too many be noticed.
-            items = f"SELECT (SELECT item.*)::pg_catalog.text FROM (\n{sql}\n) AS item LIMIT 100001"
-            return f"SELECT pgrelay._list_items(ARRAY({items}))"
+            return _LIST_ITEMS.format(sql)
         return f"SELECT pgrelay._answer_condition((\n{sql}\n) IS TRUE)"
 
 

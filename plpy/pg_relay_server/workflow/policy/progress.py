@@ -3,6 +3,8 @@
 A run's state is a JSON object. It is rewritten after every task, so it is kept small whatever the graph:
 
     steps          a letter for each step
+    has_ready      some waiting steps have nothing to wait for but a pass with allowance left
+    unqueued       the next task of each step that has begun and waits for such a pass
     fans           by step, its list of items and how many of them have started, are open and have failed,
                    with the values of the first that failed
     after_failure  the p_always steps that ran although a step before them had failed
@@ -17,23 +19,29 @@ It also carries the run's `graph`, `name` and `cause`, and in `last_of` a spec t
 """
 
 import json
+from collections import deque
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from pg_relay_server.dispatch.policy.rows import SECOND_US
 from pg_relay_server.dispatch.protocol import Result
 from pg_relay_server.schedules.errors import quoted
-from pg_relay_server.workflow.policy.graph import FOR_EACH, WAIT_FOR, WHEN, WORK, Graph
+from pg_relay_server.workflow.policy.allowance import Allowance
+from pg_relay_server.workflow.policy.graph import FOR_EACH, MAX_ITEM_BYTES, WAIT_FOR, WHEN, WORK, Graph
 
 State = dict[str, Any]
 
-WAITING, ACTIVE, OK, SKIPPED, ERROR, BLOCKED, CANCELLED = "waosebc"
-_LETTERS = {"ok": OK, "skipped": SKIPPED, "error": ERROR, "blocked": BLOCKED, "cancelled": CANCELLED}
-_UNSUCCESSFUL = (ERROR, BLOCKED, CANCELLED)
+WAITING, ACTIVE, OK, SKIPPED, ERROR, CANCELLED = "waosec"
+# A step that ends before it begins has only its letter, and no result: a failure blocks it, p_skip leaves it
+# out, or a stop forestalls it.
+BLOCKED, LEFT_OUT, FORESTALLED = "bln"
+_LETTERS = {"ok": OK, "skipped": SKIPPED, "error": ERROR, "cancelled": CANCELLED}
+_UNSUCCESSFUL = (ERROR, BLOCKED, CANCELLED, FORESTALLED)
 
 CHECK_EVERY_US = 5 * SECOND_US
 _MAX_MESSAGE_CHARACTERS = 2000
 _MAX_NAMED_ITEMS = 3
+_MAX_SUMMARY_BYTES = 1024 * 1024
 
 
 class Task(NamedTuple):
@@ -60,26 +68,44 @@ class Report(NamedTuple):
     started_us: int | None = None
     finished_us: int | None = None
     answer: str | None = None
-    """As JSON: its output, whether its condition held, or its list and the length of that."""
+    """As JSON: whether its condition held, or its list with the length and the longest item of that."""
     failed_item: str | None = None
     """The value of an item that failed, cut short."""
     detail: str | None = None
+    task_id: int | None = None
+    """The task's queue row, by which its output is stored."""
 
 
 class Progress:
-    """Moves one run on. What it decides gathers in `tasks`, to be queued, and `results`, to be kept."""
+    """Moves one run on. What it decides gathers in `tasks`, to be queued, and `results`, to be kept.
+
+    A report adds at most two results. Only advance() adds tasks, and what it does not reach stays in `state`.
+    """
 
     def __init__(self, graph: Graph, state: State) -> None:
         self.graph = graph
         self._state = state
         self._steps: list[str] = list(state.get("steps") or WAITING * len(graph.steps))
         self._fans: dict[str, State] = state.setdefault("fans", {})
+        self._unqueued = deque(Task(*fields) for fields in state.pop("unqueued", ()))
+        self._ready: dict[int, None] = {}
+        self._has_unlisted_ready: bool = state.pop("has_ready", False)
         self.tasks: list[Task] = []
         self.results: list[Report] = []
 
     @property
     def state(self) -> State:
-        return self._state | {"steps": "".join(self._steps)}
+        state = self._state | {"steps": "".join(self._steps)}
+        if self._ready or self._has_unlisted_ready:
+            state["has_ready"] = True
+        if self._unqueued:
+            state["unqueued"] = list(self._unqueued)
+        return state
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether advance() has more to do."""
+        return bool(self._ready or self._has_unlisted_ready or self._unqueued)
 
     @property
     def round(self) -> int:
@@ -95,7 +121,7 @@ class Progress:
 
     def result(self) -> Result:
         """Of a run that is over. A stop that came too late to cut anything short changes nothing."""
-        if self.is_stopping and (CANCELLED in self._steps or not self._steps):
+        if self.is_stopping and (CANCELLED in self._steps or FORESTALLED in self._steps or not self._steps):
             return Result(*self._state["stop"])
         if "failure" in self._state:
             hint = (
@@ -106,14 +132,27 @@ class Progress:
 
     def start(self, now_us: int) -> None:
         self._state.setdefault("began_us", now_us)
-        self._reach(range(len(self._steps)))
+        self._has_unlisted_ready = True
 
     def stop(self, status: str, message: str, sqlstate: str | None = None) -> None:
         """Nothing more starts. The run is over once the tasks that it has have been reported."""
         self._state.setdefault("stop", [status, message, sqlstate])
-        for number, letter in enumerate(self._steps):
-            if letter == WAITING:
-                self._settle(Report(Task(number, WORK), "cancelled"))
+        self._steps = [FORESTALLED if letter == WAITING else letter for letter in self._steps]
+        self._ready, self._has_unlisted_ready = {}, False
+
+    def advance(self, allowance: Allowance) -> None:
+        """Begins the steps that are ready, and then gives those that have begun a task each in turn."""
+        if self._has_unlisted_ready and not allowance.is_spent:
+            self._has_unlisted_ready = False
+            self._reach(range(len(self._steps)))
+        while (self._ready or self._unqueued) and not allowance.is_spent:
+            task = self._begin(next(iter(self._ready))) if self._ready else self._unqueued.popleft()
+            if self.is_stopping:
+                allowance.spend()
+                self._drop(task)
+            else:
+                allowance.spend(size_bytes=self._payload_bytes(task))
+                self._queue(task)
 
     def take(self, report: Report) -> None:
         task = report.task
@@ -142,7 +181,7 @@ class Progress:
             is_new_work = number in anew or number in self._state.get("after_failure", ())
             if is_new_work and self.graph.steps[number].channel:
                 self._state.setdefault("sent_anew", {})[str(number)] = self.round + 1
-            if number in anew or self._steps[number] in (OK, SKIPPED) or query is None:
+            if number in anew or self._steps[number] in (OK, SKIPPED, LEFT_OUT) or query is None:
                 self._fans.pop(str(number), None)
             elif query != old.steps[number].for_each and str(number) in self._fans:
                 self._fans[str(number)]["outdated"] = True
@@ -152,32 +191,59 @@ class Progress:
         self._state |= {"skip": list(skip), "round": self.round + 1}
 
     def _reach(self, numbers: Iterable[int]) -> None:
-        """Deals with each of these steps that has nothing left to wait for, and with what that frees."""
-        pending = list(numbers)[::-1]
+        """Ends or makes ready each of these steps that has nothing left to wait for, and so on after them."""
+        pending = dict.fromkeys(list(numbers)[::-1])
         while pending:
-            number = pending.pop()
-            before = self.graph.before[number]
+            number, _ = pending.popitem()
+            before = reversed(self.graph.before[number])
             if self._steps[number] != WAITING or any(self._steps[n] in (WAITING, ACTIVE) for n in before):
                 continue
-            if status := self._begin(number):
-                self._settle(Report(Task(number, WORK), status))
-                pending += self.graph.following[number][::-1]
+            if self._follows_failure(number):
+                if self.graph.steps[number].always:
+                    self._state["after_failure"] = sorted({*self._state.get("after_failure", ()), number})
+                else:
+                    self._steps[number] = BLOCKED
+            if self._steps[number] == WAITING and number in self._state.get("skip", ()):
+                self._steps[number] = LEFT_OUT
+            if self._steps[number] == WAITING:
+                self._ready[number] = None
+            else:
+                pending |= dict.fromkeys(self.graph.following[number][::-1])
 
-    def _begin(self, number: int) -> str | None:
-        """Queues the step's first task, or returns the status that it ends with at once."""
-        step, after_failure = self.graph.steps[number], self._state.get("after_failure", ())
-        if any(self._steps[n] in _UNSUCCESSFUL or n in after_failure for n in self.graph.before[number]):
-            if not step.always:
-                return "blocked"
-            self._state["after_failure"] = [*after_failure, number]
-        if number in self._state.get("skip", ()):
-            return "skipped"
+    def _follows_failure(self, number: int) -> bool:
+        after_failure = self._state.get("after_failure", ())
+        return any(self._steps[n] in _UNSUCCESSFUL or n in after_failure for n in self.graph.before[number])
+
+    def _begin(self, number: int) -> Task:
+        """Returns the ready step's first task."""
+        del self._ready[number]
         self._steps[number] = ACTIVE
         if fan := self._fans.get(str(number)):  # It is resumed part-way through its items.
-            self.tasks.append(Task(number, FOR_EACH, list_id=None if "outdated" in fan else fan["list"]))
+            return Task(number, FOR_EACH, list_id=None if "outdated" in fan else fan["list"])
+        return Task(number, self.graph.steps[number].phase_after(None))
+
+    def _queue(self, task: Task) -> None:
+        self.tasks.append(task)
+        if task.item:
+            fan = self._fans[str(task.step)]
+            fan["open"] += 1
+            fan["started"] += 1
+            if self._has_room(task.step):
+                self._unqueued.append(task._replace(item=task.item + 1))
+
+    def _drop(self, task: Task) -> None:
+        """For a task that the run was stopped too soon to queue."""
+        if task.item:
+            self._end_fan_if_idle(task.step, None)
         else:
-            self.tasks.append(Task(number, step.phase_after(None)))
-        return None
+            self._end(Report(task, "cancelled", started_us=task.since_us))
+
+    def _payload_bytes(self, task: Task) -> int:
+        """The most that the task's row can hold."""
+        step = self.graph.steps[task.step]
+        if (given := step.sql_of(task.phase)) is not None:
+            return len(given)
+        return self._fans[str(task.step)].get("longest", MAX_ITEM_BYTES) if task.item else _MAX_SUMMARY_BYTES
 
     def _take_condition(self, report: Report) -> None:
         task, step = report.task._replace(since_us=report.started_us), self.graph.steps[report.task.step]
@@ -187,7 +253,7 @@ class Progress:
         if holds and step.phase_after(task.phase) == WORK and step.payload is None and step.channel is None:
             self._end(report)
         elif holds:
-            self.tasks.append(task._replace(phase=step.phase_after(task.phase), due_us=None))
+            self._unqueued.append(task._replace(phase=step.phase_after(task.phase), due_us=None))
         elif task.phase == WHEN:
             self._end(report._replace(status="skipped", message="p_when is not true"))
         elif deadline_us and now_us >= deadline_us:
@@ -195,22 +261,24 @@ class Progress:
             self._end(report._replace(status="error", message=message, sqlstate="57014"))
         else:
             next_us = now_us + CHECK_EVERY_US
-            self.tasks.append(task._replace(due_us=min(next_us, deadline_us or next_us)))
+            self._unqueued.append(task._replace(due_us=min(next_us, deadline_us or next_us)))
 
     def _take_list(self, report: Report) -> None:
         if report.answer is None:
             self._end(report._replace(status="error", message="p_for_each: its rows were not handed over"))
             return
-        list_id, length = json.loads(report.answer)
+        list_id, length, *longest = json.loads(report.answer)
         key = str(report.task.step)
         # Items that succeeded in the rounds since `kept_since` are not on the list, and still count.
         kept_since = self._fans.get(key, {}).get("kept_since", self.round)
         self._fans[key] = {"list": list_id, "length": length, "started": 0, "open": 0, "ok": 0, "failed": 0}
         self._fans[key] |= {"kept_since": kept_since, "since_us": report.started_us}
-        self._fan_out(report)
+        self._fans[key]["longest"] = longest[0] if longest else MAX_ITEM_BYTES
+        self._fan_out(report, had_room=False)
 
     def _take_item(self, report: Report) -> None:
         fan = self._fans[str(report.task.step)]
+        had_room = self._has_room(report.task.step)
         self.results.append(report)
         fan["open"] -= 1
         if report.status == "ok":
@@ -221,19 +289,28 @@ class Progress:
             if fan["failed"] <= _MAX_NAMED_ITEMS:
                 name = "NULL" if report.failed_item is None else quoted(report.failed_item)
                 fan.setdefault("failed_items", []).append(name)
-        self._fan_out(report)
+        self._fan_out(report, had_room)
 
-    def _fan_out(self, latest: Report) -> None:
+    def _has_room(self, number: int) -> bool:
+        """Whether the step may start another item. If so, and the run goes on, that item is in `unqueued`."""
+        fan = self._fans[str(number)]
+        return bool(fan["open"] < self.graph.steps[number].max_parallel and fan["started"] < fan["length"])
+
+    def _fan_out(self, latest: Report, had_room: bool) -> None:
         """Keeps p_max_parallel items going. One that fails holds no other back."""
         number = latest.task.step
-        fan, most = self._fans[str(number)], self.graph.steps[number].max_parallel
-        while fan["open"] < most and fan["started"] < fan["length"] and not self.is_stopping:
-            fan["open"] += 1
-            fan["started"] += 1
-            self.tasks.append(Task(number, WORK, fan["started"], fan["list"]))
+        fan = self._fans[str(number)]
+        if self.is_stopping or not self._has_room(number):
+            self._end_fan_if_idle(number, latest.finished_us)
+        elif not had_room:
+            self._unqueued.append(Task(number, WORK, fan["started"] + 1, fan["list"]))
+
+    def _end_fan_if_idle(self, number: int, finished_us: int | None) -> None:
+        fan = self._fans[str(number)]
         if fan["open"]:
             return
-        whole = Report(Task(number, WORK), "ok", None, None, 1, fan["since_us"], latest.finished_us)
+        self._unqueued = deque(task for task in self._unqueued if task.step != number)
+        whole = Report(Task(number, WORK), "ok", None, None, 1, fan["since_us"], finished_us)
         if fan["ok"] + fan["failed"] < fan["length"]:
             whole = whole._replace(status="cancelled")
         elif fan["failed"]:
@@ -244,16 +321,13 @@ class Progress:
         self._end(whole)
 
     def _end(self, result: Report) -> None:
-        self._settle(result)
-        self._reach(self.graph.following[result.task.step])
-
-    def _settle(self, result: Report) -> None:
         number = result.task.step
         self._steps[number] = _LETTERS[result.status]
         self.results.append(result._replace(task=Task(number, WORK)))
         if result.status == "error" or (result.status == "cancelled" and not self.is_stopping):
             message = f'step "{self.graph.steps[number].name}" failed: {_shortened(result.message)}'
             self._state.setdefault("failure", _failure(message, result))
+        self._reach(self.graph.following[number])
 
 
 def _failure(message: str, report: Report) -> list[str | None]:

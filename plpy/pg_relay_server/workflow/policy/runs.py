@@ -7,6 +7,7 @@ from pg_relay_server.dispatch.policy.changes import Changes
 from pg_relay_server.dispatch.policy.rows import SECOND_US, WORKFLOWS, EndedRun, Launch, Period, QueueRow
 from pg_relay_server.dispatch.policy.timetable import Calendar
 from pg_relay_server.schedules.errors import SpecError
+from pg_relay_server.workflow.policy.allowance import Allowance
 from pg_relay_server.workflow.policy.progress import Progress
 
 # How soon to look again at a run whose job another transaction has locked, and at one that is being stopped.
@@ -32,10 +33,17 @@ class Run(NamedTuple):
         if self.started_us and self.timeout_us and now_us >= self.started_us + self.timeout_us:
             self.progress.stop("error", f"timed out after {self.timeout_us / SECOND_US:g} s", "57014")
 
-    def next_look_us(self, now_us: int) -> int | None:
+    def is_cut_short(self, allowance: Allowance) -> bool:
+        """Whether the pass has left it tasks to queue, or may have left it tasks to withdraw."""
+        progress = self.progress
+        return not progress.is_over and (progress.is_behind or (progress.is_stopping and allowance.is_spent))
+
+    def next_look_us(self, now_us: int, allowance: Allowance) -> int | None:
         """None if only the end of a task, or of another run, can move it on."""
         if self.progress.is_over:
             return now_us + LOCKED_US
+        if self.is_cut_short(allowance):
+            return now_us
         if self.progress.is_stopping:
             return now_us + STOPPING_US
         return self.started_us + self.timeout_us if self.started_us and self.timeout_us else None

@@ -1,7 +1,7 @@
 """The rows of runs, and of their jobs."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from pg_relay_server.dispatch.policy.rows import Launch, Period, QueueRow
 from pg_relay_server.dispatch.store.queue import (
@@ -25,17 +25,17 @@ _RUNS = f"""
 
 _LOCK = Statement(f"{_RUNS} AND id = ANY ($1) FOR UPDATE SKIP LOCKED", "bigint[]")
 
-# The oldest runs of job $1 that wait for room, as many as bring those in progress up to $2. Those are
-# counted only if any waits.
+# The oldest runs of job $1 that wait for room: as many as bring those in progress up to $2, and at most $3.
+# Those in progress are counted only if any waits.
 _LOCK_ADMISSIBLE = Statement(
     f"""
     {_RUNS} AND workflow_id = $1 AND first_run_at IS NULL ORDER BY first_run_at, id
     LIMIT CASE WHEN EXISTS (SELECT FROM pgrelay.queue WHERE workflow_id = $1 AND first_run_at IS NULL) THEN (
-        SELECT greatest($2 - count(*), 0) FROM pgrelay.queue
+        SELECT least(greatest($2 - count(*), 0), $3) FROM pgrelay.queue
         WHERE workflow_id = $1 AND first_run_at IS NOT NULL) ELSE 0 END
     FOR UPDATE SKIP LOCKED
     """,
-    *("bigint", "integer"),
+    *("bigint", "integer", "integer"),
 )
 
 _IS_FULL = Statement(
@@ -110,13 +110,12 @@ _RELEASE = Statement(
 
 _RECALL = Statement(
     """
-    UPDATE pgrelay.queue SET run_at = pgrelay._from_micros($2) WHERE id = ANY (ARRAY(
+    UPDATE pgrelay.queue SET run_at = pgrelay._from_micros($2) WHERE run_at = 'infinity' AND id = ANY (ARRAY(
         SELECT id FROM pgrelay.queue
-        WHERE workflow_id = $1 AND first_run_at IS NULL AND run_at = 'infinity'
-          AND node_id = pgrelay._this_node()
-        FOR UPDATE SKIP LOCKED))
+        WHERE workflow_id = $1 AND first_run_at IS NULL AND node_id = pgrelay._this_node()
+        ORDER BY first_run_at, id LIMIT $3 FOR UPDATE SKIP LOCKED))
     """,
-    *("bigint", "bigint"),
+    *("bigint", "bigint", "integer"),
 )
 
 
@@ -124,8 +123,8 @@ def lock(row_ids: Iterable[int]) -> dict[int, Run]:
     return {record["id"]: _run(record) for record in _LOCK(list(row_ids))}
 
 
-def lock_admissible(job_id: int, max_runs: int) -> list[Run]:
-    return [_run(record) for record in _LOCK_ADMISSIBLE(job_id, max_runs)]
+def lock_admissible(job_id: int, max_runs: int, count: int) -> Iterator[Run]:
+    return map(_run, _LOCK_ADMISSIBLE(job_id, max_runs, count))
 
 
 def _run(record: Record) -> Run:
@@ -195,6 +194,6 @@ def release(job_ids: Iterable[int], due_us: int) -> None:
     _RELEASE(list(job_ids), due_us)
 
 
-def recall_waiting(job_id: int, due_us: int) -> None:
-    """Makes due the runs that wait for room, which will never come."""
-    _RECALL(job_id, due_us)
+def recall_waiting(job_id: int, due_us: int, count: int) -> None:
+    """Makes due the oldest runs that wait for room. The pass that serves any of them recalls the next."""
+    _RECALL(job_id, due_us, count)

@@ -6,11 +6,11 @@ from pg_relay_server.dispatch.policy.changes import Audit
 from pg_relay_server.dispatch.protocol import read
 from pg_relay_server.dispatch.store.statement import Record, Statement, as_json
 from pg_relay_server.workflow.policy.graph import FOR_EACH, WORK
-from pg_relay_server.workflow.policy.progress import Report, Task
+from pg_relay_server.workflow.policy.progress import Report, State, Task
 from pg_relay_server.workflow.policy.runs import Run
 
-Delivery = tuple[int, Report]
-"""A report, and the row of the run that it is for."""
+AddressedReport = tuple[int, Report]
+"""The row of a run, and a report for it."""
 
 # One INSERT for a poll's tasks costs half of a call of _enqueue() for each. Work with no payload gets its
 # item, or else the summary. A condition holds no key, and is audited only if it fails.
@@ -67,12 +67,13 @@ _ITEM_VALUE = Statement(
 _KEEP_RESULTS = Statement(
     """
     INSERT INTO pgrelay._workflow_result (
-        run_id, step, item, list_id, round, status, attempts, started_at, finished_at, output, message)
+        run_id, step, item, list_id, round, status, attempts, started_at, finished_at, output, message,
+        task_id)
     SELECT run_id, step, item, list_id, round, status, attempts, pgrelay._from_micros(started_us),
-           pgrelay._from_micros(finished_us), answer::jsonb, message
+           pgrelay._from_micros(finished_us), answer::jsonb, message, task_id
     FROM json_to_recordset($1) AS r (
         run_id bigint, step smallint, item integer, list_id bigint, round integer, status text,
-        attempts integer, started_us bigint, finished_us bigint, answer text, message text)
+        attempts integer, started_us bigint, finished_us bigint, answer text, message text, task_id bigint)
     """,
     "json",
 )
@@ -81,7 +82,8 @@ _FORWARD = Statement(
     """
     SELECT pgrelay._enqueue(
         r.channel, r.owner, r.by_admin, $2, pgrelay._from_micros($3), p_track := r.track,
-        p_options := jsonb_build_object('graph', r.options -> 'graph', 'report_to', r.id),
+        p_options := jsonb_build_object(
+            'graph', r.options -> 'graph', 'name', r.options -> 'name', 'report_to', r.id),
         p_node_id := r.node_id,
         p_job := jsonb_populate_record(
             NULL::pgrelay.queue, jsonb_build_object('workflow_run_id', r.workflow_run_id)))
@@ -95,12 +97,12 @@ _WITHDRAW = Statement(
     DELETE FROM pgrelay.queue WHERE id = ANY (ARRAY(
         SELECT id FROM pgrelay.queue
         WHERE workflow_run_id = $1 AND options ? 'phase' AND run_id IS NULL AND node_id = pgrelay._this_node()
-        FOR UPDATE SKIP LOCKED))
+        LIMIT $2 FOR UPDATE SKIP LOCKED))
     RETURNING id, options::text, attempt
     """,
-    "bigint",
+    *("bigint", "integer"),
 )
-_MARK_STOPPED = Statement(
+_STOP_LEASES = Statement(
     """
     UPDATE pgrelay.lease SET ending = 'stop', ending_detail = $2 WHERE run_id = ANY (ARRAY(
         SELECT l.run_id FROM pgrelay.queue AS q JOIN pgrelay.lease AS l ON l.run_id = q.run_id
@@ -116,13 +118,16 @@ _WAKE = Statement("SELECT pgrelay._wake()")
 
 
 def queue(runs: list[Run]) -> None:
-    rows = [_row_for(task, run) for run in runs for task in run.progress.tasks]
+    rows = []
+    for run in runs:
+        state = run.progress.state
+        rows += [_row_for(task, run, state) for task in run.progress.tasks]
     if rows:
         _QUEUE(as_json(rows))
 
 
-def _row_for(task: Task, run: Run) -> Record:
-    state, step = run.progress.state, run.progress.graph.steps[task.step]
+def _row_for(task: Task, run: Run, state: State) -> Record:
+    step = run.progress.graph.steps[task.step]
     options = task._asdict() | {"run_row": run.row_id, "step_name": step.name}
     options |= {"graph": state["graph"], "name": state["name"]}
     keeps_list = task.phase == FOR_EACH and task.list_id is not None
@@ -156,9 +161,9 @@ def keep_results(runs: list[Run]) -> None:
         _KEEP_RESULTS(as_json(rows))
 
 
-def reports_of(ended: list[Audit]) -> list[Delivery]:
+def reports_of(ended: list[Audit]) -> list[AddressedReport]:
     answers = _take_answers([run.row.id for run, _ in ended])
-    deliveries = []
+    reports = []
     for run, result in ended:
         run_row, task = run.row.options["run_row"], read(Task, run.row.options)
         status = result.status if result.status in ("ok", "cancelled") else "error"
@@ -167,18 +172,18 @@ def reports_of(ended: list[Audit]) -> list[Delivery]:
             answers.get(run.row.id),
             _ITEM_VALUE.value(run_row, task.list_id, task.item) if task.item and status == "error" else None,
             result.detail if status == "error" else None,
+            run.row.id if task.phase == WORK else None,
         )
-        deliveries.append((run_row, report))
-    return deliveries
+        reports.append((run_row, report))
+    return reports
 
 
 def _take_answers(row_ids: list[int]) -> dict[int, str]:
     return {record["row_id"]: record["answer"] for record in _TAKE_ANSWERS(row_ids)}
 
 
-def forward(delivery: Delivery, due_us: int) -> None:
+def forward(run_row: int, report: Report, due_us: int) -> None:
     """Queues a report whose run is locked, or is on another node, for a later claim there."""
-    run_row, report = delivery
     _FORWARD(run_row, as_json(report), due_us)
 
 
@@ -187,21 +192,27 @@ def read_forwarded(payload: str) -> Report:
     return Report(Task(*task), *rest)
 
 
-def stop(run: Run, now_us: int) -> list[Report]:
-    """Ends the workers of a run's tasks, which then report themselves, and withdraws the other tasks."""
-    reason = run.progress.state["stop"][1]
-    if stopped := _MARK_STOPPED.column(run.run_id, reason):
-        _END_WORKERS(stopped)
-        wake()
-    withdrawn = _WITHDRAW(run.run_id)
-    answers = _take_answers([record["id"] for record in withdrawn])
+def withdraw(run: Run, now_us: int, count: int) -> list[Report]:
+    """Takes up to `count` of a stopping run's waiting tasks out of the queue."""
+    withdrawn = _WITHDRAW(run.run_id, count)
+    if not withdrawn:
+        return []
+    answers, reason = _take_answers([record["id"] for record in withdrawn]), run.progress.state["stop"][1]
     return [
         Report(
             read(Task, json.loads(record["options"])),
             *("cancelled", reason, None, record["attempt"] - 1, None, now_us, answers.get(record["id"])),
+            task_id=record["id"],
         )
         for record in withdrawn
     ]
+
+
+def end_workers(run: Run) -> None:
+    """Of a stopping run's tasks, which then report themselves."""
+    if stopped := _STOP_LEASES.column(run.run_id, run.progress.state["stop"][1]):
+        _END_WORKERS(stopped)
+        wake()
 
 
 def wake() -> None:
