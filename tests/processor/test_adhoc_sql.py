@@ -209,7 +209,8 @@ def test_a_processor_refuses_with_the_next_step(db, dsn, empty_dsn, processor, r
 def test_a_running_processor_stops_when_the_schema_outgrows_it(db, processor):
     process = processor()
     wait_for(lambda: call(db, "health")[0].processors)
-    db.execute(value(db, "SELECT pg_get_functiondef('pgrelay._poll'::regproc)").replace(":= 1;", ":= 3;"))
+    check = value(db, "SELECT pg_get_functiondef('pgrelay._require_protocol'::regproc)")
+    db.execute(check.replace("integer := ", "integer := 1 + "))
     assert process.wait() == 1
     assert "too old" in process.log_text()
 
