@@ -153,6 +153,14 @@ def reverse_the_keys(evidence):
     evidence.effects.reverse()
 
 
+def run_a_replaced_payload(evidence):
+    evidence.merges_ran["a"].insert(0, 0)
+
+
+def drop_the_newest_payload(evidence):
+    evidence.merges_ran["a"].pop()
+
+
 def launch_while_paused(evidence):
     evidence.history.holds.append(Hold("paused-inline", 0, 10**9))
 
@@ -200,6 +208,8 @@ FORGERIES = [
     ("only_queued", blame_a_run_that_only_waited),
     ("burst", replay_missed_slots),
     ("key_order", reverse_the_keys),
+    ("merged", run_a_replaced_payload),
+    ("merged", drop_the_newest_payload),
     ("management", launch_while_paused),
     ("management", ignore_a_new_schedule),
     ("left_running", leave_a_lease),

@@ -7,7 +7,7 @@ from verification.faults.evidence import Effect, Evidence, Fault, History, Run, 
 from verification.faults.workload import Job
 
 JOB = Job("steady-short", "* * * * * *", 0.2)
-FAILING = [("failing", JOB.name)]
+FAILING = [("failing", JOB.name, "problem")]
 
 
 def ran_at(starts, history, jobs=(JOB,), **more):
@@ -24,14 +24,24 @@ def watched(rows_at, seconds=100):
     ("history", "violations"),
     [
         (watched(lambda at: FAILING if at > 60 else []), 0),
-        (watched(lambda at: [("no_processor", "")]), 0),
+        (watched(lambda at: [("no_processor", "", "problem")]), 0),
         (watched(lambda at: []), 1),
         (watched(lambda at: FAILING if at > 80 else []), 1),
         (watched(lambda at: FAILING if at != 90 else []), 1),
-        (watched(lambda at: [("failing", "another")]), 1),
+        (watched(lambda at: [("failing", "another", "problem")]), 1),
+        (watched(lambda at: [("slow", JOB.name, "warning")]), 1),
         (History(calm_at=100), 1),
     ],
-    ids=["in time", "as part of all", "never", "late", "not throughout", "another job", "nobody looked"],
+    ids=[
+        "in time",
+        "as part of all",
+        "never",
+        "late",
+        "not throughout",
+        "another job",
+        "a warning",
+        "nobody looked",
+    ],
 )
 def test_a_stall_must_show_at_every_look_after_the_threshold(history, violations):
     assert len(list(stalls.unreported(ran_at([1, 99], history)))) == violations
@@ -40,7 +50,7 @@ def test_a_stall_must_show_at_every_look_after_the_threshold(history, violations
     assert len(list(stalls.unreported(beating))) == violations
 
 
-@pytest.mark.parametrize(("rows", "violations"), [([("backlog", "plain")], 0), (FAILING, 1)])
+@pytest.mark.parametrize(("rows", "violations"), [([("backlog", "plain", "warning")], 0), (FAILING, 1)])
 def test_an_event_that_waited_for_minutes_must_have_shown_as_a_backlog(rows, violations):
     evidence = ran_at([], watched(lambda at: rows, 400), jobs=())
     evidence.runs.append(Run("plain-1", 0, 1, 390, 391))

@@ -91,6 +91,15 @@ def key_order(evidence: Evidence) -> Iterator[str]:
                 yield f"{earlier.name} overtook {later.name}"
 
 
+def merged(evidence: Evidence) -> Iterator[str]:
+    for key, sent in evidence.merges_sent.items():
+        ran = evidence.merges_ran.get(key, [])
+        if not set(ran) <= set(sent) or any(later <= earlier for earlier, later in pairwise(ran)):
+            yield f"merge key {key} ran a payload that a newer one had replaced, or ran one twice"
+        if sent[-1] not in ran:
+            yield f"the last payload of merge key {key} never took effect"
+
+
 def management(evidence: Evidence) -> Iterator[str]:
     runs = _grouped(evidence.runs, lambda run: run.name)
     for hold in evidence.history.holds:
@@ -211,7 +220,7 @@ def processors(evidence: Evidence) -> Iterator[str]:
 
 
 RULES = (
-    *(overlap, lost, repeated, burst, key_order, management, left_running),
+    *(overlap, lost, repeated, burst, key_order, merged, management, left_running),
     *(audit, only_queued, counts, skipped, fast_path),
     *(delivered, unreported, resumed, step_order, hanging, processors),
 )

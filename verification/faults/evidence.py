@@ -44,10 +44,10 @@ class Move(NamedTuple):
 
 
 class Sighting(NamedTuple):
-    """The kinds and subjects in pgrelay.problems at one instant."""
+    """The kinds, subjects and severities in pgrelay.problems at one instant."""
 
     at: float
-    rows: list[tuple[str, str]]
+    rows: list[tuple[str, str, str]]
 
 
 @dataclass
@@ -139,10 +139,13 @@ class Evidence:
     beats: dict[str, list[float]] = field(default_factory=dict)
     """When each job or channel that was made to stand still succeeded."""
     flows: Flows = field(default_factory=lambda: Flows([], [], {}))
+    merges_sent: dict[str, list[int]] = field(default_factory=dict)
+    """For each merge key, the newest payload of each transaction, in order."""
+    merges_ran: dict[str, list[int]] = field(default_factory=dict)
 
 
 _WITNESS_LINE = re.compile(r"\[(\d+)\] \S+ LOG: +witness (start|end) (\{.*\})$", re.MULTILINE)
-_WITHOUT_WITNESS = "coalesce(job_name, channel) ~ '^(stalled|probe|flow|webhook|email|a?sync)'"
+_WITHOUT_WITNESS = "coalesce(job_name, channel) ~ '^(stalled|probe|flow|merged|webhook|email|a?sync)'"
 _DUE = "extract(epoch FROM scheduled_for)::float8"
 
 
@@ -171,6 +174,7 @@ def gather(rig: Rig, history: History, jobs: Sequence[Job]) -> Evidence:
                  FROM pgrelay.log WHERE ({_WITHOUT_WITNESS}) = %s ORDER BY id"""
     beats = "SELECT name, array_agg(date_part('epoch', at)) FROM witness.beat GROUP BY name"
     effects = rig.in_each_database(f"SELECT at, name, {_DUE}, run_id FROM witness.effect")
+    merges = "SELECT key, array_agg(number ORDER BY at) FROM witness.merge WHERE ran = %s GROUP BY key"
     running = """SELECT 'run ' || run_id FROM pgrelay.lease
                  UNION ALL SELECT 'row ' || id FROM pgrelay.queue WHERE run_id IS NOT NULL
                  UNION ALL SELECT 'job ' || name FROM pgrelay.list_scheduled_jobs() WHERE state = 'running'"""
@@ -193,4 +197,6 @@ def gather(rig: Rig, history: History, jobs: Sequence[Job]) -> Evidence:
             [row.label for row in sql("TABLE witness.resumed")],
             dict(sql("SELECT run_id, status FROM pgrelay.workflow_runs WHERE name ~ '^flow'")),
         ),
+        dict(sql(merges, False)),
+        dict(sql(merges, True)),
     )

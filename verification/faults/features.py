@@ -9,9 +9,10 @@ import psycopg
 from verification.faults.rig import wait_until
 from verification.faults.workload import LONE, Workload, order
 
-# With more retries than faults can use up. The receivers refuse some messages once.
+# With more retries than faults can use up: for webhooks and emails, the default. Some are refused once.
 _CHANNELS = """
-    SELECT pgrelay.register_channel(name, kind, action, p_max_retries := 20, p_retry_delay := '100 ms')
+    SELECT pgrelay.register_channel(name, kind, action, p_retry_delay := '100 ms',
+                                    p_max_retries := CASE kind WHEN 'worker' THEN 20 END)
     FROM (VALUES ('webhook', 'webhook', '{"url": "${URL}/hook", "secret": "${KEY}"}'),
                  ('email', 'email', '{"to": "ops@example.com"}'),
                  ('sync', 'worker', NULL), ('async', 'worker', NULL), ('atomic', 'worker', NULL)

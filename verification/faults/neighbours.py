@@ -21,6 +21,8 @@ _PROBES_WORKER = """
     WHERE l.job_name = 'probe' AND a.wait_event = 'PgSleep'
 """
 _EXISTS = "SELECT 1 FROM pg_stat_activity WHERE pid = %s"
+_LAUNCHED = """SELECT 1 FROM pgrelay.log WHERE id > %s AND status = 'ok' LIMIT 1"""
+_PAUSED = "SELECT 1 FROM pgrelay.problems WHERE (kind, severity) = ('paused', 'problem')"
 # The copy's work must not reach the witness. Its timeouts have passed, as they soon would.
 _SET_APART = """
     CREATE OR REPLACE FUNCTION witness.act(p_order jsonb) RETURNS void LANGUAGE sql AS '';
@@ -64,11 +66,17 @@ def serve_a_copy(rig: Rig, database: str | None) -> Iterator[str]:
         if processors := copy.value("SELECT processors FROM pgrelay.health()"):
             yield f"a copy counted {processors} of the original's Processors as its own"
         leases = copy.value("SELECT array_agg(run_id) FROM pgrelay.lease")
+        last_id = copy.value("SELECT last_value FROM pgrelay.log_id_seq")
         processor = ProcessorProcess(server.dsn("copy", "pgrelay"), rig.folder / "copy.log", 2)
         try:
             remaining = "SELECT 1 FROM pgrelay.lease WHERE run_id = ANY (%s)"
             if not wait_until(lambda: not copy(remaining, leases), _PATIENCE_SECONDS):
                 yield "a copy's leases stayed in force"
+            if copy(_LAUNCHED, last_id) or not copy(_PAUSED):
+                yield "a copy did not start out paused, with that as a problem"
+            copy("SELECT pgrelay.resume_all()")
+            if not wait_until(lambda: copy(_LAUNCHED, last_id), _PATIENCE_SECONDS):
+                yield "a copy launched nothing after resume_all()"
         finally:
             processor.kill()
         time.sleep(0.1)

@@ -16,6 +16,8 @@ from verification.faults.workload import family
 # The view's thresholds, and time for the occurrence that starts the stall to come due.
 JOB_SECONDS = 60 + 5
 BACKLOG_SECONDS = 300 + 5
+# An operator has paused this channel. Any other job or channel that stands still must be a problem.
+_ONLY_A_WARNING = "stalled-paused"
 _LOOK_SECONDS = 2
 _STOPS_EVERYTHING = ("no_processor", "cannot_launch")
 
@@ -37,7 +39,7 @@ def watching(rig: Rig, history: History) -> Iterator[None]:
             while not stopped.wait(_LOOK_SECONDS):
                 try:
                     with suppress(psycopg.OperationalError):
-                        at, rows = time.time(), sql("SELECT kind, subject FROM pgrelay.problems")
+                        at, rows = time.time(), sql("SELECT kind, subject, severity FROM pgrelay.problems")
                         history.sightings.append(Sighting(at, [tuple(row) for row in rows]))
                 except psycopg.Error as error:
                     history.problems.append(f"pgrelay.problems failed: {error}")
@@ -88,5 +90,7 @@ def unreported(evidence: Evidence) -> Iterator[str]:
             yield f"{stall.subject or 'an event'} stalled, unreported in {len(blind)} of {len(looks)} looks"
 
 
-def _accounts_for(stall: Stall, kind: str, subject: str) -> bool:
-    return kind in _STOPS_EVERYTHING or subject == stall.subject or (kind == "backlog" and not stall.subject)
+def _accounts_for(stall: Stall, kind: str, subject: str, severity: str) -> bool:
+    if kind in _STOPS_EVERYTHING or (kind == "backlog" and not stall.subject):
+        return True
+    return subject == stall.subject and (severity == "problem" or subject == _ONLY_A_WARNING)

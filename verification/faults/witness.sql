@@ -15,6 +15,9 @@ CREATE TABLE witness.retried (run_id bigint PRIMARY KEY, name text, scheduled_fo
 CREATE TABLE witness.phase AS SELECT false AS draining;
 -- Events that a receiver is to see, written in the transaction that sends them.
 CREATE TABLE witness.sent (name text, queue_id bigint);
+-- The newest event of each transaction that sends some with a merge key, and each such event that ran.
+CREATE TABLE witness.merge (key text, number integer, ran boolean, at timestamptz DEFAULT clock_timestamp());
+GRANT INSERT ON witness.merge TO pgrelay;
 -- Each success of a job or channel that is made to stand still.
 CREATE TABLE witness.beat (name text, at timestamptz);
 

@@ -124,6 +124,12 @@ _RUN_BY_HAND = """
     INSERT INTO witness.owed SELECT 'manual-inline', coalesce(max(run_at), now()) FROM pgrelay.queue
     WHERE job_id IS NOT NULL AND created_at = now()
 """
+# Two events of a merge key in one transaction. The first, numbered 0, must never run.
+_SEND_MERGING = """
+    INSERT INTO witness.merge SELECT key, number, false FROM (VALUES (%s, %s)) AS sent (key, number)
+    WHERE (SELECT count(pgrelay.notify('merged', json_build_array(key, each)::text, p_merge_key := key))
+           FROM unnest(ARRAY[0, number]) AS each) = 2
+"""
 _GIVEN_UP = """
     SELECT g.id, coalesce(g.job_name, q.payload::jsonb ->> 'name') AS name, g.scheduled_for
     FROM pgrelay.log AS g JOIN pgrelay.queue AS q ON q.id = g.queue_id
@@ -186,7 +192,11 @@ class Workload:
         return not self._rig.sql.value(_OUTSTANDING, since, since)
 
     def _set_up(self) -> None:
-        """For a subclass, once the witness is in place."""
+        """Once the witness is in place.
+
+        Jobs have their role's lock_timeout. It must not apply when pg_relay's own SQL meets a locked table.
+        """
+        self._rig.sql("ALTER ROLE pgrelay SET lock_timeout = '50 ms'")
 
     def _wind_down(self) -> None:
         """For a subclass, after the last fault."""
@@ -222,6 +232,8 @@ class Workload:
             )
             call = f"pgrelay.schedule_job(%s, '1 month', %s, p_start_at := {due})"
             self._owe(name, call, name, sql_of(name, order(name, 0.8, [name])), due=due)
+        if chance() < 0.4:
+            self._sql(_SEND_MERGING, self._random.choice("ab"), next(self._numbers))
         if chance() < 0.03:
             self._sql(_RUN_BY_HAND)
         self._retry_at_times()
