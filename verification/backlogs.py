@@ -18,7 +18,8 @@ def copy_row(db: Connection, table: str, where: str, numbers: range, **changes: 
         row[0]
         for row in db.execute(
             """SELECT attname FROM pg_attribute
-               WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped AND attname <> 'id'""",
+               WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped
+                 AND attgenerated = '' AND attname <> 'id'""",
             [table],
         )
     ]

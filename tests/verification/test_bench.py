@@ -2,8 +2,8 @@
 
 import pytest
 
-from verification.bench import results
-from verification.bench.results import Record, check
+from verification.bench import canaries, results
+from verification.bench.results import Record, TrialFailed, check
 from verification.bench.targets import Limit, Line, Ratio, p99
 
 RATE = Line("rate", "", "/s", (Ratio("ours", "peer", "≥", 4),), peers=("peer",), more_is_better=True)
@@ -56,3 +56,31 @@ def test_a_new_run_replaces_its_row_whole_and_keeps_the_others(tmp_path):
     results.merge(path, "burst", other)
     results.merge(path, "events", newer)
     assert results.load(path) == {"events": newer, "burst": other}
+
+
+def canary_notes(seconds):
+    """Every canary starts 2 ms late, and a second step 5 ms after the first."""
+    kinds = [(25, 0.002), (5, 0.002), (5, 0.007)]
+    return [
+        canaries.Note(kind, number, due, due + late)
+        for kind, (count, late) in enumerate(kinds)
+        for number in range(1, count + 1)
+        for due in range(seconds)
+    ]
+
+
+def worst(notes, ended):
+    return [round(max(each)) for each in canaries.lateness(notes, 0, ended)]
+
+
+def test_a_canary_that_is_still_waiting_counts_with_its_wait_so_far():
+    assert worst(canary_notes(4), ended=3.5) == [2, 2, 5]
+    assert worst(canary_notes(4), ended=4.5) == [500, 500, 5]
+    assert worst(canary_notes(4)[:-1], ended=3.502) == [2, 2, 500]
+
+
+@pytest.mark.parametrize(("kind", "words"), [(0, "jobs"), (1, "workflows")])
+def test_a_trial_fails_if_its_canaries_stop(kind, words):
+    notes = [note for note in canary_notes(4) if note.kind != kind or note.due < 2]
+    with pytest.raises(TrialFailed, match=words):
+        canaries.lateness(notes, 0, 4)

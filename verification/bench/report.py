@@ -1,7 +1,6 @@
-"""The table of results, for the terminal and for docs/performance.md."""
+"""The table of results, for the terminal and for BENCHMARKS.md."""
 
 from collections import Counter
-from pathlib import Path
 from statistics import median
 
 from rich.table import Table
@@ -9,9 +8,11 @@ from rich.table import Table
 from verification.bench.results import Record
 from verification.bench.rows import ROWS
 from verification.bench.targets import MET, MISSED, NOT_JUDGED, Line, figure
+from verification.bench.turns import Row
 
-BEGIN, END = "<!-- results: written by make bench ARGS=--publish -->", "<!-- end of results -->"
+_TITLE = """# Benchmarks
 
+Written by `make bench ARGS=--publish`; do not edit. See [the method](docs/performance.md)."""
 _HEADINGS = ("Work", "Median (range; samples)", "Target and result")
 
 
@@ -29,21 +30,21 @@ def _cells(line: Line, record: Record, marks: dict[str, str]) -> list[list[str]]
     return [[f"{line.work.format(**record.sizes)}, in {line.unit}"], _measurements(line, record), verdicts]
 
 
-def tally(records: dict[str, Record]) -> str:
+def tally(records: dict[Row, Record]) -> str:
     outcomes = Counter(
         verdict.outcome
-        for name, record in records.items()
-        for line in ROWS[name].lines
+        for row, record in records.items()
+        for line in row.lines
         for verdict in line.judge(record)
     )
     unjudged = f", {outcomes[NOT_JUDGED]} {NOT_JUDGED}" if outcomes[NOT_JUDGED] else ""
     return f"Targets: {outcomes[MET]} {MET}, {outcomes[MISSED]} {MISSED}{unjudged}."
 
 
-def terminal_table(records: dict[str, Record]) -> Table:
+def terminal_table(records: dict[Row, Record]) -> Table:
     table = Table(*_HEADINGS, show_lines=True, caption=tally(records))
-    for name, record in records.items():
-        for line in ROWS[name].lines:
+    for row, record in records.items():
+        for line in row.lines:
             cells = _cells(line, record, {MET: MET, MISSED: MISSED.upper(), NOT_JUDGED: NOT_JUDGED})
             table.add_row(*("\n".join(cell).replace("`", "") for cell in cells))
     return table
@@ -51,7 +52,8 @@ def terminal_table(records: dict[str, Record]) -> Table:
 
 def markdown(records: dict[str, Record], plot: str) -> str:
     records = {name: records[name] for name in ROWS if name in records}
-    text = [tally(records), "", f"![Medians beside the peers, and the soaks over time]({plot})", ""]
+    text = [_TITLE, "", tally({ROWS[name]: record for name, record in records.items()}), ""]
+    text += [f"![Medians beside the peers, and the soaks over time]({plot})", ""]
     text += [f"| Row | {' | '.join(_HEADINGS)} |", "|---|---|---|---|"]
     for name, row in ROWS.items():
         if name not in records:
@@ -73,12 +75,4 @@ def markdown(records: dict[str, Record], plot: str) -> str:
     text += [
         f"- {', '.join(names) if len(runs) > 1 else 'Measured by'}: {run}" for run, names in runs.items()
     ]
-    return "\n".join(text)
-
-
-def rewrite(page: Path, results: str) -> None:
-    before, begin, rest = page.read_text().partition(BEGIN)
-    _, end, after = rest.partition(END)
-    if not end:
-        raise ValueError(f"{page} needs the lines {BEGIN} and {END}")
-    page.write_text(f"{before}{begin}\n\n{results}\n\n{end}{after}")
+    return "\n".join(text) + "\n"

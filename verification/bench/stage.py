@@ -78,6 +78,13 @@ class Database(psycopg.Connection[tuple[Any, ...]]):
         found = self.execute("SELECT count(*), count(DISTINCT n), min(n), max(n) FROM sink").fetchone()
         check("rows, distinct numbers, first and last", found, (count, count, 1, count))
 
+    def sleepers(self) -> int:
+        """How many backends are in pg_sleep()."""
+        return self.value(
+            "SELECT count(*) FROM pg_stat_activity WHERE (wait_event, datname) = ('PgSleep', %s)",
+            self.info.dbname,
+        )
+
     def processor_backends(self) -> list[psutil.Process]:
         pids = self.column(
             "SELECT pid FROM pg_stat_activity WHERE usename = 'pgrelay' AND datname = current_database()"

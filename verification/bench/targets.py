@@ -37,7 +37,7 @@ class Ratio:
 
 @dataclass(frozen=True)
 class Limit:
-    """A subject's median or p99 stays under a bound, in the line's unit."""
+    """A subject's median, p99 or max stays under a bound, in the line's unit."""
 
     subject: str
     statistic: str
@@ -99,7 +99,7 @@ class Line:
             return Verdict(text, "no peer", NOT_JUDGED)
 
         if not isinstance(target, Ratio):
-            value = {"median": median, "p99": p99}[target.statistic](series[0])
+            value = {"median": median, "p99": p99, "max": max}[target.statistic](series[0])
         elif median(series[1]) > 0:
             value = median(series[0]) / median(series[1])
         else:

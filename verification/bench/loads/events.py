@@ -1,37 +1,16 @@
-"""Loads that must not hold up other work. Each is a context manager, given its size, that yields flags."""
+"""Backlogs of events."""
 
 import socket
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from verification import backlogs
-from verification.bench import bulk
+from verification.bench.loads.load import Load, Ready, SetUp, filling
 from verification.bench.stage import Database, Stage
-
-Flags = tuple[str, ...]
-SetUp = Callable[[Stage, Database, int], AbstractContextManager[Flags]]
 
 _COUNT = """WITH hit AS (UPDATE counter SET hits = hits + 1 WHERE id = abs(hashtext($1) % {rows}))
             INSERT INTO sink (n) VALUES ($1::bigint)"""
-
-
-@dataclass(frozen=True)
-class Load:
-    name: str
-    """With its full size in the braces."""
-    size: int
-    set_up: SetUp
-
-
-def _filling(fill: Callable[[Database, int], object], *flags: str) -> SetUp:
-    @contextmanager
-    def set_up(stage: Stage, db: Database, size: int) -> Iterator[Flags]:
-        fill(db, size)
-        yield flags
-
-    return set_up
 
 
 def _beside_another_channel(db: Database, size: int) -> None:
@@ -46,22 +25,23 @@ def _busy_among_idle(db: Database, size: int, busy: int) -> None:
 
 
 @contextmanager
-def _old_snapshot(stage: Stage, db: Database, size: int) -> Iterator[Flags]:
+def _old_snapshot(stage: Stage, db: Database, size: int) -> Iterator[Ready]:
     with stage.connect(db.info.dbname) as holder:
         holder.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
         backlogs.over_keys(db, size, 1000)
         db.execute("DELETE FROM pgrelay.queue")
         backlogs.over_keys(db, 20_000, 1000)
-        yield ()
+        yield Ready()
 
 
 @contextmanager
-def _silent_mail_server(stage: Stage, db: Database, size: int) -> Iterator[Flags]:
+def _silent_mail_server(stage: Stage, db: Database, size: int) -> Iterator[Ready]:
     for name in "abc":
         db.execute("""SELECT pgrelay.register_channel(%s, 'notify', '{"to": "a@example.com"}')""", [name])
         db.execute("SELECT count(pgrelay.notify(%s, 'x')) FROM generate_series(1, %s)", [name, size])
     with socket.create_server(("127.0.0.1", 0), backlog=500) as silent:
-        yield "--smtp-url", f"smtp://127.0.0.1:{silent.getsockname()[1]}", "--smtp-from", "b@example.com"
+        url = f"smtp://127.0.0.1:{silent.getsockname()[1]}"
+        yield Ready(("--smtp-url", url, "--smtp-from", "b@example.com"))
 
 
 def _failing(db: Database, size: int) -> None:
@@ -76,7 +56,7 @@ def _updating(db: Database, events: int, rows: int) -> None:
 
 
 @contextmanager
-def _application_in_the_way(stage: Stage, db: Database, size: int) -> Iterator[Flags]:
+def _application_in_the_way(stage: Stage, db: Database, size: int) -> Iterator[Ready]:
     """It holds row 2 and then updates row 1, again and again. Losing a deadlock fails the trial."""
     _updating(db, size, 1000)
     done, errors = threading.Event(), []
@@ -94,7 +74,7 @@ def _application_in_the_way(stage: Stage, db: Database, size: int) -> Iterator[F
     thread = threading.Thread(target=application)
     thread.start()
     try:
-        yield ()
+        yield Ready()
     finally:
         done.set()
         thread.join()
@@ -107,7 +87,7 @@ def _sleeping(db: Database, size: int) -> None:
 
 
 @contextmanager
-def _open_claim(stage: Stage, db: Database, size: int) -> Iterator[Flags]:
+def _open_claim(stage: Stage, db: Database, size: int) -> Iterator[Ready]:
     db.execute("SELECT pgrelay.notify('work', '0', p_concurrency_key := 'k')")
     with stage.connect(db.info.dbname) as holder:
         holder.execute("BEGIN; SELECT * FROM pgrelay.claim()")
@@ -115,57 +95,40 @@ def _open_claim(stage: Stage, db: Database, size: int) -> Iterator[Flags]:
             "SELECT count(pgrelay.notify('work', '0', '2020-01-01', NULL, 'k')) FROM generate_series(1, %s)",
             [size],
         )
-        yield ()
-
-
-def _jobs_with_history(db: Database, size: int) -> None:
-    bulk.add_daily_jobs(db, size, hours_ahead=12)
-    db.execute("SELECT pgrelay.run_job_now('job 1')")
-    run = db.value("SELECT run_id FROM pgrelay.claim()")
-    db.execute("SELECT pgrelay.finish(%s)", [run])
-    changes = {"job_name": f"'job ' || mod(i, {size}) + 1", "queue_id": f"queue_id + mod(i, {size})"}
-    bulk.copy_row(db, "pgrelay.log", run, range(10 * size), **changes)
-
-
-def _big_jobs(db: Database, size: int) -> None:
-    sql = "'INSERT INTO sink (n) VALUES (1) --' || repeat('x', 1000000)"
-    first = db.value(f"SELECT pgrelay.schedule_once('big 1', now(), {sql})")
-    bulk.copy_row(db, "pgrelay.queue", first, range(2, size + 1), job_name="'big ' || i")
+        yield Ready()
 
 
 def _spread(each: int, keyed: bool = False) -> SetUp:
-    return _filling(lambda db, size: backlogs.busy_channels(db, size, each, keyed))
+    return filling(lambda db, size: backlogs.busy_channels(db, size, each, keyed))
 
 
 def _one_channel(keyed: bool = False) -> SetUp:
-    return _filling(lambda db, size: backlogs.busy_channels(db, 1, size, keyed))
+    return filling(lambda db, size: backlogs.busy_channels(db, 1, size, keyed))
 
 
 LOADS = {
     "keyed": Load("{:,} keyed events on one channel", 300_000, _one_channel(keyed=True)),
     "keyed_1000": Load("{:,} channels of 300 keyed events", 1000, _spread(300, keyed=True)),
     "keyed_2500": Load("{:,} channels of 300 keyed events", 2500, _spread(300, keyed=True)),
-    "busy_key": Load("One busy key among {:,} due next week", 100_000, _filling(_beside_another_channel)),
+    "busy_key": Load("One busy key among {:,} due next week", 100_000, filling(_beside_another_channel)),
     "plain": Load("{:,} plain events on one channel", 300_000, _one_channel()),
     "plain_20": Load(
-        "{:,} events on 20 of 2,000 channels", 300_000, _filling(lambda db, n: _busy_among_idle(db, n, 20))
+        "{:,} events on 20 of 2,000 channels", 300_000, filling(lambda db, n: _busy_among_idle(db, n, 20))
     ),
     "plain_1000": Load("{:,} channels of 300 plain events", 1000, _spread(300)),
     "plain_10000": Load("{:,} channels of 30 plain events", 10_000, _spread(30)),
     "snapshot": Load("Keyed events after {:,} dead rows", 100_000, _old_snapshot),
     "mail": Load("Three channels of {:,} emails that hang", 1000, _silent_mail_server),
-    "failing": Load("{:,} events that fail", 5000, _filling(_failing)),
+    "failing": Load("{:,} events that fail", 5000, filling(_failing)),
     "few_rows": Load(
-        "{:,} events that update 1,000 rows", 20_000, _filling(lambda db, n: _updating(db, n, 1000))
+        "{:,} events that update 1,000 rows", 20_000, filling(lambda db, n: _updating(db, n, 1000))
     ),
     "many_rows": Load(
-        "{:,} events that update 100,000 rows", 20_000, _filling(lambda db, n: _updating(db, n, 100_000))
+        "{:,} events that update 100,000 rows", 20_000, filling(lambda db, n: _updating(db, n, 100_000))
     ),
     "application": Load("{:,} events that meet an application's locks", 100_000, _application_in_the_way),
     "sleeping": Load(
-        "{:,} events that sleep 20 ms, on 64 workers", 20_000, _filling(_sleeping, "--workers", "64")
+        "{:,} events that sleep 20 ms, on 64 workers", 20_000, filling(_sleeping, "--workers", "64")
     ),
     "open_claim": Load("{:,} events of a key in an open claim", 1000, _open_claim),
-    "jobs": Load("{:,} jobs with ten audit rows each", 100_000, _filling(_jobs_with_history)),
-    "big_jobs": Load("{:,} due jobs of 1 MB", 300, _filling(_big_jobs)),
 }
