@@ -144,7 +144,7 @@ def _overdue_jobs(stage: Stage, db: Database, size: int) -> Iterator[Ready]:
 LOADS = {
     "jobs": Load("{:,} jobs with ten audit rows each", 100_000, filling(_jobs_with_history)),
     "big_jobs": Load("{:,} due jobs of 1 MB", 300, filling(_big_jobs)),
-    "tenants": Load("Three users with {:,} jobs each that sleep 30 s", 20, _sleeping_tenants),
+    "tenants": Load("Three users with {:,} jobs each that sleep 30 s", 200, _sleeping_tenants),
     "manual_runs": Load("{:,} waiting manual runs of one job", 100_000, _manual_runs),
     "dry_run": Load(
         "`apply --dry-run` of {:,} unchanged jobs", 5000, _dry_run, (_PAUSE,), times_claims=False
