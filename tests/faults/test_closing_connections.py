@@ -1,15 +1,21 @@
 """A connection can close at any await. That costs one attempt, and never the Processor."""
 
+import asyncio
 import os
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import psycopg
+import pytest
 from psycopg.conninfo import make_conninfo
 
+from pg_relay.processor.postgres.session import Session
+from pg_relay.worker import event_loop
 from tests.jobs import call, column, notify, value
 from tests.support import wait_for
+from verification.faults.proxy import Proxy
 
 # A real Processor, whose connections close just after their first answer, then their second, and so on.
 FICKLE_PROCESSOR = """
@@ -72,3 +78,20 @@ def test_housekeeping_keeps_a_processor_that_reconnects_while_it_looks(db, conne
     tidier.execute("SELECT pgrelay._tidy()")
     tidier.commit()
     assert db.execute("SELECT processors FROM pgrelay.health()").fetchone().processors == 1
+
+
+@pytest.mark.sandbox
+@pytest.mark.parametrize("run", [asyncio.run, event_loop.run], ids=["processor", "worker"])
+def test_a_reset_that_arrives_together_with_a_message_is_noticed_at_once(server, dsn, db, run):
+    async def listen():
+        through = make_conninfo(dsn, host="127.0.0.1", port=proxy.port)
+        session, closed = Session(await psycopg.AsyncConnection.connect(through)), asyncio.Event()
+        session.on_close = closed.set
+        await session.script("LISTEN last_words")
+        db.execute(f"NOTIFY last_words; SELECT pg_terminate_backend({session.pid}, 5000)")
+        time.sleep(0.2)  # The loop reads nothing until the proxy has passed on the reset too.
+        await asyncio.wait_for(closed.wait(), 5)
+        return session.closed
+
+    with Proxy(server.port) as proxy:
+        assert run(listen())

@@ -205,14 +205,20 @@ class Session:
             self._fail(error)
 
     def _read(self) -> None:
-        """Takes in one buffer's worth, so that a flood on one connection starves no other."""
+        """Takes in two buffers' worth at most, so that a flood on one connection starves no other.
+
+        uvloop calls a reader just once after a reset. The second read finds one behind a last message.
+        """
         self.heard_at = time.monotonic()
         try:
-            self._pgconn.consume_input()
-            self._take_results()
-            while notification := self._pgconn.notifies():
-                if self.on_notify:
-                    self.on_notify(notification.extra)
+            for _ in range(2):
+                self._pgconn.consume_input()
+                self._take_results()
+                while notification := self._pgconn.notifies():
+                    if self.on_notify:
+                        self.on_notify(notification.extra)
+                if self.closed:
+                    return
         except psycopg.OperationalError as error:
             self._fail(error)
 
