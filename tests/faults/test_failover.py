@@ -82,6 +82,7 @@ def test_a_result_counts_only_for_its_own_launch_when_a_failover_hands_out_its_i
         ("lost", "share the id", lambda forged: forged.receipts.append(receipt._replace(name="another"))),
         ("reused", "no id of a run", lambda forged: forged.forgotten[0].clear()),
         ("reused", "no event's id", lambda forged: forged.dropped.clear()),
+        ("reused", "not delayed", lambda forged: forged.opened.pop("claim-sync-0")),
         ("processors", "exited", lambda forged: forged.problems.append("worker-0 exited by itself")),
     ]:
         forged = copy.deepcopy(evidence)

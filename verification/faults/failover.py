@@ -1,7 +1,8 @@
 """A standby that lags is promoted, and hands out ids that runs in progress already have.
 
 The receiver holds each request at a gate. So the old primary's runs are still in progress when the new
-primary launches others under their ids, and they end first.
+primary launches others under their ids, and they end first: half of them while the answer to that claim is on
+its way, when the process cannot yet know that the id has another meaning.
 """
 
 import json
@@ -10,6 +11,8 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +31,8 @@ _REPLICATED = 2
 _CONCURRENCY = 64
 # How long the old results have to do harm, while the new runs are held. A poll follows a result at once.
 _OLD_RESULTS_SECONDS = 1
+# How long a claim's answer is delayed, for old runs to end meanwhile.
+_DELAY_SECONDS = 0.5
 
 # A failure is final, so that one answer decides each event.
 _CHANNELS = """
@@ -133,8 +138,8 @@ class _Failover:
         replicated = set(_ask(standby, _LEASES))
         self._fall_behind(standby)
         for channel in self._channels:
-            evidence.dropped += self._start(channel, "dropped", "old", _EVENTS)
-            evidence.dropped += self._start(channel, "dropped-in-outage", "outage", _REPLICATED)
+            evidence.dropped += self._start(channel, "dropped", ["old", f"claim-{channel}"], _EVENTS)
+            evidence.dropped += self._start(channel, "dropped-in-outage", ["outage"], _REPLICATED)
         self._open("lag")
         self._await_receipts([each for each in evidence.owed if each.name.startswith("waiting")])
         leases = set(_ask(rig.server, _LEASES)) - replicated
@@ -147,9 +152,12 @@ class _Failover:
         rig.sql.close()
         # In the old primary's order, so that each channel is given the ids that it had there.
         for channel in self._channels:
-            new = self._send(channel, "new", "new", _EVENTS)
+            new = self._send(channel, "new", ["new"], _EVENTS)
             evidence.owed += new
-            self._processes[channel].proxy.target_port = standby.port
+            proxy = self._processes[channel].proxy
+            # The first claim may take a single event, so the one that is delayed is that of a later event.
+            proxy.delay(new[_EVENTS // 2].name.encode(), partial(self._end_during_claim, channel))
+            proxy.target_port = standby.port
             self._await_receipts(new)
 
         self._open("old")
@@ -157,13 +165,17 @@ class _Failover:
         self._open("new")
         self._await("the queue to drain", lambda: not rig.sql(_UNRESOLVED))
 
+    def _end_during_claim(self, channel: str) -> None:
+        self._open(f"claim-{channel}")
+        time.sleep(_DELAY_SECONDS)
+
     def _replicate_some_work(self, standby: Server) -> None:
         """Runs that outlast the failover, runs that end unknown to the standby, and events behind those."""
         for channel in self._channels:
             self._evidence.owed += [
-                *self._start(channel, "running", "old", _REPLICATED),
-                *self._start(channel, "finishing", "lag", _REPLICATED, is_keyed=True),
-                *self._send(channel, "waiting", "old", _REPLICATED, is_keyed=True),
+                *self._start(channel, "running", ["old"], _REPLICATED),
+                *self._start(channel, "finishing", ["lag"], _REPLICATED, is_keyed=True),
+                *self._send(channel, "waiting", ["old"], _REPLICATED, is_keyed=True),
             ]
         rows = "SELECT id, run_id FROM pgrelay.queue ORDER BY id"
         self._await("the standby", lambda: _ask(standby, rows) == _ask(self._rig.server, rows))
@@ -180,21 +192,25 @@ class _Failover:
             logged,
         )
 
-    def _send(self, channel: str, kind: str, gate: str, count: int, is_keyed: bool = False) -> list[Message]:
+    def _send(
+        self, channel: str, kind: str, gates: list[str], count: int, is_keyed: bool = False
+    ) -> list[Message]:
         """The receiver accepts most of the old primary's, and refuses most of the new one's."""
-        gate = f"{gate}-{self._number}"
         names = [f"{kind}-{channel}-{self._number}-{index}" for index in range(count)]
+        gate_of = {name: f"{gate}-{self._number}" for name, gate in zip(names, cycle(gates))}
         refused = self._chance.sample(names, count * 3 // 4 if kind == "new" else count // 4)
         payloads = [
-            json.dumps({"name": name, "seconds": 0, "gate": gate, "refuse": name in refused})
+            json.dumps({"name": name, "seconds": 0, "gate": gate_of[name], "refuse": name in refused})
             for name in names
         ]
         keys = [f"{channel} {index}" if is_keyed else None for index in range(count)]
         sent = zip(names, self._rig.sql(_SEND, channel, payloads, keys), strict=True)
-        return [Message(name, queue_id, gate, name in refused) for name, (queue_id,) in sent]
+        return [Message(name, queue_id, gate_of[name], name in refused) for name, (queue_id,) in sent]
 
-    def _start(self, channel: str, kind: str, gate: str, count: int, is_keyed: bool = False) -> list[Message]:
-        messages = self._send(channel, kind, gate, count, is_keyed)
+    def _start(
+        self, channel: str, kind: str, gates: list[str], count: int, is_keyed: bool = False
+    ) -> list[Message]:
+        messages = self._send(channel, kind, gates, count, is_keyed)
         self._await_receipts(messages)
         return messages
 
@@ -251,6 +267,8 @@ def reused(evidence: Evidence) -> Iterator[str]:
     for number, forgotten in enumerate(evidence.forgotten, 1):
         for channel in {"sync", "webhook"} - {channel for _, channel in forgotten & evidence.reused_runs()}:
             yield f"failover {number} gave channel {channel} no id of a run that it had in progress"
+    if sum(gate.startswith("claim") for gate in evidence.opened) < 2 * len(evidence.forgotten):
+        yield "the answer to a new primary's claim was not delayed"
     if not evidence.reused_events():
         yield "no event's id was handed out again"
 

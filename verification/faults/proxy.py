@@ -4,6 +4,7 @@ import selectors
 import socket
 import struct
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -49,6 +50,7 @@ class Proxy:
         self.port = self._listener.getsockname()[1]
         self._links: set[Link] = set()
         self._trap: Trap | None = None
+        self._delays: dict[bytes, Callable[[], object]] = {}
         self._partitioned = self._closed = False
         self._lock = threading.RLock()
         self._selector = selectors.DefaultSelector()
@@ -105,6 +107,11 @@ class Proxy:
             self._trap = None
             return trap.link
 
+    def delay(self, answer: bytes, meanwhile: Callable[[], object]) -> None:
+        """The next answer that contains those bytes is passed on only once `meanwhile` has returned."""
+        with self._lock:
+            self._delays[answer] = meanwhile
+
     def _serve(self) -> None:
         while not self._closed:
             for key, _ in self._selector.select(0.1):
@@ -154,6 +161,8 @@ class Proxy:
             self._catch(trap, link)
 
     def _pass_answer(self, link: Link, data: bytes) -> None:
+        for answer in [each for each in self._delays if each in data]:
+            self._delays.pop(answer)()
         trap = self._trap
         awaited = trap and trap.answer is not None and trap.is_set_for(link.request) and trap.answer in data
         if awaited and data.endswith(_READY_FOR_QUERY):
