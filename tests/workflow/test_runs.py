@@ -245,12 +245,10 @@ def test_a_dump_taken_mid_run_resumes_in_the_copy(db, dump, empty_dsn, gate, pro
 def test_runs_are_purged_with_the_log(db, processor):
     job = register(db, step("each", for_each="VALUES (1)"))
     processor()
-    ended(db, start(db))
+    ended(db, start(db, given=1))
     register(db, step("other"))
     latest = ended(db, start(db)).run_id
     call(db, "purge_log", "0")
     assert [run.run_id for run in runs(db)] == [row.id for row in history(db, job)] == [latest]
-    left = [
-        value(db, f"SELECT count(*) FROM pgrelay._workflow_{name}") for name in ("graph", "result", "item")
-    ]
-    assert left == [1, 1, 0]
+    tables = ("graph", "result", "item", "value")
+    assert [value(db, f"SELECT count(*) FROM pgrelay._workflow_{name}") for name in tables] == [1, 1, 0, 0]

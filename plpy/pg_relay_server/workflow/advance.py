@@ -16,8 +16,8 @@ from pg_relay_server.workflow.store.tasks import AddressedReport
 
 # How many waiting runs of an unscheduled workflow are made due at a time. Each takes about 0.2 ms to close.
 _RUNS_RECALLED = 50
-# What the statements that stop a run cost, as rows of an allowance.
-_ROWS_FOR_A_STOP = 4
+# What stopping a run and closing one cost, as rows of an allowance.
+_ROWS_FOR_A_STOP = _ROWS_FOR_A_CLOSE = 4
 # cancel() works in its caller's backend, so only memory bounds its passes.
 _RUNS_IN_A_CANCEL, _CAUSES_OF_A_CANCEL = 100, 1000
 
@@ -105,7 +105,11 @@ class Advance:
         """
         self._allowances = {job_id: Allowance(count) for job_id, count in causes.items()}
         moved = [self._move(run) for run in changed]
-        moved += (self._move(run) for run in due if not self._allowances[run.job_id].is_spent)
+        for run in due:
+            allowance = self._allowances[run.job_id]
+            if not allowance.is_spent:
+                moved.append(self._move(run))
+                allowance.spend(_ROWS_FOR_A_CLOSE if run.progress.is_over else 0)
         going = [run for run in moved if run.started_us and not run.progress.is_over]
         self._write(going)
         cut_short = [run.row_id for run in going if run.is_cut_short(self._allowances[run.job_id])]

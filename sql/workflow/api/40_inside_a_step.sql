@@ -123,9 +123,10 @@ END
 $$;
 
 -- Lists the rows of a p_for_each, without those that an earlier round has done. With NULL, they are the rows that
--- the last round listed.
+-- the last round listed. A custom plan would hold copies of them all.
 CREATE OR REPLACE FUNCTION pgrelay._list_items(p_values text[]) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     v_task pgrelay.queue := pgrelay._own_task('_list_items', '{for_each}');
     v_step integer := v_task.options -> 'step';
@@ -143,16 +144,16 @@ BEGIN
     FROM unnest(p_values) AS value;
 
     WITH earlier AS (SELECT * FROM pgrelay._items_of(v_task.workflow_run_id, v_step, v_fan, false)),
-    -- Of equal values, as many are left out as have succeeded.
-    done AS (SELECT coalesce('=' || value, '') AS key, count(*) AS times FROM earlier WHERE status = 'ok' GROUP BY 1),
+    -- Of equal values, as many are left out as have succeeded. Those have no position here.
     listed AS (
-        SELECT *, row_number() OVER (PARTITION BY value COLLATE "C" ORDER BY position) AS nth
-        FROM unnest(p_values) WITH ORDINALITY AS v (value, position)),
+        SELECT *, count(position) OVER equals AS nth, count(*) FILTER (WHERE position IS NULL) OVER equals AS done
+        FROM (SELECT * FROM unnest(p_values) WITH ORDINALITY
+              UNION ALL SELECT value, NULL FROM earlier WHERE status = 'ok') AS v (value, position)
+        WINDOW equals AS (PARTITION BY value COLLATE "C" ORDER BY position NULLS FIRST)),
     remaining AS (
         SELECT place AS position, attempt, value FROM earlier WHERE p_values IS NULL AND status <> 'ok'
         UNION ALL
-        SELECT position, 0, value FROM listed LEFT JOIN done ON done.key = coalesce('=' || value, '')
-        WHERE nth > coalesce(done.times, 0)),
+        SELECT position, 0, value FROM listed WHERE nth > done),
     kept AS (
         INSERT INTO pgrelay._workflow_item (run_id, list_id, item, position, earlier_attempts, value)
         SELECT v_task.workflow_run_id, v_list_id, row_number() OVER (ORDER BY position), * FROM remaining

@@ -143,8 +143,7 @@ class Progress:
     def advance(self, allowance: Allowance) -> None:
         """Begins the steps that are ready, and then gives those that have begun a task each in turn."""
         if self._has_unlisted_ready and not allowance.is_spent:
-            self._has_unlisted_ready = False
-            self._reach(range(len(self._steps)))
+            self._list_ready(allowance.rows_left)
         while (self._ready or self._unqueued) and not allowance.is_spent:
             task = self._begin(next(iter(self._ready))) if self._ready else self._unqueued.popleft()
             if self.is_stopping:
@@ -189,6 +188,14 @@ class Progress:
         for key in ("after_failure", "failure", "stop"):
             self._state.pop(key, None)
         self._state |= {"skip": list(skip), "round": self.round + 1}
+
+    def _list_ready(self, count: int) -> None:
+        """Looks for the ready steps, but no further than the first `count` and one more."""
+        for number in [number for number, letter in enumerate(self._steps) if letter == WAITING]:
+            if len(self._ready) > count:
+                return
+            self._reach([number])
+        self._has_unlisted_ready = False
 
     def _reach(self, numbers: Iterable[int]) -> None:
         """Ends or makes ready each of these steps that has nothing left to wait for, and so on after them."""
