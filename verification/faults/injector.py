@@ -104,8 +104,8 @@ class Injector:
     def _changed_source(self) -> Path:
         """A copy in which the dispatcher differs, so that installing it replaces code that is in use."""
         root = copy_source(self._rig.root, self._rig.folder / "changed")
-        with (root / "plpy/pg_relay_server/dispatch/operations.py").open("a") as module:
-            module.write("\nCHANGED = True\n")
+        module = root / "plpy/pg_relay_server/dispatch/poll.py"
+        module.write_text(module.read_text() + "\nCHANGED = True\n")
         return root
 
     def _record(self, kind: str, at: float | None = None, runs: list[int] | None = None) -> bool:
