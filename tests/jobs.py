@@ -1,13 +1,11 @@
 """Shorthand for tests of jobs and events."""
 
-import json
-import uuid
 from datetime import date
 
 from psycopg import sql
 
-from pg_relay_server.dispatch.protocol import VERSION
 from tests.support import wait_for
+from verification.stepping import Stepper
 
 # Months away, so that no occurrence falls within a test.
 YEARLY = f"0 0 1 {(date.today().month + 5) % 12 + 1} *"
@@ -67,9 +65,10 @@ def claim(db, limit=10):
 
 
 def poll(db, workers=0, **told):
-    """What a Processor with that many free workers, and no idle connection, would be answered."""
-    request = {"processor_id": str(uuid.UUID(int=1)), "free": {"inline": workers, "detached": 0}} | told
-    return json.loads(value(db, "SELECT pgrelay._poll(%s, %s)", VERSION, json.dumps(request)))
+    """What a Processor with that many free workers is answered, after saying `told`."""
+    stepper = Stepper(db, workers, detached=0, deliveries=workers)
+    told_answer = stepper.tell(**told)
+    return stepper.claim() if workers else told_answer
 
 
 def finish(db, run, status="ok", **options):

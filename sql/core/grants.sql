@@ -93,11 +93,10 @@ GRANT EXECUTE ON FUNCTION
     pgrelay._register_processor, pgrelay._announce,
     pgrelay._poll, pgrelay._tidy, pgrelay._run_action, pgrelay._run_batch,
     pgrelay._take_events, pgrelay._record_events, pgrelay._tag_prefix, pgrelay._to_micros, pgrelay._snapshot_health,
-    pgrelay._end_stuck_backends, pgrelay._limit_batch, pgrelay._timeout_of, pgrelay._consume_leased_event,
-    pgrelay._sweep_lines
+    pgrelay._end_stuck_backends, pgrelay._limit_batch, pgrelay._timeout_of, pgrelay._end_plain_successes
 TO pgrelay;
 
-GRANT USAGE ON TYPE pgrelay._period TO pgrelay_owner;
+GRANT USAGE ON TYPE pgrelay._period, pgrelay._line TO pgrelay_owner;
 GRANT EXECUTE ON FUNCTION pgrelay.period, pgrelay._leased_period TO PUBLIC;
 GRANT EXECUTE ON FUNCTION pgrelay.backfill, pgrelay.cancel_backfill TO pgrelay_admin, pgrelay_user;
 GRANT EXECUTE ON FUNCTION pgrelay._label_batch, pgrelay._batch_sender TO pgrelay;

@@ -5,11 +5,10 @@ import pytest
 from pg_relay_server.dispatch import protocol
 from pg_relay_server.dispatch.policy import finish, launch, recover
 from pg_relay_server.dispatch.policy.changes import Changes
-from pg_relay_server.dispatch.policy.fairness import Capacity, reserve_for
 from pg_relay_server.dispatch.policy.finish import Outcome
 from pg_relay_server.dispatch.policy.rows import SECOND_US
-from pg_relay_server.dispatch.policy.workers import IdleWorkers
-from pg_relay_server.dispatch.protocol import INLINE, Backend, Poll, Report, Result
+from pg_relay_server.dispatch.policy.workers import IdleWorkers, start_of
+from pg_relay_server.dispatch.protocol import Backend, Poll, Report, Result
 from tests.dispatch.rows import MINUTE, EveryMinute, candidate, ended, event, job, suspect
 
 FAILED = Outcome(Result("error", "boom"))
@@ -40,22 +39,9 @@ def test_max_lateness_never_drops_a_run_that_was_cut_short(refire, expected):
 
 def test_only_trusted_runs_are_queued_behind_one_another():
     due = [candidate(job(id=n, history_id=n, refire=n == 3)) for n in range(1, 6)]
-    ready = launch.advance_all(due, MINUTE, EveryMinute, Changes())
-    launches = IdleWorkers([Backend(7, 0)], prefetch=3).assign(ready, Capacity({INLINE: 1}), slots=9)
-    assert [(each.candidate.row.id, each.prefetched) for each in launches] == [
-        (1, False),
-        (2, True),
-        (4, True),
-    ]
-
-
-def test_steps_of_different_owners_never_share_a_worker():
-    steps = [
-        event(id=n, history_id=n, owner=owner, options={"phase": "work"}) for n, owner in enumerate("aba")
-    ]
-    ready = launch.advance_all(list(map(candidate, steps)), MINUTE, EveryMinute, Changes())
-    launches = IdleWorkers([Backend(7, 0)], prefetch=3).assign(ready, Capacity({INLINE: 1}), slots=9)
-    assert [each.candidate.row.id for each in launches] == [0, 2]
+    ready = list(map(start_of, launch.advance_all(due, MINUTE, EveryMinute, Changes())))
+    starts = IdleWorkers([Backend(7, 0)], prefetch=3).assign(ready, slots=1)
+    assert [(each.row_id, each.prefetched) for each in starts] == [(1, False), (2, True), (4, True)]
 
 
 def test_an_interrupted_job_is_due_again_as_it_was():
@@ -109,12 +95,6 @@ def test_recovery_believes_what_happened_over_what_was_intended(facts, status, s
     assert (outcome.result.status, outcome.started) == (status, started)
 
 
-def test_a_busy_source_leaves_the_reserve_to_others():
-    capacity = Capacity({INLINE: 8}, {INLINE: reserve_for(8)})
-    assert sum(capacity.take(INLINE, "channel:flood") for _ in range(8)) == 6
-    assert capacity.take(INLINE, None)
-
-
 def test_a_poll_reads_back_as_it_was_written_and_ignores_what_it_does_not_know():
-    poll = Poll("id", {INLINE: 1}, reports=[Report(1, Result("error", "boom", final=True))])
+    poll = Poll("id", reports=[Report(1, Result("error", "boom", final=True))])
     assert protocol.read_poll(protocol.write(poll) | {"newer": 1}).reports == poll.reports

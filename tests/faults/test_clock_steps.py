@@ -17,6 +17,7 @@ from tests.jobs import (
     value,
 )
 from tests.support import temporary_database, wait_for
+from verification.stepping import Stepper
 
 pytestmark = pytest.mark.sandbox
 
@@ -103,10 +104,11 @@ def test_a_run_that_only_ended_while_the_clock_was_ahead_does_not_strand_its_job
     (run,) = claim(db)
     clock.set(DAY)
     finish(db, run)
-    poll(db, recover=True)
+    processor = Stepper(db)
+    processor.tell(recover=True)
     assert 0 < seconds_until_due(db, job) <= 10
     clock.set(0)
-    poll(db, recover=True)
+    processor.tell(recover=True)
     assert seconds_until_due(db, job) <= 10
 
 
@@ -114,9 +116,10 @@ def test_a_small_step_back_repeats_no_occurrence(db, clock):
     clock.set(50)
     job = due_job(db, spec="* * * * * *")
     run_what_is_due(db)
-    poll(db, recover=True)
+    processor = Stepper(db)
+    processor.tell(recover=True)
     clock.set(0)
-    poll(db, recover=True)
+    processor.tell(recover=True)
     assert (claim(db), statuses(db, job)) == ([], ["ok"])
 
 

@@ -1,28 +1,27 @@
 """A large burst is claimed ahead of its time, and nothing of it happens before then."""
 
-import json
-import uuid
-
 import pytest
 
-from pg_relay_server.dispatch.policy.workers import Burst, early_claim
-from pg_relay_server.dispatch.protocol import INLINE, POOLED
+from pg_relay_server.dispatch.policy.rows import ADHOC
+from pg_relay_server.dispatch.policy.workers import early_claim
+from pg_relay_server.dispatch.protocol import INLINE, POOLED, Burst, Line, Want
 from tests.jobs import schedule, value
 from tests.support import wait_for
+from verification.stepping import Stepper
 
 DUE_IN = "UPDATE pgrelay.queue SET run_at = now() + %s::interval RETURNING pgrelay._to_micros(run_at)"
 
 
 def poll_as_of(db, as_of_us):
-    poll = {"processor_id": str(uuid.UUID(int=1)), "free": {INLINE: 1}, "as_of_us": as_of_us}
-    return json.loads(value(db, "SELECT pgrelay._poll(3, %s)", json.dumps(poll)))["runs"]
+    line = Line(ADHOC, INLINE, source=value(db, "SELECT pgrelay._source(q) FROM pgrelay.queue AS q"))
+    return Stepper(db).tell(wants=[Want(line, "adhoc", 1)], as_of_us=as_of_us).runs
 
 
 def test_an_early_claim_ends_no_sooner_than_its_instant_and_counts_from_it(db):
     schedule(db)
     assert not poll_as_of(db, None)  # This loads the code, which takes a while.
     (run,) = poll_as_of(db, value(db, DUE_IN, "300 ms"))
-    assert value(db, "SELECT clock_timestamp() >= %s::timestamptz", run["scheduled_for"])
+    assert value(db, "SELECT clock_timestamp() >= %s::timestamptz", run.scheduled_for)
     assert value(db, "SELECT launched_at >= scheduled_for FROM pgrelay.lease")
 
 

@@ -30,13 +30,13 @@ def test_a_muted_wake_up_is_not_sent_and_others_are(db, connect):
     for name in "a", "b":
         call(db, "register_channel", name, "sql", INSERT)
     listener.execute("LISTEN pg_relay")
-    assert value(holder, "SELECT pgrelay._mute('a', true)")
+    assert value(holder, "SELECT pgrelay._mute('event a', true)")
     notify(db, "a"), notify(db, "b"), notify(db, "a", concurrency_key="k")
-    assert heard(listener) == ["b", "poll a"]
+    assert heard(listener) == ["event b", "keyed a"]
     holder.close()
     wait_for(lambda: not value(db, MUTED))
     notify(db, "a")
-    assert heard(listener) == ["a"]
+    assert heard(listener) == ["event a"]
     assert (
         value(db, "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()") == 0
     )
@@ -48,7 +48,7 @@ def test_a_processor_mutes_a_flood_runs_it_all_and_unmutes(db, connect, processo
     processor()
     notify(db, "work", concurrency_key=key)
     wait_for(lambda: value(db, "SELECT count(*) FROM seen"))
-    flood = f"BEGIN; NOTIFY pg_relay, '{'poll work' if key else 'work'}'; COMMIT;"
+    flood = f"BEGIN; NOTIFY pg_relay, '{'keyed' if key else 'event'} work'; COMMIT;"
     wait_for(lambda: db.execute(flood * 50) and value(db, MUTED))
     late = connect()
     late.execute("SET pgrelay.wake = on")

@@ -4,7 +4,8 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
-from pg_relay.processor.poll_size import PollSize
+from pg_relay.processor.poll_times import PollTimes
+from pg_relay_server.dispatch.protocol import Answer
 from tests.jobs import Gate, call, column, due_job, notify, results, value
 from tests.support import wait_for
 
@@ -104,11 +105,11 @@ def test_a_cold_channel_is_served_at_once_among_many_that_are_due_later(db, proc
 
 
 def test_a_poll_that_ran_out_of_time_is_not_repeated_unchanged():
-    size, limits = PollSize(), []
+    times, limits = PollTimes(), []
     for _ in range(4):
-        limits.append(size.limit)
-        size.unanswered()
+        limits.append(times.limit)
+        times.timed_out()
     assert all(before != after <= 1 for before, after in pairwise(limits))
-    while size.answered():
-        pass
-    assert size.limit > 1000
+    for _ in range(7):
+        times.answered(Answer(0), recovered=False)
+    assert times.limit > 1000

@@ -8,6 +8,8 @@ from psycopg.conninfo import make_conninfo
 
 from pg_relay.processor.postgres.connecting import Unreachable, open_control
 from pg_relay.processor.postgres.pool import STALE_SECONDS, Pool
+from pg_relay_server.dispatch.policy.workers import pooled_for
+from pg_relay_server.dispatch.protocol import Sweep
 from tests.jobs import call, column, due_job, poll, schedule, value
 from tests.support import wait_for
 
@@ -35,16 +37,18 @@ def test_workers_are_opened_ahead_of_jobs_that_share_a_due_time(db, processor):
 
 def test_a_crowd_is_the_pooled_inline_jobs_of_one_instant(db):
     def crowd():
-        return wait_for(lambda: almost_due(db, "near%") or poll(db, recover=True)["workers_wanted"])
+        almost_due(db, "near%")
+        lines = [head.line for head in poll(db, sweep=Sweep()).swept.heads]
+        return pooled_for(poll(db, foresee=lines).bursts)
 
     call(db, "register_channel", "chan", "sql", "SELECT 1")
     schedule(db, "far")
-    assert poll(db, recover=True)["workers_wanted"] == 0
+    assert crowd() == 0
     schedule(db, "near, ad hoc")
     schedule(db, "near, on a channel", channel="chan")
     schedule(db, "near, detached", detached=True)
     schedule(db, "near, own connection", settings='{"work_mem": "8MB"}')
-    assert crowd() == 2
+    assert wait_for(crowd) == 2
 
 
 @pytest.mark.parametrize("same_server", [True, False])

@@ -113,10 +113,10 @@ MAY = [
         [PROCESSOR],
         "EXECUTE",
         """_register_processor _poll _tidy _run_action _run_batch _take_events _record_events _tag_prefix
-        _to_micros _snapshot_health _end_stuck_backends _limit_batch _timeout_of _announce _sweep_lines""",
+        _to_micros _snapshot_health _end_stuck_backends _limit_batch _timeout_of _announce""",
     ),
     ([PROCESSOR], "EXECUTE", "_label_batch _batch_sender"),
-    ([PROCESSOR], "EXECUTE", "_consume_leased_event"),
+    ([PROCESSOR], "EXECUTE", "_end_plain_successes"),
     ([], "", "import_pg_cron init_cluster node log_id_seq"),
 ]
 

@@ -1,11 +1,9 @@
 """A member of pgrelay_worker may claim and finish the rows of its worker channels, and nothing else."""
 
-import json
-import uuid
-
 import psycopg
 import pytest
 
+from pg_relay_server.dispatch.protocol import Sweep, Want
 from tests.jobs import (
     backend_is_gone,
     call,
@@ -18,8 +16,7 @@ from tests.jobs import (
     statuses,
     value,
 )
-
-ID = str(uuid.UUID(int=1))  # The id that tests.jobs.poll() gives its Processor.
+from verification.stepping import Stepper
 
 
 @pytest.fixture
@@ -37,8 +34,8 @@ def claimed(connection, channels):
 
 
 def poll_as(worker, channels="{open}", /, **said):
-    request = json.dumps({"free": {"delivery": 10}, "recover": True} | said)
-    return json.loads(value(worker, "SELECT pgrelay._poll_as_worker(%s, %s, %s, 3)", ID, channels, request))
+    """It has the same id as the Processor of tests.jobs.poll()."""
+    return Stepper(worker, channels=channels).claim(recover=True, **said)
 
 
 def test_each_claimer_gets_its_own_rows(db, worker, admin):
@@ -54,7 +51,7 @@ def test_each_claimer_gets_its_own_rows(db, worker, admin):
     ]:
         with claimer.transaction(force_rollback=True):
             assert {run.queue_id for run in claimed(claimer, channels)} == rows
-    assert {run["queue_id"] for run in poll(db, 10)["runs"]} == {job, events["sql"]}
+    assert {run.queue_id for run in poll(db, 10).runs} == {job, events["sql"]}
 
     (run,) = claimed(worker, "{mine}")
     assert finish(worker, run) and statuses(db, events["mine"]) == ["ok"]
@@ -78,12 +75,17 @@ def test_a_worker_is_refused_other_channels(worker, channels, complaint):
 
 def test_a_workers_poll_gives_and_ends_only_its_own(db, worker, login):
     due_job(db), notify(db, "sql"), notify(db, "theirs")
-    event, (processors,) = notify(db, "open"), poll(db, 1)["runs"]
-    everything = {"abilities": ["adhoc", "sql"], "channels": None, "free": {"inline": 9, "delivery": 9}}
-    (run,) = poll_as(worker, "{open,theirs,sql,pg_relay.adhoc}", **everything)["runs"]
-    assert run["queue_id"] == event
+    event, (processors,) = notify(db, "open"), poll(db, 1).runs
+    every_line = poll(db, abilities=["sql", "worker:open", "worker:theirs"], sweep=Sweep()).swept.heads
+    wants = [Want(head.line, head.action_type, 9) for head in every_line]
+    answer = Stepper(worker, channels="{open,theirs,sql,pg_relay.adhoc}").tell(
+        abilities=["adhoc", "sql", "worker:theirs"], wants=wants, sweep=Sweep(["sql", "theirs"])
+    )
+    (run,) = answer.runs
+    assert (len(wants), list(answer.swept.heads)) == (3, [])
+    assert run.queue_id == event
 
-    run_ids = [processors["run_id"], run["run_id"]]
+    run_ids = [processors.run_id, run.run_id]
     reports = [{"run_id": run_id, "result": {"status": "ok"}} for run_id in run_ids]
     poll_as(login("other", "pgrelay_worker"), reports=reports, running=run_ids)
     assert value(db, "SELECT count(*) FROM pgrelay.log") == 0
@@ -100,9 +102,9 @@ def test_a_worker_cannot_finish_a_job_that_its_backend_executes(db, worker):
 
 def test_a_worker_cannot_have_another_roles_backend_ended(db, worker, connect):
     notify(db, "open")
-    (run,), victim = poll_as(worker)["runs"], connect("pgrelay").info.backend_pid
-    assert poll_as(worker, attachments=[{"run_id": run["run_id"], "pid": victim}])["attached"] == []
-    poll_as(worker, reports=[{"run_id": run["run_id"], "result": {"status": "lost"}, "pid": victim}])
+    (run,), victim = poll_as(worker).runs, connect("pgrelay").info.backend_pid
+    assert poll_as(worker, attachments=[{"run_id": run.run_id, "pid": victim}]).attached == []
+    poll_as(worker, reports=[{"run_id": run.run_id, "result": {"status": "lost"}, "pid": victim}])
     assert not backend_is_gone(db, victim)
 
 
@@ -118,10 +120,10 @@ def test_a_workers_open_transaction_holds_up_no_other_recovery(db, worker, conne
 def test_what_a_worker_reports_cannot_fail_anybodys_claim(db, worker, connect):
     """A result whose row is locked is kept on the lease, for whoever claims next."""
     event, locker = notify(db, "open"), connect()
-    (run,) = poll_as(worker)["runs"]
+    (run,) = poll_as(worker).runs
 
     def report(**result):
-        poll_as(worker, reports=[{"run_id": run["run_id"], "result": result}])
+        poll_as(worker, reports=[{"run_id": run.run_id, "result": result}])
 
     with locker.transaction():
         locker.execute("SELECT FROM pgrelay.queue FOR UPDATE")

@@ -1,20 +1,11 @@
-"""Polls as today's Processor makes them, and what they read."""
+"""Counting the pages that polls read."""
 
-import json
-import uuid
 from collections import Counter
 from contextlib import contextmanager
-
-from tests.jobs import value
 
 _PAGES_READ = """
     SELECT relname, pg_stat_get_xact_blocks_fetched(oid) FROM pg_class
     WHERE relnamespace = 'pgrelay'::regnamespace AND relkind IN ('r', 'i')"""
-
-
-def poll(db, **fields):
-    request = {"processor_id": str(uuid.UUID(int=1)), "free": {"inline": 8, "detached": 32}} | fields
-    return json.loads(value(db, "SELECT pgrelay._poll(3, %s)", json.dumps(request)))
 
 
 @contextmanager

@@ -4,17 +4,20 @@ from collections import Counter
 
 import pytest
 
-from tests.jobs import call, claim, column, due_job, finish, notify, value
-from tests.sql.polls import pages_read, poll
+from pg_relay_server.dispatch.protocol import Line, Sweep, Want
+from tests.jobs import call, claim, column, due_job, finish, notify, schedule, value
+from tests.sql.polls import pages_read
 from verification import backlogs
+from verification.stepping import Stepper
 
 
 def pages_of_worst_poll(connection):
-    """Of several, since a long search is spread over claims. The first also pays for planning."""
-    counts = []
+    """Of several, each with a step of a sweep. The first also pays for planning."""
+    processor, counts = Stepper(connection), []
+    processor.sweep()
     for _ in range(6):
         with connection.transaction(force_rollback=True), pages_read(connection) as pages:
-            poll(connection, reserve={"inline": 2})
+            processor.poll(sweep=Sweep())
         counts.append(pages)
     return max(counts[1:], key=Counter.total)
 
@@ -57,25 +60,66 @@ def test_a_lone_due_row_is_found_among_any_number_that_cannot_start(db, connect,
         event = notify(db, "c1", concurrency_key="lone")
     with db.transaction(force_rollback=True):
         assert [run.queue_id for run in claim(db)] == [event]
-    processor = connect()
-    while not (answer := poll(processor))["runs"]:
-        assert answer["again"]
-    assert [run["queue_id"] for run in answer["runs"]] == [event]
+    processor = Stepper(connect())
+    processor.sweep()
+    while not (answer := processor.poll()).runs:
+        assert processor.lines.has_due
+    assert [run.queue_id for run in answer.runs] == [event]
 
 
 def test_a_claim_is_bounded_in_bytes_and_says_that_there_is_more(db):
     for n in range(12):
         due_job(db, str(n), payload="SELECT 1 --" + "x" * 60_000)
-    answer = poll(db, free={"inline": 100, "detached": 0})
-    assert (len(answer["runs"]), answer["again"]) == (9, True)
+    answer = Stepper(db, workers=100).claim()
+    assert (len(answer.runs), answer.fronts[0].more) == (9, True)
 
 
-def test_a_job_does_not_wait_behind_jobs_with_very_long_sql(db):
+@pytest.mark.parametrize("detached", [False, True])
+def test_a_job_does_not_wait_behind_jobs_with_very_long_sql(db, detached):
     for n in range(12):
-        call(db, "schedule_once", f"long {n}", "2020-01-01", "SELECT 1 --" + "x" * 1_000_000)
-    due_job(db, "short")
-    names = [run["job_name"] for _ in range(2) for run in poll(db)["runs"]]
+        call(
+            db, "schedule_once", f"long {n}", "2020-01-01", "SELECT 1 --" + "x" * 1_000_000, detached=detached
+        )
+    due_job(db, "short", detached=detached)
+    processor = Stepper(db)
+    names = [run.job_name for _ in range(2) for run in processor.claim().runs]
     assert sorted(names) in (["long 0", "short"], ["long 0", "long 1", "short"])
+
+
+def test_a_jobs_waiting_manual_runs_are_not_walked_by_each_claim(db):
+    schedule(db, "eager")
+    call(db, "run_job_now", "eager")
+    assert len(claim(db)) == 1
+    pages = []
+    for count in 300, 3000:
+        db.execute("SELECT pgrelay.run_job_now('eager') FROM generate_series(1, %s)", [count])
+        other = schedule(db, f"other {count}")
+        call(db, "run_job_now", f"other {count}")
+        with db.transaction(force_rollback=True), pages_read(db) as read:
+            answer = Stepper(db).claim()
+        assert [run.queue_id for run in answer.runs] == [other]
+        pages.append(read.total())
+        call(db, "unschedule_job", f"other {count}")
+    assert pages[1] <= 2 * pages[0]
+
+
+def test_a_keyed_event_of_a_limited_channel_is_leased_in_five_statements(db):
+    """auto_explain reports each statement, and the context shows those that Python itself ran."""
+    call(db, "register_channel", "chan", "sql", "SELECT 1", max_concurrency=8)
+    notify(db, "chan", concurrency_key="warm-up")
+    assert len(Stepper(db).claim().runs) == 1
+    notify(db, "chan", concurrency_key="k")
+    contexts = []
+    db.add_notice_handler(lambda notice: contexts.append(notice.context or ""))
+    db.execute("""LOAD 'auto_explain'; SET auto_explain.log_min_duration = 0;
+                  SET auto_explain.log_nested_statements = on; SET auto_explain.log_level = notice""")
+    assert len(Stepper(db).tell(wants=[Want(Line("chan", "keyed"), "sql", 8)]).runs) == 1
+    callers = [
+        context.rpartition('PL/Python function "_dispatch"')[0]
+        for context in contexts
+        if "_dispatch" in context
+    ]
+    assert 0 < sum(" function " not in caller for caller in callers) <= 5
 
 
 def test_a_batch_is_bounded_in_bytes(db):

@@ -81,7 +81,7 @@ def test_arguments_and_columns_match_the_declaration(db, function, subjects, vie
 def test_alter_job_changes_what_it_names_and_keeps_the_rest(db, style):
     db.execute(f"SET IntervalStyle = {style}; SET DateStyle = 'ISO, DMY'")
     job_id = schedule(db, **EVERY_OPTION)
-    row = "SELECT to_jsonb(q) - 'written_by' FROM pgrelay.queue AS q"
+    row = "SELECT to_jsonb(q) FROM pgrelay.queue AS q"
     before = value(db, row)
     assert alter(db, "{}").job_id == job_id
     assert value(db, row) == before

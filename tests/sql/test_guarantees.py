@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 from pg_relay.install import install_script, uninstall_script
+from pg_relay_server.dispatch.protocol import Report, Result
 from tests.jobs import (
     backend_is_gone,
     call,
@@ -253,11 +254,11 @@ def test_an_open_transaction_on_one_job_holds_up_no_other(db, connect):
 
 def test_a_lost_run_fires_again_although_the_outage_outlasted_its_timeout(db):
     job = due_job(db)
-    (run,) = poll(db, workers=1)["runs"]
+    (run,) = poll(db, workers=1).runs
     db.execute("UPDATE pgrelay.lease SET deadline_at = now()")
-    answer = poll(db, workers=1, reports=[{"run_id": run["run_id"], "result": {"status": "lost"}}])
+    answer = poll(db, workers=1, reports=[Report(run.run_id, Result("lost"))])
     assert statuses(db, job) == ["interrupted"]
-    assert [again["scheduled_for"] for again in answer["runs"]] == [run["scheduled_for"]]
+    assert [again.scheduled_for for again in answer.runs] == [run.scheduled_for]
 
 
 def test_a_worker_is_not_ended_while_it_may_be_running_another_job_of_its_chain(db, connect):

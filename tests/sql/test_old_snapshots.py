@@ -3,10 +3,12 @@
 import psycopg
 import pytest
 
+from pg_relay_server.dispatch.protocol import Line, Report, Want
 from tests.jobs import call, claim, column, disconnect, due_job, notify, results, statuses, value
-from tests.sql.polls import pages_read, poll
+from tests.sql.polls import pages_read
 from tests.support import wait_for
 from verification import backlogs
+from verification.stepping import Stepper
 
 GENERATION = "SELECT number FROM pgrelay._lease_generation"
 NEXT_GENERATION = "SELECT pgrelay._next_lease_generation()"
@@ -24,9 +26,9 @@ def channel(db):
 
 def run_all(db):
     """The payloads that one poll starts. Their runs succeed."""
-    runs = poll(db)["runs"]
-    poll(db, free={"inline": 0, "detached": 0}, reports=[{"run_id": run["run_id"]} for run in runs])
-    return [run.get("payload") for run in runs]
+    runs = Stepper(db).claim().runs
+    Stepper(db).tell(reports=[Report(run.run_id) for run in runs])
+    return [run.payload for run in runs]
 
 
 def bury_events(db, count, keys=1):
@@ -45,17 +47,17 @@ def bury_events(db, count, keys=1):
 
 def bury_leases(db, count):
     """Those that the runs of the row now due would leave."""
-    (run,) = poll(db)["runs"]
+    (run,) = Stepper(db).claim().runs
     db.execute(f"""
         DO $$ DECLARE v_lease pgrelay.lease := (SELECT l FROM pgrelay.lease AS l);
         BEGIN
             FOR i IN 1 .. {count} LOOP
                 DELETE FROM pgrelay.lease WHERE run_id = v_lease.run_id;
-                v_lease.run_id := CASE WHEN i < {count} THEN -i ELSE {run["run_id"]} END;
+                v_lease.run_id := CASE WHEN i < {count} THEN -i ELSE {run.run_id} END;
                 INSERT INTO pgrelay.lease SELECT v_lease.*;
             END LOOP;
         END $$""")
-    poll(db, free={"inline": 0, "detached": 0}, reports=[{"run_id": run["run_id"]}])
+    Stepper(db).tell(reports=[Report(run.run_id)])
 
 
 def pages_of_a_claim(db):
@@ -71,24 +73,16 @@ def test_polls_step_over_dead_rows_that_an_old_snapshot_keeps(db, old_snapshot, 
     notify(db, "c1", concurrency_key="k")
     if is_analysed:
         db.execute("VACUUM ANALYZE pgrelay.queue")
-    pages = []
-    for _ in range(4):
-        with db.transaction(force_rollback=True), pages_read(db) as read:
-            assert len(poll(db)["runs"]) == 1
-        pages.append(read.total())
-    assert min(pages) < pages[0] / 20
-
-
-@pytest.mark.parametrize("is_analysed", [False, True])
-def test_a_busy_key_is_claimed_without_reading_its_dead_events(db, old_snapshot, channel, is_analysed):
-    bury_events(db, 40_000)
-    if is_analysed:
-        db.execute("VACUUM ANALYZE pgrelay.queue")
-    pages = []
-    for _ in range(6):
-        notify(db, "c1", concurrency_key="0")
-        pages.append(pages_of_a_claim(db).total())
-    assert min(pages) < pages[0] / 100
+    processor = Stepper(db)
+    with db.transaction(), pages_read(db) as swept:
+        processor.sweep()
+    processor.poll()
+    processor.lines.has_dead_rows = True
+    notify(db, "c1", concurrency_key="another")
+    processor.lines.woken(Line("c1", "keyed"))
+    with db.transaction(), pages_read(db) as claimed:
+        assert len(processor.poll().runs) == 1
+    assert claimed.total() < swept.total() / 10
 
 
 @pytest.mark.parametrize("kind", ["key", "merge key", "limit", "job"])
@@ -152,53 +146,31 @@ def test_the_generation_is_not_moved_on_by_a_transaction_that_could_miss_a_lease
         db.execute(NEXT_GENERATION)
 
 
-@pytest.mark.parametrize("others", [0, 2500])
-@pytest.mark.parametrize("how", ["late commit", "past run_at", "savepoint", "by hand", "as a replica"])
-def test_a_row_that_turns_up_below_its_keys_floor_still_goes_first(db, connect, channel, how, others):
-    """With many other rows written at once, the claim cannot read them all."""
+@pytest.mark.parametrize("how", ["late commit", "past run_at", "by hand"])
+def test_a_row_that_turns_up_behind_its_lines_cursor_still_goes_first_in_its_key(db, connect, channel, how):
     sender = connect(autocommit=False)
     later = notify(db, "c1", "oldest", run_at="2999-01-01", concurrency_key="k")
     if how == "late commit":
         notify(sender, "c1", "oldest", concurrency_key="k")
-    for _ in range(2):
-        notify(db, "c1", "sets the floor", concurrency_key="k")
-        assert run_all(db) == ["sets the floor"]
-
-    db.execute(
-        """SELECT pgrelay.notify('c1', p_run_at := '2999-01-01', p_concurrency_key := i::text)
-           FROM generate_series(1, %s) AS i""",
-        [others],
-    )
-    if how == "savepoint":
-        sender.execute("SAVEPOINT s")
-    if how == "as a replica":
-        sender.execute("SET session_replication_role = replica")
-    if how in ("by hand", "as a replica"):
+    if how == "by hand":
         sender.execute("UPDATE pgrelay.queue SET run_at = '2020-01-01' WHERE id = %s", [later])
-    elif how != "late commit":
+    elif how == "past run_at":
         notify(sender, "c1", "oldest", run_at="2020-01-01", concurrency_key="k")
     sender.commit()
+    cursor = value(db, "SELECT pgrelay._to_micros(clock_timestamp())"), 0
     notify(db, "c1", "newest", concurrency_key="k")
-    assert [run_all(db), run_all(db)] == [["oldest"], ["newest"]]
-
-
-def test_polls_that_are_rolled_back_leave_no_floor_behind(db, channel):
-    for payload in "abc":
-        notify(db, "c1", payload, concurrency_key="k")
-    with db.transaction():
-        assert [run_all(db), run_all(db)] == [["a"], ["b"]]
-        raise psycopg.Rollback
-    assert [run_all(db) for _ in range(3)] == [["a"], ["b"], ["c"]]
+    answer = Stepper(db).tell(wants=[Want(Line("c1", "keyed"), "sql", 8, cursor)])
+    assert [run.payload for run in answer.runs] == ["oldest"]
 
 
 def test_a_processor_sweeps_on_a_worker_and_finds_what_commits_late(
     db, connect, processor, old_snapshot, channel
 ):
-    db.execute(f"ALTER DATABASE {db.info.dbname} SET track_functions = 'all'")
     db.execute("SET pgrelay.wake = off")
     bury_events(db, 200_000, keys=100)
     processor()
-    sweeps = "SELECT pg_stat_get_function_calls('pgrelay._sweep_lines'::regproc)"
-    wait_for(lambda: (value(db, sweeps) or 0) >= 2)
+    sweeping = """SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
+                  AND application_name = 'pg_relay worker' AND query LIKE '%pgrelay._poll(%'"""
+    wait_for(lambda: value(db, sweeping))
     late = notify(db, "c1", run_at="2021-01-01", concurrency_key="late")
     assert [row.status for row in results(db, late)] == ["ok"]

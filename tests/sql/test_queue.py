@@ -266,11 +266,11 @@ def test_a_retention_that_lost_its_unit_draws_a_warning(db):
     assert [message.startswith("p_log is 90 seconds") for _, message, _ in said] == [True]
 
 
-def test_a_batch_starts_at_the_floor_that_it_is_given(db, chan):
+def test_a_batch_starts_at_the_cursor_that_it_is_given(db, chan):
     events = [notify(db, "chan", run_at=f"2020-01-0{day}") for day in (1, 2, 3)]
     said = notices_of(db)
     with db.transaction(force_rollback=True):
-        db.execute("SELECT pgrelay._run_batch('chan', 1); SELECT pgrelay._run_batch('chan', 1)")
-    floor = json.loads(said[1][1])["floor"]
-    db.execute("SELECT pgrelay._run_batch('chan', 9, %s)", [json.dumps(floor)])
+        db.execute("SELECT pgrelay._run_batch('chan', 1)")
+    cursor = json.loads(said[0][1])["next_us"], 0
+    db.execute("SELECT pgrelay._run_batch('chan', 9, %s)", [json.dumps(cursor)])
     assert [statuses(db, event) for event in events] == [[], ["ok"], ["ok"]]

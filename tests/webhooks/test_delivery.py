@@ -222,7 +222,7 @@ def test_a_row_waits_for_a_processor_that_can_run_it(db, processor, receiver, ho
     variable = notify(db, hook(receiver.url, {"headers": {"X-Home": "${PATH}"}}), "{}")
     call(db, "register_channel", "mail", "email", '{"from_payload": ["to"]}')
     notify(db, "mail", '{"to": "ann@example.com"}')
-    assert (claim(db), poll(db, workers=8)["runs"]) == ([], [])
+    assert (claim(db), list(poll(db, workers=8).runs)) == ([], [])
 
     assert (processor("--once", "--deliveries", 0).wait(), receiver.requests) == (0, [])
     assert processor("--once", env={"PG_RELAY_SECRET_TOKEN": ""}).wait() == 0

@@ -1,15 +1,10 @@
 """A poll leases and ends plain events without the policy, and that must come to the same."""
 
-import json
-import uuid
-
 import pytest
 
-from pg_relay_server.dispatch import protocol
-from pg_relay_server.dispatch.protocol import DELIVERY, Poll, Report, Result
-from tests.jobs import call, column, history, make_due, notify, statuses, value
-
-ID = str(uuid.uuid4())
+from pg_relay_server.dispatch.protocol import Report, Result
+from tests.jobs import call, column, history, make_due, notify, statuses
+from verification.stepping import Stepper
 
 
 @pytest.fixture
@@ -19,9 +14,8 @@ def db(db):
 
 
 def poll(db, free=0, reports=()):
-    request = json.dumps(protocol.write(Poll(ID, {DELIVERY: free}, reports=reports)))
-    answer = value(db, "SELECT pgrelay._poll_as_worker(%s, '{chan}', %s, 3)", ID, request)
-    return protocol.read_answer(json.loads(answer))
+    stepper = Stepper(db, deliveries=free, channels="{chan}")
+    return stepper.claim() if free else stepper.tell(reports=reports)
 
 
 def successes(runs):
@@ -48,7 +42,11 @@ def test_the_run_the_lease_and_the_audit_row_are_those_of_the_policy(db, attempt
             audit = history(db, event)[-1]
             assert audit.id == run.run_id and audit.started_at < audit.finished_at
             assert column(db, "SELECT id FROM pgrelay.queue UNION SELECT run_id FROM pgrelay.lease") == []
-            return run._replace(run_id=0), lease, audit._replace(id=0, started_at=None, finished_at=None)
+            return (
+                run._replace(run_id=0, launched_us=0),
+                lease,
+                audit._replace(id=0, started_at=None, finished_at=None),
+            )
 
     assert outcome(None) == outcome("{}")
 
@@ -66,7 +64,7 @@ def test_a_poll_keeps_to_its_bytes_and_to_a_rate_limit(db):
     db.execute("SELECT pgrelay.notify('chan', repeat('x', 64 * 1024)) FROM generate_series(1, 15)")
     answers = [poll(db, 100) for _ in range(3)]
     assert [len(answer.runs) for answer in answers] == [8, 4, 0]
-    assert answers[0].again
+    assert answers[0].fronts[0].more
 
 
 def test_a_success_whose_row_is_locked_is_audited_once_it_is_free(db, connect):

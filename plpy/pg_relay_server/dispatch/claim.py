@@ -1,260 +1,175 @@
-"""Claim and advance: lease due rows, move the jobs among them on, and resolve those that cannot run."""
+"""Claim and advance: lease a line's ready rows, move the jobs among them on, and end those that cannot run.
+
+The claimer says which lines to take from, and how many slots each has. Every line goes the same way: open its
+channel, lock ready rows, decide on those that are not routine, lease them, and say how the line stands.
+"""
 
 from pg_relay_server.dispatch.finish import end_leases
-from pg_relay_server.dispatch.policy import fairness, launch
+from pg_relay_server.dispatch.hooks import Hooks
+from pg_relay_server.dispatch.policy import launch, workers
 from pg_relay_server.dispatch.policy.changes import Changes
-from pg_relay_server.dispatch.policy.fairness import Capacity
-from pg_relay_server.dispatch.policy.rows import (
-    ADHOC,
-    SECOND_US,
-    STEPS,
-    WORKFLOWS,
-    Candidate,
-    Claimer,
-    Launch,
-    Line,
-    LineKey,
-)
-from pg_relay_server.dispatch.policy.workers import Burst, IdleWorkers
-from pg_relay_server.dispatch.protocol import DELIVERY, Run
-from pg_relay_server.dispatch.store import (
-    calendar,
-    candidates,
-    deliveries,
-    key_heads,
-    keys,
-    leases,
-    lines,
-    merging,
-    rates,
-)
-from pg_relay_server.dispatch.store.candidates import Wanted
+from pg_relay_server.dispatch.policy.lines import COMMIT_LAG_US
+from pg_relay_server.dispatch.policy.rows import WORKFLOWS, Channel, Claimer, Due, Launch, Start
+from pg_relay_server.dispatch.policy.workers import IdleWorkers
+from pg_relay_server.dispatch.protocol import Front, Run, Want
+from pg_relay_server.dispatch.store import calendar, candidates, due, leases, lines, merging
 from pg_relay_server.dispatch.store.changes import write
-from pg_relay_server.dispatch.survey import Survey
+from pg_relay_server.dispatch.store.statement import Record
+from pg_relay_server.instants import sendable
 
 # The payloads and actions of one claim, which costs about 10 ms a megabyte. It takes one row more than fits.
 MAX_BYTES = 512 * 1024
 # The events that one claim merges into others. A longer backlog takes several claims, before its run starts.
 MAX_MERGED = 5000
-# How many rows of workflows and their runs one claim attends to.
-_WORKFLOW_ROWS = 100
-# How soon to come back to a limited channel that another claim had locked.
-_TURN_US = 50_000
-# A claimer that is to exit when nothing is due waits this long for a rate limit.
-_PATIENCE_US = 60 * SECOND_US
-# Polls are a second apart, so this leaves at least a second in which to open workers.
-_FORESIGHT_US = 2 * SECOND_US
-
-# When this backend last launched from each line, and last searched it for jobs. They only order lines.
-_served_us: dict[LineKey, int] = {}
-_searched_for_jobs_us: dict[LineKey, int] = {}
 
 
 class Claim:
-    """One claim, in the caller's transaction. Its public attributes are fields of a poll's Answer."""
+    """One claim, in the caller's transaction."""
 
-    def __init__(self, claimer: Claimer, capacity: Capacity, workers: IdleWorkers | None = None) -> None:
-        self._claimer = claimer
-        self._capacity = capacity
-        self._workers = workers or IdleWorkers()
-        self._survey = Survey(claimer)
-        self._now_us = self._survey.now_us
-        self._bytes_left = MAX_BYTES
-        self._merges_left = MAX_MERGED
-        self._exhaustive = False
-
+    def __init__(
+        self, claimer: Claimer, hooks: Hooks, now_us: int, idle: IdleWorkers, has_last_chance: bool = False
+    ) -> None:
+        self._claimer, self._hooks, self._now_us, self._idle = claimer, hooks, now_us, idle
+        self._has_last_chance = has_last_chance
+        self._bytes_left, self._merges_left = MAX_BYTES, MAX_MERGED
         self.runs: list[Run] = []
-        self.again = False
-        self.throttled = False
-        self.sweep_seconds: float | None = None
+        self.settled = 0
+        """Rows that were dealt with and became no run: skipped, expired, refused, merged, or a workflow's."""
 
     @property
-    def batch_channels(self) -> list[str]:
-        return self._survey.batch_channels
+    def is_full(self) -> bool:
+        return self._bytes_left <= 0 or self._merges_left <= 0
 
-    @property
-    def waiting(self) -> bool:
-        return self._survey.has_due_lines
+    def take(self, want: Want, number: int = 0) -> Front:
+        """Adds the line's runs to `runs`, each with this number as its `want`."""
+        if self.is_full:
+            return Front(more=True, cursor=want.cursor, search=want.search)
+        channel = lines.open_channel(self._claimer, want, self._now_us)
+        if channel is None:
+            return Front(cursor=want.cursor)
 
-    def make(self) -> None:
-        self._serve_all(self._survey.due_lines())
-        has_room = any(self._capacity.free.values())
-        found_nothing = not self.runs and not self.batch_channels
-        if self._claimer.thorough and has_room and found_nothing and (self.again or not self._survey.saw_all):
-            self._exhaustive = True
-            self._serve_all(self._survey.every_due_line())
-        self.again |= self._bytes_left <= 0 or (has_room and self._survey.has_more)
-        self.sweep_seconds = self._survey.ask_for_sweep()
+        slots = want.slots if channel.room is None else max(min(want.slots, channel.room), 0)
+        # A prefetched run starts some time after it is counted, which a rate limit cannot allow.
+        count = slots if channel.has_rate_limit else self._idle.rows_for(want, slots)
+        is_processor = self._claimer.processor_id is not None
+        locked = due.Locked([], want.search)
+        if count:
+            locked = due.lock(want, self._now_us, count, self._idle.roles_to_pass_over(), is_processor)
+        runs_before, settled_before = len(self.runs), self.settled
+        if locked.rows:
+            self._start(self._within_bytes(locked.rows, channel), slots, _plain_run(want, channel), number)
+        leased, settled = len(self.runs) - runs_before, self.settled - settled_before
+        if leased and channel.has_rate_limit:
+            lines.note_starts(want.line.channel, leased)
 
-    def seconds_to_next(self) -> float | None:
-        next_us = self._survey.next_due_us
-        return None if next_us is None else self.seconds_to(next_us)
+        head_us, next_us = lines.head_and_next(want, self._now_us)
+        is_due = head_us is not None and head_us <= self._now_us
+        is_at_limit = channel.room is not None and slots == max(channel.room, 0) and leased >= slots
+        left_some = leased > 0 and (len(locked.rows) == count or leased < len(locked.rows))
+        more = is_due and not is_at_limit and (left_some or settled > 0 or locked.search is not None)
+        held_by = None if more or not is_due else channel.held_by if is_at_limit else "rows"
+        recently_us = self._now_us - COMMIT_LAG_US
+        return Front(
+            was_served=leased + settled > 0,
+            more=more,
+            held_by=held_by,
+            cursor=(recently_us if head_us is None else min(head_us, recently_us), 0),
+            next_us=channel.rises_us if held_by == "rate" else next_us,
+            search=locked.search,
+        )
 
-    def seconds_to(self, at_us: int) -> float:
-        return (at_us - self._now_us) / SECOND_US
+    def _within_bytes(self, rows: list[Due], channel: Channel) -> list[Due]:
+        for count, row in enumerate(rows, 1):
+            self._bytes_left -= row.bytes + len(channel.action or "")
+            if self._bytes_left <= 0:
+                return rows[:count]
+        return rows
 
-    def wait_until_due(self) -> None:
-        """An early claim keeps its rows locked until their time, so nobody sees it or acts on it before."""
-        if self._now_us == self._claimer.as_of_us:
-            lines.sleep_until(self._now_us)
-
-    def bursts_ahead(self) -> list[Burst]:
-        return lines.bursts(self._survey.lines, self._now_us + _FORESIGHT_US)
-
-    def _serve_all(self, due: list[Line]) -> None:
-        if due:
-            leases.hold_generation()
-        without_share = []
-        for position, line in enumerate(fairness.in_turn(due, self._capacity, _served_us)):
-            if line.channel == WORKFLOWS:
-                self._serve_workflows(line)
-            elif slots := fairness.share(line, self._capacity, sharing_with=len(due) - position):
-                self._serve(line, slots)
-            elif line.track == "keyed":
-                without_share.append(line)
-        # A keyed line can hold jobs, which do not count against its events' share. Few do, so one is tried.
-        if without_share and any(self._capacity.free.values()):
-            line = min(without_share, key=lambda each: _searched_for_jobs_us.get(each.key, 0))
-            _searched_for_jobs_us[line.key] = self._now_us
-            self._serve(line, 1, only_jobs=True)
-
-    def _serve(self, line: Line, slots: int, *, only_jobs: bool = False) -> None:
-        if line.max_concurrency is not None:
-            vacancies = lines.vacancies(line)
-            if vacancies is None:
-                self._survey.expect(line, self._now_us + _TURN_US)
-            slots = min(slots, vacancies or 0)
-        if line.has_rate_limit and slots > 0:
-            slots = min(slots, self._allowance(line))
-        leased_before = len(self.runs)
-        if line.track == "event" and self._capacity.lane_of(line, False) == DELIVERY:
-            slots -= self._deliver_plain_events(line, slots)
-        self._serve_by_policy(line, slots, only_jobs)
-        if line.has_rate_limit:
-            rates.note_starts(line.channel, len(self.runs) - leased_before)
-
-    def _deliver_plain_events(self, line: Line, slots: int) -> int:
-        """Returns how many."""
-        if slots <= 0 or self._bytes_left <= 0:
-            return 0
-        wanted = Wanted(line, self._now_us, slots, self._bytes_left, self._claimer.abilities, False)
-        runs, size = deliveries.lease(wanted, self._claimer.processor_id)
-        self._bytes_left -= size
-        self.runs += runs
-        for run in runs:
-            self._capacity.enter(DELIVERY, run.source)
-        if runs:
-            self._served(line, DELIVERY, may_have_more=len(runs) == slots)
-        return len(runs)
-
-    def _serve_by_policy(self, line: Line, slots: int, only_jobs: bool) -> None:
-        if slots <= 0 or self._bytes_left <= 0:
+    def _start(self, rows: list[Due], slots: int, plain: Run, number: int) -> None:
+        to_decide = candidates.of([row for row in rows if not row.is_routine], plain, self._now_us)
+        if plain.channel == WORKFLOWS:
+            self._hooks.serve(to_decide, self._now_us)
+            self.settled += len(to_decide)
             return
-        rows, passed_over = self._workers.rows_for(line, slots), self._workers.roles_to_pass_over()
-        wanted = Wanted(
-            line, self._now_us, rows, self._bytes_left, self._claimer.abilities, only_jobs, passed_over
-        )
-        locked = (
-            self._lock_keyed(wanted) if line.track == "keyed" else candidates.lock(wanted, self._capacity)
-        )
-        self._bytes_left -= sum(candidate.bytes for candidate in locked)
-        if self._launch(line, locked, slots):
-            self._served(line, locked[0].run.lane, may_have_more=len(locked) == wanted.rows)
 
-    def _served(self, line: Line, lane: str, *, may_have_more: bool) -> None:
-        _served_us[line.key] = self._now_us
-        self._survey.served(line)
-        # A channel that has its whole share of deliveries gets no more until one ends, which polls.
-        is_full = lane == DELIVERY and not fairness.share(line, self._capacity, 1)
-        self.again |= may_have_more and not is_full
-
-    def _allowance(self, line: Line) -> int:
-        allowance = rates.allowance(line.channel, self._now_us) or rates.Allowance(0, self._now_us + _TURN_US)
-        if allowance.starts <= 0:
-            self._survey.expect(line, allowance.rises_us)
-            self.throttled |= allowance.rises_us <= self._now_us + _PATIENCE_US
-        return allowance.starts
-
-    def _serve_workflows(self, line: Line) -> None:
-        """These rows start and close runs, which takes no worker. The next claim finds the steps."""
-        from pg_relay_server.workflow import advance
-
-        wanted = Wanted(line, self._now_us, _WORKFLOW_ROWS, self._bytes_left, self._claimer.abilities, False)
-        if due := candidates.lock(wanted, Capacity({})):
-            advance.serve(due, self._now_us)
-            self._survey.served(line)
-            self._survey.served(line._replace(channel=STEPS, track="detached"))
-            self.again = True
-
-    def _lock_keyed(self, wanted: Wanted) -> list[Candidate]:
-        line = wanted.line
-        at_front, more = keys.at_front(line, self._now_us, wanted.rows)
-        ids = self._due_heads(line, at_front)
-        locked = candidates.lock(wanted, self._capacity, ids)
-        if not more or len(locked) == wanted.rows or (wanted.only_jobs and line.channel != ADHOC):
-            return locked
-        if self._exhaustive:
-            keys.restart(line)
-        while True:
-            further_back, more = keys.further_back(line, self._now_us, may_rest=not self._claimer.thorough)
-            if others := self._due_heads(line, list(set(further_back) - set(at_front))):
-                locked = candidates.lock(wanted, self._capacity, ids + others)
-            if locked or not (more and self._exhaustive):
-                self.again |= more or (self._claimer.thorough and not locked and not self._exhaustive)
-                return locked
-
-    def _due_heads(self, line: Line, free_keys: list[int]) -> list[int]:
-        """The ids of the rows that may start. A key's oldest row can be on another channel."""
-        heads = (key_heads.search if self._claimer.thorough else key_heads.floors.search)(free_keys)
-        return [head.id for head in heads if head.channel == line.channel and head.run_at_us <= self._now_us]
-
-    def _launch(self, line: Line, locked: list[Candidate], slots: int) -> bool:
-        """Leases or resolves each row. True if any was dealt with."""
         changes = Changes()
-        ready = launch.advance_all(locked, self._now_us, calendar, changes)
+        launches = launch.advance_all(to_decide, self._now_us, calendar, changes)
         write(changes)
-        due_times = changes.due_times() + [each.next_us for each in ready if each.next_us is not None]
-        if due_times:
-            self._survey.expect(line, min(due_times))
-        self.again |= bool(changes.audits)
+        self.settled += len(changes.audits)
+        decided = {each.candidate.row.id: workers.start_of(each) for each in self._admit(launches)}
+        routine = plain.session_kind, plain.session_kind is not None and workers.can_wait(plain)
+        ready = [
+            Start(row.id, row.run_id, *routine) if row.is_routine else decided.get(row.id) for row in rows
+        ]
+        starts = [
+            start for start in self._idle.assign(list(filter(None, ready)), slots) if self._merge(start)
+        ]
+        if starts:
+            self._lease(starts, plain._replace(want=number, launched_us=self._now_us))
 
-        launches = self._workers.assign(ready, self._capacity, slots)
-        launches = self._merge(launches)
-        return (bool(launches) and self._lease(launches)) or bool(changes.audits)
+    def _admit(self, launches: list[Launch]) -> list[Launch]:
+        """One event for each merge key, and one run on its last chance.
 
-    def _merge(self, launches: list[Launch]) -> list[Launch]:
-        """Those that may go ahead: one for each merge key, if it has taken the place of all the others."""
-        ready, keys_seen = [], set()
+        A handler that crashes its process interrupts every run there. With one such run at a time, only the
+        culprit fails.
+        """
+        admitted, merge_keys = [], set()
         for each in launches:
-            key = each.candidate.merge_hash
-            if key is not None and key not in keys_seen and self._merges_left:
-                self._merges_left -= merging.absorb(each.candidate.row.id, self._merges_left)
-            if key is None or (key not in keys_seen and self._merges_left):
-                ready.append(each)
-                keys_seen.add(key)
-            else:
-                self._give_up(each)
-                self.again = True
-        return ready
+            key, is_last_chance = each.candidate.merge_hash, each.candidate.run.last_chance
+            if (key is None or key not in merge_keys) and not (is_last_chance and self._has_last_chance):
+                admitted.append(each)
+                merge_keys.add(key)
+                self._has_last_chance |= is_last_chance
+        return admitted
 
-    def _give_up(self, unleased: Launch) -> None:
-        if not unleased.prefetched:
-            self._capacity.leave(unleased.candidate.run.lane, unleased.source)
+    def _merge(self, start: Start) -> bool:
+        """Whether the row may go ahead: it has no merge key, or has absorbed all the key's others."""
+        if start.launch is None or start.launch.candidate.merge_hash is None:
+            return True
+        if self._merges_left:
+            self._merges_left -= merging.absorb(start.row_id, self._merges_left)
+        self.settled += not self._merges_left
+        return self._merges_left > 0
 
-    def _lease(self, launches: list[Launch]) -> bool:
-        granted = leases.grant(launches, self._now_us, self._claimer.processor_id)
+    def _lease(self, starts: list[Start], plain: Run) -> None:
+        granted = leases.grant(starts, self._now_us, plain.timeout_seconds or 0, self._claimer.processor_id)
         refused = {}
-        for each in launches:
-            run_id = each.candidate.run.run_id
-            if run_id not in granted:
-                self._give_up(each)
-                if each.candidate.key_hash is not None:
-                    keys.avoid(each.candidate.key_hash, self._now_us)
-                    self.again = True
-            elif refusal := each.candidate.refusal:
-                refused[run_id] = launch.refused(refusal)
+        for start in starts:
+            if (lease := granted.get(start.row_id)) is None:
+                continue
+            if refusal := start.launch and start.launch.candidate.refusal:
+                refused[lease["run_id"]] = launch.refused(refusal)
             else:
-                self.runs.append(each.as_run(scheduled_for=granted[run_id]))
-        end_leases(refused)
-        self.again |= bool(refused)
-        return bool(granted)
+                self.runs.append(_run_of(start, lease, plain))
+        end_leases(refused, self._hooks)
+        self.settled += len(refused)
+
+
+def _plain_run(want: Want, channel: Channel) -> Run:
+    """The run that a routine row of the line becomes, but for what its lease will say."""
+    return Run(
+        0,
+        0,
+        want.line.channel,
+        want.action_type,
+        1,
+        action=channel.action,
+        timeout_seconds=channel.timeout_seconds,
+    )
+
+
+def _run_of(start: Start, lease: Record, plain: Run) -> Run:
+    row_id = lease.pop("id")
+    worker_pid = start.worker and start.worker.pid
+    if start.launch is None:
+        return plain._replace(**lease, queue_id=row_id, worker_pid=worker_pid)
+    candidate, period = start.launch.candidate, start.launch.period
+    if candidate.merge_hash is None:
+        del lease["payload"]
+    return candidate.run._replace(
+        **lease,
+        period=period and (sendable(period.from_us), sendable(period.to_us)),
+        want=plain.want,
+        launched_us=plain.launched_us,
+        worker_pid=worker_pid,
+    )

@@ -1,5 +1,6 @@
 """Ending runs whose outcome is known: lock their rows, apply the policy, write the changes."""
 
+from pg_relay_server.dispatch.hooks import Hooks
 from pg_relay_server.dispatch.policy import finish as policy
 from pg_relay_server.dispatch.policy.changes import Changes
 from pg_relay_server.dispatch.policy.finish import Outcome
@@ -9,7 +10,7 @@ from pg_relay_server.dispatch.store.changes import write
 from pg_relay_server.dispatch.store.statement import Record
 
 
-def end_leases(outcomes: dict[int, Outcome], processor_id: str | None = None) -> list[int]:
+def end_leases(outcomes: dict[int, Outcome], hooks: Hooks, processor_id: str | None = None) -> list[int]:
     """Ends each run whose lease still exists, and is the given Processor's.
 
     Returns the runs that could not be ended because another transaction has their rows locked.
@@ -22,15 +23,13 @@ def end_leases(outcomes: dict[int, Outcome], processor_id: str | None = None) ->
         changes.ended_leases.append(run.run_id)
     write(changes)
     if changes.ended_steps:
-        from pg_relay_server.workflow.advance import after_tasks
-
-        after_tasks(changes.ended_steps)
+        hooks.after_tasks(changes.ended_steps)
     return [] if len(changes.ended_leases) == len(outcomes) else leases.existing(list(outcomes), processor_id)
 
 
-def end_or_keep(outcomes: dict[int, Outcome]) -> list[int]:
-    """Returns the runs whose outcome could be neither audited nor left on the lease for later."""
-    return [run_id for run_id in end_leases(outcomes) if not leases.keep(run_id, outcomes[run_id])]
+def end_or_keep(run_id: int, outcome: Outcome, hooks: Hooks) -> bool:
+    """False if the outcome could be neither audited nor left on the lease for later."""
+    return not end_leases({run_id: outcome}, hooks) or leases.keep(run_id, outcome)
 
 
 def end_events(reports: list[Record]) -> None:

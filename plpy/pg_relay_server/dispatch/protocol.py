@@ -8,13 +8,27 @@ from typing import Any, NamedTuple, TypeVar
 VERSION = 3
 """pgrelay._require_protocol() refuses any other. Raise both in each release that changes this module."""
 
-INLINE, DETACHED, DELIVERY = "inline", "detached", "delivery"
-"""The lanes. A claimer that has the last uses it for every run that needs no worker."""
+INLINE, DETACHED, DELIVERY, WORKFLOW_ROWS = "inline", "detached", "delivery", "workflow rows"
+"""The lanes. Deliveries take no worker, and a workflow's own rows are dealt with inside the poll."""
 
 SQL_ACTION_TYPES = ("adhoc", "sql", "health")
 """Their runs need a worker."""
 BASIC_ABILITIES = (*SQL_ACTION_TYPES, "notify")
 """What a claimer is taken to be able to run if it does not say."""
+
+
+Position = tuple[int, int]
+"""A place in a line: a run_at in epoch microseconds, and an id."""
+START: Position = (-(2**63), 0)
+
+
+class Line(NamedTuple):
+    """Names waiting rows that can start oldest first: see sql/core/api/common/rows.sql."""
+
+    channel: str
+    track: str
+    detached: bool = False
+    source: str = ""
 
 
 class SessionKind(NamedTuple):
@@ -107,48 +121,104 @@ class Attachment(NamedTuple):
 
 
 class Sweep(NamedTuple):
-    """What pgrelay._sweep_lines() found."""
+    """Asks for the heads of the next lines, in the order of the index."""
 
-    heads: Sequence[tuple[str, str, int]]
-    """The channel, the track and the first run_at of each line with rows waiting."""
-    began_us: int
-    ended_us: int
+    channels: Sequence[str] | None = None
+    """With None, the lines of every channel."""
+    after: Line | None = None
+
+
+class Head(NamedTuple):
+    """The first row of a line that the claimer may take from, and what it must know of the channel."""
+
+    line: Line
+    run_at_us: int
+    action_type: str
+    is_batch: bool = False
+    priority: int = 0
+
+
+class Swept(NamedTuple):
+    heads: Sequence[Head]
+    last: Line | None
+    """Where the next step goes on. None at the end."""
+    cost_us: int
+    met_dead_rows: bool
+
+
+class KeySearch(NamedTuple):
+    """How far the search for a free key has got, behind the front of a keyed line."""
+
+    key_hash: int
+    run_at_us: int
+    row_id: int
+
+
+class Want(NamedTuple):
+    """Asks for runs from one line, for slots that have been dealt to it."""
+
+    line: Line
+    action_type: str
+    slots: int
+    cursor: Position = START
+    search: KeySearch | None = None
+
+
+class Front(NamedTuple):
+    """How a line stands, once a claim or a batch has taken from it."""
+
+    was_served: bool = False
+    more: bool = False
+    """Another claim, made at once, may find more."""
+    held_by: str | None = None
+    """Why due rows were left: the channel's "limit", its "rate", or "rows" that are running or locked."""
+    cursor: Position | None = None
+    next_us: int | None = None
+    """When the line is next worth a claim, if nothing else happens."""
+    search: KeySearch | None = None
+
+
+class ClockWatch(NamedTuple):
+    """What a claimer has seen of the server's clock. It gives each poll what the last one answered."""
+
+    latest_us: int
+    looks_left: int
 
 
 class Poll(NamedTuple):
     processor_id: str
-    free: Mapping[str, int]
-    """Free workers, by lane."""
-    reserve: Mapping[str, int] = {}
-    busy: Mapping[str, int] = {}
-    """Workers in use, by source."""
-    shared: Mapping[str, int] = {}
-    """By lane, how many more workers all sources together may have."""
-    channels: Sequence[str] | None = None
-    """If given, it is offered rows of no other channel."""
     abilities: Sequence[str] = BASIC_ABILITIES
-    """It is given only rows that need nothing else: see pgrelay._channel_needs() and _job_needs()."""
+    """It is given only rows that need nothing else: see pgrelay._channel_needs()."""
     last_resorts: Sequence[str] = ()
     """Abilities that it lacks settings for. It takes such rows, to fail them, if no live claimer can."""
+    channels: Sequence[str] | None = None
+    """If given, it sweeps and recovers no other channel."""
+
+    reports: Sequence[Report] = ()
+    notes: Sequence[Note] = ()
+    lost_batches: Sequence[LostBatch] = ()
+    attachments: Sequence[Attachment] = ()
+    launches: Sequence[tuple[int, int]] = ()
+    """After a reconnection, the run_id and launched_us of each run that it has yet to report."""
+    recover: bool = False
+    """Whether to look for leases that have died or timed out."""
+    running: Sequence[int] = ()
+    clock: ClockWatch | None = None
+
+    wants: Sequence[Want] = ()
     idle_workers: Sequence[Backend] = ()
     prefetch: int = 1
     """How many quick runs one worker may be given, to run one after another."""
     quick_roles: Sequence[str] = ()
     """Roles whose sessions are getting through their jobs in less time each than a login takes."""
+    has_last_chance: bool = False
+    """It has a run in progress with last_chance set, and so may not be given another."""
     as_of_us: int | None = None
-    """An Answer's burst_us. The claim is made as at that instant, and does not commit before it."""
-    hints: Sequence[str] = ()
-    """Channels that have been named in a wake-up since the last poll."""
-    swept: Sweep | None = None
-    thorough: bool = False
-    """An answer with nothing to run must mean that nothing can, whatever that costs."""
-    recover: bool = False
-    """Whether to look for leases that have died or timed out."""
-    running: Sequence[int] = ()
-    reports: Sequence[Report] = ()
-    notes: Sequence[Note] = ()
-    lost_batches: Sequence[LostBatch] = ()
-    attachments: Sequence[Attachment] = ()
+    """A burst's due_us. The claim is made as at that instant, and does not commit before it."""
+
+    sweep: Sweep | None = None
+    foresee: Sequence[Line] = ()
+    """Lines of jobs that will soon be due, in which to look for a burst."""
 
 
 class Run(NamedTuple):
@@ -173,10 +243,16 @@ class Run(NamedTuple):
     role_defaults: bool = False
     message_key: str = ""
     """The same on every attempt, so that a receiver can tell a repeat."""
-    lane: str = INLINE
     subject: str | None = None
     """Of an alert's email, in place of its channel's."""
-    source: str | None = None
+    want: int = 0
+    """Its place among the poll's wants."""
+    due_us: int = 0
+    """Where its row stood in line."""
+    launched_us: int = 0
+    """With run_id it names this launch, even after a failover has handed the id out again."""
+    last_chance: bool = False
+    """One more interruption would fail it."""
     worker_pid: int | None = None
     """The idle worker that is on its lease already."""
     period: Sequence[str] | None = None
@@ -199,28 +275,29 @@ class Run(NamedTuple):
         return dict(zip(("pgrelay.period_from", "pgrelay.period_to"), self.period or (), strict=False))
 
 
+class Burst(NamedTuple):
+    """Jobs that will be due at one instant, and that the same sessions could run."""
+
+    due_us: int
+    lane: str
+    kind: SessionKind
+    jobs: int
+
+
 class Answer(NamedTuple):
+    now_us: int
     runs: Sequence[Run] = ()
     """Those of one worker are in the order in which it must run them."""
-    batch_channels: Sequence[str] = ()
-    """Channels with due events, for the Processor to run in batches."""
-    again: bool = False
-    """Another poll, made at once, may find more."""
-    waiting: bool = False
-    """Something that needs a lease was due, so a worker that comes free is worth a poll."""
-    throttled: bool = False
-    """Due rows are held back by a rate limit, which will let more start within a minute."""
-    next_due_seconds: float | None = None
-    workers_wanted: int = 0
-    """How many idle workers the jobs of the next two seconds could use at one instant."""
-    logins_wanted: Sequence[SessionKind] = ()
-    """Sessions of other kinds that they could use, one entry for each."""
-    burst_us: int | None = None
-    """When so many jobs will be due that claiming them is worth starting early."""
-    burst_seconds: float = 0
-    """How soon to start."""
-    sweep_seconds: float | None = None
-    """If dead rows make sweeps too slow for a poll, how soon to make one on a worker."""
+    fronts: Sequence[Front] = ()
+    """One for each want."""
+    swept: Swept | None = None
+    may_have_queued: bool = False
+    """The poll may have put rows in other lines: retries, notifications, steps or interrupted runs."""
+    bursts: Sequence[Burst] = ()
+
+    clock: ClockWatch | None = None
+    disowned: Sequence[int] = ()
+    """The poll's launches that this server has no lease for. Their results must not be reported."""
     recover_seconds: float | None = None
     """How soon to look at leases again, if sooner than usual."""
     dying: int = 0
@@ -236,6 +313,7 @@ class Answer(NamedTuple):
 
 _Message = TypeVar("_Message", bound=NamedTuple)
 _CONTAINERS = (tuple, list)
+_REQUIRED = object()
 
 
 def read(kind: type[_Message], fields: Mapping[str, Any], /, **parts: object) -> _Message:
@@ -249,7 +327,7 @@ def _picker(names: tuple[str, ...]) -> Callable[[Mapping[str, Any]], Any]:
 
 
 def write(value: Any) -> Any:
-    """A message as plain lists and dictionaries, without the fields that are None or OK by default."""
+    """A message as plain lists and dictionaries, without the fields that have their defaults."""
     if not isinstance(value, _CONTAINERS):
         return value
     defaults = getattr(value, "_field_defaults", None)
@@ -258,33 +336,42 @@ def write(value: Any) -> Any:
     return {
         name: write(field) if isinstance(field, _CONTAINERS) else field
         for name, field in zip(value._fields, value, strict=True)  # type: ignore[union-attr]
-        if (field is not None and field is not OK) or name not in defaults
+        if field is not defaults.get(name, _REQUIRED)
     }
 
 
 def read_poll(fields: Mapping[str, Any]) -> Poll:
-    def each(name: str) -> list[dict[str, Any]]:
-        return list(fields.get(name, ()))
-
-    return read(
-        Poll,
-        fields,
-        swept=read(Sweep, fields["swept"]) if "swept" in fields else None,
-        idle_workers=[
-            read(Backend, item, kind=read(SessionKind, item.get("kind", {}))) for item in each("idle_workers")
-        ],
-        reports=[
-            read(Report, item, result=read(Result, item["result"]) if "result" in item else OK)
-            for item in each("reports")
-        ],
-        notes=[read(Note, item) for item in each("notes")],
-        lost_batches=[
-            read(LostBatch, item, result=read(Result, item["result"])) for item in each("lost_batches")
-        ],
-        attachments=[read(Attachment, item) for item in each("attachments")],
-    )
+    return _read_nested(Poll, fields)
 
 
 def read_answer(fields: Mapping[str, Any]) -> Answer:
-    logins = [read(SessionKind, item) for item in fields.get("logins_wanted", ())]
-    return read(Answer, fields, runs=[read(Run, item) for item in fields["runs"]], logins_wanted=logins)
+    return _read_nested(Answer, fields)
+
+
+# The fields that are not plain JSON, by message. A list holds the kind of its items.
+_NESTED: dict[type, dict[str, Any]] = {
+    Poll: {"reports": [Report], "notes": [Note], "lost_batches": [LostBatch], "attachments": [Attachment]}
+    | {"clock": ClockWatch, "wants": [Want], "idle_workers": [Backend], "sweep": Sweep, "foresee": [Line]},
+    Report: {"result": Result},
+    LostBatch: {"result": Result},
+    Backend: {"kind": SessionKind},
+    Want: {"line": Line, "cursor": tuple, "search": KeySearch},
+    Sweep: {"after": Line},
+    Answer: {"runs": [Run], "fronts": [Front], "swept": Swept, "bursts": [Burst], "clock": ClockWatch},
+    Front: {"cursor": tuple, "search": KeySearch},
+    Swept: {"heads": [Head], "last": Line},
+    Head: {"line": Line},
+    Burst: {"kind": SessionKind},
+}
+
+
+def _read_nested(kind: type[_Message], fields: Mapping[str, Any]) -> _Message:
+    nested = _NESTED.get(kind, {}).items()
+    parts = {name: _read_part(part, fields[name]) for name, part in nested if fields.get(name) is not None}
+    return read(kind, fields, **parts)
+
+
+def _read_part(kind: Any, value: Any) -> Any:
+    if isinstance(kind, list):
+        return [_read_nested(kind[0], item) for item in value]
+    return tuple(value) if kind is tuple else _read_nested(kind, value)

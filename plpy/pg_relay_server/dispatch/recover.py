@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pg_relay_server.dispatch.finish import end_leases
+from pg_relay_server.dispatch.hooks import Hooks
 from pg_relay_server.dispatch.policy import recover as policy
 from pg_relay_server.dispatch.store import leases, suspects
 
@@ -17,6 +18,7 @@ class Recovery(NamedTuple):
     """Workers that have been told to end and still exist."""
     orphaned: int = 0
     """Leases that are waiting for their worker to end, for a lock on their rows, or for their turn."""
+    ended: int = 0
 
     @property
     def again_in_seconds(self) -> float | None:
@@ -25,7 +27,7 @@ class Recovery(NamedTuple):
         return _ORPHANED_SECONDS if self.orphaned else None
 
 
-def recover(channels: Sequence[str] | None) -> Recovery:
+def recover(channels: Sequence[str] | None, hooks: Hooks) -> Recovery:
     """A claimer that names its channels leaves the leases of all others alone."""
     outcomes = {}
     dying = orphaned = 0
@@ -40,24 +42,24 @@ def recover(channels: Sequence[str] | None) -> Recovery:
         ending = policy.ending_of(lease)
         if ending is None:
             if not lease.claimer_alive:
-                suspects.mark_orphaned(lease.run_id)
+                suspects.note_orphaned(lease.run_id)
                 orphaned += 1
             continue
         if lease.ending is None:
-            suspects.mark_ending(lease.run_id, *ending)
+            suspects.set_ending(lease.run_id, *ending)
         if lease.worker_alive:
             suspects.end_worker(lease.run_id)
             dying += 1
 
     cut_short = [run_id for run_id, outcome in outcomes.items() if outcome.counts_as_interruption]
     for run_id in policy.held_after_crash(suspects.crashes(cut_short)):
-        suspects.mark_orphaned(run_id)
+        suspects.note_orphaned(run_id)
         del outcomes[run_id]
         orphaned += 1
 
-    locked = end_leases(outcomes)
+    locked = end_leases(outcomes, hooks)
     for run_id in locked:
         # The lease that shows that this run never began may be gone by the next look.
         if not outcomes[run_id].started:
             leases.keep(run_id, outcomes[run_id])
-    return Recovery(dying, orphaned + len(locked))
+    return Recovery(dying, orphaned + len(locked), len(outcomes) - len(locked))

@@ -17,12 +17,15 @@ import click
 from pg_relay.cli import options, serving
 from pg_relay.cli.options import option
 from pg_relay.processor import config, logs
+from pg_relay.processor.context import Context
+from pg_relay.processor.duties import ProcessorDuties
 from pg_relay.processor.executors.email import oauth
 from pg_relay.processor.executors.email.message import checked_sender
 from pg_relay.processor.executors.email.server import SmtpServer
+from pg_relay.processor.executors.registry import EXECUTORS
 from pg_relay.processor.executors.webhook import secrets
 from pg_relay.processor.executors.webhook.addresses import Network
-from pg_relay.processor.loop import Processor
+from pg_relay.processor.loop import Loop
 
 _SPARE_THREADS = 8
 
@@ -176,12 +179,14 @@ def _make_room_for(deliveries: int) -> None:
 
 async def _serve(settings: config.Config, address: tuple[str, int] | None) -> None:
     _make_room_for(settings.deliveries)
-    processor = Processor(settings)
-    serving.stop_on_signals(processor)
+    context = Context(settings)
+    duties = ProcessorDuties(context)
+    loop = Loop(context, duties, EXECUTORS)
+    serving.stop_on_signals(loop)
     if address:
         from pg_relay.processor import http
 
-        async with http.serving(processor, *address):
-            await processor.run()
+        async with http.serving(context, duties.watch, *address):
+            await loop.run()
     else:
-        await processor.run()
+        await loop.run()

@@ -10,7 +10,7 @@ import click
 
 from pg_relay.cli.options import option
 from pg_relay.processor import config, logs
-from pg_relay.processor.loop import Processor
+from pg_relay.processor.loop import Loop
 from pg_relay.processor.postgres.connecting import Refused
 
 log = logging.getLogger("pg_relay")
@@ -39,9 +39,9 @@ log_format = option(
 )
 
 
-def stop_on_signals(processor: Processor) -> None:
+def stop_on_signals(loop: Loop) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, processor.stop)
+        asyncio.get_running_loop().add_signal_handler(number, loop.stop)
 
 
 def run_to_the_end(main: _Main, log_format: str, run: Callable[[_Main], None] = asyncio.run) -> None:

@@ -12,7 +12,7 @@ from pg_relay.cli.options import option
 from pg_relay.processor import config, logs
 from pg_relay.worker.app import App
 from pg_relay.worker.forks import Forks
-from pg_relay.worker.loop import DEFAULT_ASYNC_CONCURRENCY, DEFAULT_CONCURRENCY, Worker
+from pg_relay.worker.loop import DEFAULT_ASYNC_CONCURRENCY, DEFAULT_CONCURRENCY, exit_if_running, loop_for
 
 log = logging.getLogger("pg_relay")
 
@@ -50,16 +50,16 @@ def work(
     Forks().watch()
 
     async def main() -> None:
-        worker = Worker(app.handlers, dsn or "", concurrency, grace, once)
-        serving.stop_on_signals(worker)
+        loop = loop_for(app.handlers, dsn or "", concurrency, grace, once)
+        serving.stop_on_signals(loop)
         try:
-            await worker.run()
+            await loop.run()
         except BaseException:  # A handler can even cancel this task.
-            if worker.context.running:
+            if loop.context.running:
                 log.exception("crashed")
-            worker.exit_if_running(1)
+            exit_if_running(loop.context, 1)
             raise
-        worker.exit_if_running()
+        exit_if_running(loop.context)
 
     serving.run_to_the_end(main(), log_format, event_loop.run)
 

@@ -39,8 +39,9 @@ class _CannotStart(Exception):
 
 
 class Attempt:
-    def __init__(self, run: Run, context: Context, server: Server, worker: Session | None) -> None:
+    def __init__(self, run: Run, lane: str, context: Context, server: Server, worker: Session | None) -> None:
         self.run = run
+        self._lane = lane
         self.context = context
         self.worker = worker
         self._begun = self.over = False
@@ -130,7 +131,7 @@ class Attempt:
 
     async def _open_worker(self) -> Session:
         """Inline runs are urgent, so that long ones cannot keep them from a crowded server."""
-        urgent = self.run.lane == INLINE
+        urgent = self._lane == INLINE
         if self.run.session_kind == POOLED:
             return await self.context.pool.take_or_open(self.server, urgent=urgent)
         urgent |= self.server.workers.count <= FIRST_FEW  # The pool has those, and this run cannot use them.

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 import uuid
+from collections import Counter
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any, TypeVar
@@ -14,8 +15,11 @@ from pg_relay.processor.outbox import Outbox
 from pg_relay.processor.postgres.connecting import Server
 from pg_relay.processor.postgres.logins import Logins
 from pg_relay.processor.postgres.pool import Pool
-from pg_relay_server.dispatch.policy.fairness import Capacity
-from pg_relay_server.dispatch.protocol import DELIVERY, DETACHED, INLINE, Attachment
+from pg_relay_server.dispatch.policy.capacity import Capacity
+from pg_relay_server.dispatch.policy.lines import WORKFLOW_LANE, Lines
+from pg_relay_server.dispatch.policy.sweeps import Sweeps
+from pg_relay_server.dispatch.policy.turns import Lane
+from pg_relay_server.dispatch.protocol import DELIVERY, DETACHED, INLINE, WORKFLOW_ROWS, Attachment
 
 log = logging.getLogger("pg_relay")
 
@@ -25,15 +29,27 @@ _Client = TypeVar("_Client")
 
 
 class Context:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, channels: int | None = None) -> None:
+        """`channels` is how many it serves, if that is not all."""
         self.config = config
         self.processor_id = str(uuid.uuid4())
-        self.lane_sizes = {
-            INLINE: config.workers,
-            DETACHED: config.detached_workers,
-            DELIVERY: config.deliveries,
-        }
-        self.capacity = Capacity.of_lanes(self.lane_sizes)
+        self.capacity = Capacity(
+            {
+                INLINE: Lane.of_workers(config.workers),
+                DETACHED: Lane.of_workers(config.detached_workers),
+                DELIVERY: Lane.of_channels(config.deliveries, channels),
+                WORKFLOW_ROWS: WORKFLOW_LANE,
+            }
+        )
+        self.promised: Counter[str] = Counter()
+        """By lane, the slots that have been dealt to lines, and that a poll has yet to fill or give back."""
+        self.lines = Lines(self.capacity)
+        self.sweeps = Sweeps()
+        self.launched_us: dict[int, int] = {}
+        """For each run, from its launch until the database has its result."""
+        self.polled_at: float | None = None
+        """time.monotonic() of the last answered poll; None while there is no connection."""
+        self.tidy_at = 0.0
         self.server: Server | None = None
         """The one that the control connection last reached."""
         self.pool = Pool()
@@ -51,15 +67,16 @@ class Context:
         self._tasks: set[asyncio.Task[None]] = set()
         self._complaints: dict[str, tuple[str, float]] = {}
 
-    @property
-    def running(self) -> int:
-        """How much of the lanes is in use."""
-        return sum(self.lane_sizes.values()) - sum(self.capacity.free.values())
+    def busy(self, lane: str) -> int:
+        return self.capacity.lanes[lane].size - self.capacity.free[lane] - self.promised[lane]
 
     @property
     def busy_workers(self) -> int:
-        """The part of that which holds a connection."""
-        return self.running - (self.lane_sizes[DELIVERY] - self.capacity.free[DELIVERY])
+        return self.busy(INLINE) + self.busy(DETACHED)
+
+    @property
+    def running(self) -> int:
+        return self.busy_workers + self.busy(DELIVERY)
 
     def want_poll(self) -> None:
         self.poll_wanted = True

@@ -11,9 +11,10 @@ from http import HTTPStatus
 from aiohttp import web
 from prometheus_client.exposition import choose_encoder
 
-from pg_relay.processor.loop import Processor
-from pg_relay.processor.metrics import Metrics, is_polling
+from pg_relay.processor.context import Context
+from pg_relay.processor.metrics import Metrics
 from pg_relay.processor.postgres.connecting import Refused
+from pg_relay.processor.watch import Watch
 
 log = logging.getLogger("pg_relay")
 # What aiohttp says of a bad request quotes the client's text.
@@ -24,7 +25,7 @@ MAX_CLIENTS = 32
 
 
 @asynccontextmanager
-async def serving(processor: Processor, host: str, port: int) -> AsyncIterator[None]:
+async def serving(context: Context, watch: Watch, host: str, port: int) -> AsyncIterator[None]:
     """Raises Refused if it cannot listen there."""
     try:
         listener = socket.create_server(
@@ -32,7 +33,7 @@ async def serving(processor: Processor, host: str, port: int) -> AsyncIterator[N
         )
     except (OSError, TypeError) as error:  # bind() raises TypeError for a name that IDNA cannot encode.
         raise Refused(f"cannot listen on {host}:{port} for --http: {error}") from None
-    server = _Server(partial(_answer, processor, Metrics(processor)), access_log=None, logger=_unheard)
+    server = _Server(partial(_answer, watch, Metrics(context, watch)), access_log=None, logger=_unheard)
     listening = await asyncio.get_running_loop().create_server(server, sock=listener, backlog=MAX_CLIENTS)
     log.info("serving HTTP", extra={"fields": {"host": host, "port": listener.getsockname()[1]}})
     try:
@@ -55,7 +56,7 @@ class _Server(web.Server):
                 handler.transport.abort()
 
 
-async def _answer(processor: Processor, metrics: Metrics, request: web.BaseRequest) -> web.Response:
+async def _answer(watch: Watch, metrics: Metrics, request: web.BaseRequest) -> web.Response:
     if request.path not in ("/healthz", "/metrics"):
         return _response(HTTPStatus.NOT_FOUND, b"try /healthz or /metrics\n")
     if request.method not in ("GET", "HEAD"):
@@ -63,7 +64,7 @@ async def _answer(processor: Processor, metrics: Metrics, request: web.BaseReque
     if request.path == "/metrics":
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
         return _response(HTTPStatus.OK, encode(await metrics.read()), content_type)
-    if is_polling(processor):
+    if watch.is_polling:
         return _response(HTTPStatus.OK, b"ok\n")
     return _response(
         HTTPStatus.SERVICE_UNAVAILABLE, b"not polling the database, or cannot launch; see the log\n"

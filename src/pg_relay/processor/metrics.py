@@ -13,10 +13,11 @@ from prometheus_client.registry import Collector
 
 from pg_relay.processor.context import Context
 from pg_relay.processor.counters import STATUSES
-from pg_relay.processor.loop import Processor
-from pg_relay.processor.postgres.connecting import CONTROL_IDLE_SECONDS, Refused, Unreachable, open_control
+from pg_relay.processor.postgres.connecting import Refused, Unreachable, open_control
 from pg_relay.processor.postgres.session import ConnectionLost, SqlError
+from pg_relay.processor.watch import Watch
 from pg_relay.version import __version__
+from pg_relay_server.dispatch.protocol import DELIVERY, DETACHED, INLINE
 
 log = logging.getLogger("pg_relay")
 
@@ -50,18 +51,11 @@ _HEALTH_HELP = {
 }
 
 
-def is_polling(processor: Processor) -> bool:
-    """Whether its polls are answered, and it can launch what they give it."""
-    polled_at = processor.polled_at
-    is_answered = polled_at is not None and time.monotonic() - polled_at < CONTROL_IDLE_SECONDS
-    return is_answered and not processor.watch.has_trouble
-
-
 class Metrics:
-    def __init__(self, processor: Processor) -> None:
-        self._database = _Database(processor.context)
+    def __init__(self, context: Context, watch: Watch) -> None:
+        self._database = _Database(context)
         self._registry = CollectorRegistry()
-        self._registry.register(_ThisProcessor(processor))
+        self._registry.register(_ThisProcessor(context, watch))
         self._registry.register(self._database)
         ProcessCollector(registry=self._registry)
 
@@ -71,22 +65,22 @@ class Metrics:
 
 
 class _ThisProcessor(Collector):
-    def __init__(self, processor: Processor) -> None:
-        self._processor = processor
+    def __init__(self, context: Context, watch: Watch) -> None:
+        self._context, self._watch = context, watch
 
     def collect(self) -> Iterator[Metric]:
-        context = self._processor.context
+        context = self._context
         yield InfoMetricFamily("pg_relay_build", "This Processor's release.", {"version": __version__})
-        yield GaugeMetricFamily("pg_relay_polling", "1 if /healthz says ok.", is_polling(self._processor))
+        yield GaugeMetricFamily("pg_relay_polling", "1 if /healthz says ok.", self._watch.is_polling)
         runs = CounterMetricFamily("pg_relay_runs", "Runs that this Processor saw end.", labels=["status"])
         for status in STATUSES:
             runs.add_metric([status], context.counters.by_status[status])
         yield runs
         workers = GaugeMetricFamily("pg_relay_workers", "How many runs a lane can hold.", labels=["lane"])
         busy = GaugeMetricFamily("pg_relay_busy_workers", "How many it holds now.", labels=["lane"])
-        for lane, size in context.lane_sizes.items():
-            workers.add_metric([lane], size)
-            busy.add_metric([lane], size - context.capacity.free[lane])
+        for lane in INLINE, DETACHED, DELIVERY:
+            workers.add_metric([lane], context.capacity.lanes[lane].size)
+            busy.add_metric([lane], context.busy(lane))
         yield from (workers, busy)
 
 

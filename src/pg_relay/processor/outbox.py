@@ -41,6 +41,15 @@ class Outbox:
         self.lost_batches += unanswered.lost_batches
         unanswered.answer_attachments([])
 
+    def drop(self, run_ids: Sequence[int]) -> None:
+        """Says nothing more of these runs."""
+        self.reports = [report for report in self.reports if report.run_id not in run_ids]
+        for run_id in self.workers.keys() & run_ids:
+            self.workers.pop(run_id).close()
+        refused = [each for each in self.attachments if each[0].run_id in run_ids]
+        self.attachments = [each for each in self.attachments if each not in refused]
+        Outbox(attachments=refused).answer_attachments([])
+
     def answer_attachments(self, attached: Sequence[int]) -> None:
         for attachment, answer in self.attachments:
             if not answer.done():

@@ -2,14 +2,16 @@
 
 import asyncio
 import time
-from collections import deque
-from collections.abc import Mapping
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
 
 from pg_relay.processor.attempt import RECORDED, UNSTARTED, Attempt
 from pg_relay.processor.context import Context
 from pg_relay.processor.executors.registry import Executor
 from pg_relay.processor.postgres.connecting import Server
 from pg_relay.processor.postgres.session import Session
+from pg_relay_server.dispatch.policy.lines import Entry
+from pg_relay_server.dispatch.policy.sweeps import BUILT_IN
 from pg_relay_server.dispatch.protocol import DELIVERY, POOLED, Report, Result, Run
 
 MAX_PREFETCH = 32
@@ -38,21 +40,38 @@ class Runs:
         self._executors = executors
         self._quick_in_a_row = 0
         self._gathering: asyncio.TimerHandle | None = None
+        self._gathered: Counter[Entry] = Counter()
+        """Deliveries that have ended, and keep their slots until their results are sent."""
+        self._last_chances = 0
         self.active: dict[int, Attempt] = {}
+
+    @property
+    def has_last_chance(self) -> bool:
+        return self._last_chances > 0
 
     @property
     def prefetch(self) -> int:
         return MAX_PREFETCH if self._quick_in_a_row >= QUICK_RUNS_BEFORE_PREFETCH else 1
 
-    def launch(self, runs: list[Run], server: Server, worker: Session | None) -> None:
-        self._context.capacity.enter(runs[0].lane, runs[0].source)
-        queue: deque[Attempt] = deque()
+    def launch(self, runs: list[Run], entry: Entry, server: Server, worker: Session | None) -> None:
+        """The runs of one slot."""
+        context, queue = self._context, deque[Attempt]()
+        context.capacity.take(entry.share)
+        self._last_chances += runs[0].last_chance
         for run in runs:
-            attempt = self.active[run.run_id] = Attempt(run, self._context, server, worker)
+            attempt = self.active[run.run_id] = Attempt(run, entry.share.lane, context, server, worker)
+            context.launched_us[run.run_id] = run.launched_us
             queue.append(attempt)
-        self._context.spawn(self._work_through(queue))
+        context.spawn(self._work_through(queue, entry))
 
-    async def _work_through(self, queue: deque[Attempt]) -> None:
+    def disown(self, run_ids: Sequence[int]) -> None:
+        """These runs have no lease. Each is ended where it can be, and its result is dropped."""
+        for run_id in run_ids:
+            self._context.launched_us.pop(run_id, None)
+            if attempt := self.active.pop(run_id, None):
+                attempt.abort("lost", "the server has no lease for it")
+
+    async def _work_through(self, queue: deque[Attempt], entry: Entry) -> None:
         context, loop, first = self._context, asyncio.get_running_loop(), queue[0].run
         login = queue[0].worker if first.login else None
         is_awaited = len(queue) > 1 or login is not None  # Other jobs may be waiting for this worker.
@@ -65,7 +84,9 @@ class Runs:
             run, started = attempt.run, time.monotonic()
             if login:
                 context.logins.note_pace(login, seconds, QUICK_SECONDS)
-            timer = loop.call_later(QUICK_SECONDS, self._give_back, ended, queue) if is_awaited else None
+            timer = (
+                loop.call_later(QUICK_SECONDS, self._give_back, ended, queue, entry) if is_awaited else None
+            )
             result = await attempt.perform(self._executors[run.action_type].execute)
             if timer:
                 timer.cancel()
@@ -74,56 +95,74 @@ class Runs:
             ended.append((attempt, result))
             context.counters.run_ended(run, result, seconds)
             if queue and (result.status not in ("ok", "recorded") or time.monotonic() > give_back_at):
-                self._give_back(ended, queue)
+                self._give_back(ended, queue, entry)
             elif not queue or time.monotonic() > report_at:
-                self._report(ended)
+                self._report(ended, entry)
                 report_at = time.monotonic() + REPORT_SECONDS
 
         if first.login and attempt.worker:
             context.logins.note_pace(attempt.worker, seconds, QUICK_SECONDS)
-        context.capacity.leave(first.lane, first.source)
+        self._last_chances -= first.last_chance
         self._release_worker(attempt, result)
+        self._gather(entry)
 
-    def _give_back(self, ended: _Ended, queue: deque[Attempt]) -> None:
+    def _give_back(self, ended: _Ended, queue: deque[Attempt], entry: Entry) -> None:
         self._quick_in_a_row = 0
         ended += [(attempt, UNSTARTED) for attempt in queue]
         queue.clear()
-        self._report(ended)
+        self._report(ended, entry)
 
-    def _report(self, ended: _Ended) -> None:
+    def _report(self, ended: _Ended, entry: Entry) -> None:
         """Moves all of `ended` to the outbox."""
+        context = self._context
         for attempt, result in ended:
-            run_id, worker = attempt.run.run_id, attempt.worker
-            del self.active[run_id]
+            run, worker = attempt.run, attempt.worker
             attempt.over = True
-            if result is not RECORDED:
-                self._context.outbox.reports.append(Report(run_id, result, worker.pid if worker else None))
-        if ended and ended[0][0].run.lane == DELIVERY:
-            self._poll_when_gathered(ended[0][0].run.source or "")
-        else:
-            self._context.want_poll()
+            if self.active.get(run.run_id) is not attempt:  # It has been disowned.
+                continue
+            del self.active[run.run_id]
+            if result is RECORDED:
+                del context.launched_us[run.run_id]
+            else:
+                context.outbox.reports.append(Report(run.run_id, result, worker.pid if worker else None))
+            if result.status not in ("ok", "recorded"):  # Its row may go back to where it stood.
+                context.lines.look_again(entry.line, (run.due_us, 0))
         ended.clear()
+        if entry.share.lane != DELIVERY:
+            context.want_poll()
 
-    def _poll_when_gathered(self, source: str) -> None:
+    def _gather(self, entry: Entry) -> None:
         """With half of a busy channel's requests answered, the database works while the other half travel."""
-        on_their_way = self._context.capacity.busy[source]
-        if on_their_way < MANY_DELIVERIES or len(self._context.outbox.reports) >= on_their_way:
-            self._poll_now()
+        self._gathered[entry] += 1
+        share, ended = entry.share, self._gathered[entry]
+        on_their_way = self._context.capacity.running[share.lane][share.source] - ended
+        if share.lane != DELIVERY or on_their_way < MANY_DELIVERIES or ended >= on_their_way:
+            self._free_slots()
         elif self._gathering is None:
-            self._gathering = asyncio.get_running_loop().call_later(GATHER_SECONDS, self._poll_now)
+            self._gathering = asyncio.get_running_loop().call_later(GATHER_SECONDS, self._free_slots)
 
-    def _poll_now(self) -> None:
+    def _free_slots(self) -> None:
+        """The poll that reports a run also looks at its line, where its end may have freed or added a row."""
+        context = self._context
         if self._gathering:
             self._gathering.cancel()
             self._gathering = None
-        self._context.want_poll()
+        for entry, slots in self._gathered.items():
+            context.capacity.release(entry.share, slots)
+            context.lines.vacated(entry.line.channel)
+            context.lines.look_again(entry.line)
+            # A job on a sql channel ends in its own transaction, so no poll says what followed from it.
+            if context.config.once or entry.line.source or context.lines.has_held(besides=entry.line):
+                context.sweeps.hurry([entry.line.channel, *BUILT_IN])
+        self._gathered.clear()
+        context.want_poll()
 
     def _release_worker(self, attempt: Attempt, result: Result) -> None:
         worker = attempt.worker
         if worker is None:
             return
         worker.used_at = time.monotonic()
-        if attempt.run.session_kind is None or result is UNSTARTED:
+        if attempt.run.session_kind is None or result is UNSTARTED or attempt.aborted:
             worker.close()
         elif result is RECORDED and worker.kind == POOLED:
             self._context.pool.put(worker)

@@ -6,7 +6,14 @@ import time
 from contextlib import suppress
 
 from pg_relay.processor.context import Context
-from pg_relay.processor.postgres.connecting import ANSWER_SECONDS, Refused, Server, Unreachable, open_control
+from pg_relay.processor.postgres.connecting import (
+    ANSWER_SECONDS,
+    CONTROL_IDLE_SECONDS,
+    Refused,
+    Server,
+    Unreachable,
+    open_control,
+)
 from pg_relay.processor.postgres.session import ConnectionLost, Session, SqlError, within
 
 # Workers that are already open would hide a changed password for as long as they last.
@@ -30,8 +37,11 @@ class Watch:
         self._alerts_at = 0.0
 
     @property
-    def has_trouble(self) -> bool:
-        return self._cannot_open is not None or self._failures >= FAILURES_BEFORE_STUCK
+    def is_polling(self) -> bool:
+        """Whether the Processor's polls are answered, and it can launch what they give it."""
+        polled_at = self._context.polled_at
+        is_answered = polled_at is not None and time.monotonic() - polled_at < CONTROL_IDLE_SECONDS
+        return is_answered and self._cannot_open is None and self._failures < FAILURES_BEFORE_STUCK
 
     async def probe(self, server: Server) -> bool:
         """Opens a worker only to see whether it can. True if there is now something new to report."""
@@ -67,7 +77,7 @@ class Watch:
     async def _check_alerts(self, control: Session) -> None:
         try:
             if (await within(ANSWER_SECONDS, control, "SELECT pgrelay._check_alerts()")).value != b"0":
-                self._context.want_poll()
+                self._context.sweeps.hurry()
         except SqlError as error:  # Jobs must go on, whatever is wrong with alerts.
             self._context.complain("cannot check alerts", error.message)
 

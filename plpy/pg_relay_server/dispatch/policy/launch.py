@@ -2,7 +2,6 @@
 
 from pg_relay_server.dispatch.policy import periods
 from pg_relay_server.dispatch.policy.changes import Changes
-from pg_relay_server.dispatch.policy.fairness import source_of
 from pg_relay_server.dispatch.policy.finish import EXPIRED, Outcome, record
 from pg_relay_server.dispatch.policy.rows import SECOND_US, Candidate, EndedRun, Launch, QueueRow
 from pg_relay_server.dispatch.policy.timetable import Calendar, Timetable
@@ -61,7 +60,7 @@ def advance(candidate: Candidate, now_us: int, calendar: Calendar, changes: Chan
         else:
             changes.delete(row.id)
         return None
-    return Launch(candidate, scheduled_us, source_of(candidate), next_us, missed, period)
+    return Launch(candidate, scheduled_us, next_us, missed, period)
 
 
 def _may_be_skipped(row: QueueRow) -> bool:

@@ -3,64 +3,43 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from pg_relay_server.dispatch.protocol import BASIC_ABILITIES, DETACHED, INLINE, Backend, Run, Sweep
-from pg_relay_server.instants import sendable
+from pg_relay_server.dispatch.protocol import Backend, Run, SessionKind
 
 SECOND_US = 1_000_000
 ADHOC = "pg_relay.adhoc"
 WORKFLOWS, STEPS = "pg_relay.workflow", "pg_relay.step"
-_FIRST_US = -2_208_988_800 * SECOND_US  # The store gives any earlier time as this one, in 1900.
-
-LineKey = tuple[str, str]
-"""A channel and a track."""
 
 
 class Claimer(NamedTuple):
-    """Who is claiming. Most of its fields are a Poll's."""
+    """Who is claiming. Its fields are a Poll's, and a caller of claim() has no processor_id."""
 
-    processor_id: str | None = None
-    abilities: Sequence[str] = BASIC_ABILITIES
+    processor_id: str | None
+    abilities: Sequence[str]
+    last_resorts: Sequence[str] = ()
     channels: Sequence[str] | None = None
-    hints: Sequence[str] = ()
-    thorough: bool = True
-    runs_batches: bool = False
-    as_of_us: int | None = None
-    swept: Sweep | None = None
 
 
-class Line(NamedTuple):
-    """The waiting rows of one channel and track, oldest first."""
+class Channel(NamedTuple):
+    """A channel that a claim may take from, as it is at that moment."""
 
-    channel: str
-    track: str
-    head_us: int
-    next_us: int | None
-    """When the first row that is not yet due will be."""
-    action_type: str
-    batched: bool
-    max_concurrency: int | None
-    has_rate_limit: bool = False
-    """Its channel has a p_rate_limit, or is held by a Retry-After."""
+    action: str | None
+    timeout_seconds: float
+    has_rate_limit: bool
+    room: int | None
+    """How many more runs may start, if there is any limit."""
+    held_by: str | None
+    """Which limit that is: see Front."""
+    rises_us: int | None
 
-    @property
-    def key(self) -> LineKey:
-        return self.channel, self.track
 
-    @property
-    def from_us(self) -> int | None:
-        """Where to read from, which steps over the dead rows before the head."""
-        return self.head_us if self.head_us > _FIRST_US else None
+class Due(NamedTuple):
+    """A row that a claim has locked."""
 
-    @property
-    def is_adhoc(self) -> bool:
-        """It holds jobs or workflows' steps with SQL of their own, and with no key."""
-        return self.channel in (ADHOC, STEPS) and self.track in (INLINE, DETACHED)
-
-    @property
-    def allows_prefetch(self) -> bool:
-        if self.has_rate_limit:  # A prefetched run starts some time after it is counted.
-            return False
-        return self.is_adhoc or (self.action_type == "sql" and self.track in ("keyed", "event"))
+    id: int
+    run_id: int
+    bytes: int
+    is_routine: bool
+    """It is a plain event, and the policy has nothing to decide."""
 
 
 class Period(NamedTuple):
@@ -136,55 +115,42 @@ class QueueRow(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    """A due row, and the run that it would become."""
+    """A locked row that is not routine, and the run that it would become."""
 
     row: QueueRow
     run: Run
     by_admin: bool
     expired: bool
     max_lateness_us: int | None
-    key_hash: int | None
-    bytes: int
     refusal: str | None
     """Why its owner may no longer run it."""
     merge_hash: int | None = None
 
 
-class Granted(NamedTuple):
-    """A row as it was leased. An event may have absorbed others since it became a Candidate."""
-
-    scheduled_for: str
-    message_key: str
-    attempt: int
-    merged_payload: str | None
-
-
 class Launch(NamedTuple):
-    """A candidate that is to be leased."""
+    """A candidate that the policy lets run."""
 
     candidate: Candidate
     scheduled_us: int
-    source: str | None
     next_us: int | None = None
     """When its job is next due."""
     skipped_slots: int = 0
     period: Period | None = None
+
+
+class Start(NamedTuple):
+    """A row that is to be leased, and where it will run."""
+
+    row_id: int
+    run_id: int
+    session_kind: SessionKind | None
+    """Of the idle workers that could run it."""
+    may_prefetch: bool
+    launch: Launch | None = None
+    """None for a routine row."""
     worker: Backend | None = None
     prefetched: bool = False
     """It is queued behind another run on that worker."""
-
-    def as_run(self, scheduled_for: Granted) -> Run:
-        candidate, granted = self.candidate, scheduled_for
-        return candidate.run._replace(
-            scheduled_for=granted.scheduled_for,
-            attempt=granted.attempt,
-            payload=candidate.run.payload if candidate.merge_hash is None else granted.merged_payload,
-            period=self.period and (sendable(self.period.from_us), sendable(self.period.to_us)),
-            message_key=granted.message_key,
-            subject=candidate.row.options.get("subject"),
-            source=self.source,
-            worker_pid=self.worker.pid if self.worker else None,
-        )
 
 
 class EndedRun(NamedTuple):

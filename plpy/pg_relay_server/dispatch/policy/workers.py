@@ -1,12 +1,19 @@
-"""Which worker runs each launch, and which workers are worth opening ahead of a burst."""
+"""Which worker runs each row, and which workers are worth opening ahead of a burst."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
 
-from pg_relay_server.dispatch.policy.fairness import Capacity
-from pg_relay_server.dispatch.policy.rows import ADHOC, Candidate, Launch, Line
-from pg_relay_server.dispatch.protocol import DETACHED, INLINE, POOLED, Backend, SessionKind
+from pg_relay_server.dispatch.policy.rows import ADHOC, Launch, Start
+from pg_relay_server.dispatch.protocol import (
+    INLINE,
+    POOLED,
+    SQL_ACTION_TYPES,
+    Backend,
+    Burst,
+    Run,
+    SessionKind,
+    Want,
+)
 
 # A timeout counts from the claim, so only one that dwarfs the wait behind other runs may be prefetched.
 MIN_PREFETCH_TIMEOUT_SECONDS = 10
@@ -18,10 +25,12 @@ LOGINS_FOR_A_BURST = 8
 CLAIM_US = 200
 # So a large claim starts that much early, within these bounds.
 MIN_LEAD_US, MAX_LEAD_US = 10_000, 200_000
+# Bursts are looked for once a second, so this leaves at least a second in which to open workers.
+FORESIGHT_US = 2_000_000
 
 
 class IdleWorkers:
-    """Those that a poll has offered, and that its claim has not used yet."""
+    """The workers that a poll has offered, and that its claim has not used yet."""
 
     def __init__(
         self, workers: Iterable[Backend] = (), prefetch: int = 1, quick_roles: Collection[str] = ()
@@ -33,63 +42,52 @@ class IdleWorkers:
         self._quick_roles = set(quick_roles)
 
     def roles_to_pass_over(self) -> list[str]:
-        """Their busy sessions will be back for more jobs sooner than another could log in."""
+        """The roles whose busy sessions will be back for more jobs sooner than another could log in."""
         return list(self._quick_roles - {kind.role for kind, idle in self._by_kind.items() if kind and idle})
 
-    def rows_for(self, line: Line, slots: int) -> int:
+    def rows_for(self, want: Want, slots: int) -> int:
         """How many rows of a line could be given to `slots` workers."""
-        if not line.allows_prefetch:
+        if want.action_type not in SQL_ACTION_TYPES:
             return slots
-        logins = sum(len(idle) for kind, idle in self._by_kind.items() if kind != POOLED and line.is_adhoc)
-        pooled = 0 if line.key == (ADHOC, DETACHED) else len(self._by_kind[POOLED])
+        line = want.line
+        logins = sum(len(idle) for kind, idle in self._by_kind.items() if kind != POOLED and line.source)
+        pooled = 0 if line.channel == ADHOC and line.detached else len(self._by_kind[POOLED])
         return slots + min(slots, logins + pooled) * (self._prefetch - 1)
 
-    def assign(self, ready: list[Launch], capacity: Capacity, slots: int) -> list[Launch]:
-        """Up to `slots` for which there is capacity, and those that can wait behind them on their workers."""
-        assigned: list[Launch] = []
-        takers: defaultdict[object, list[Backend]] = defaultdict(list)  # Workers that may be given more.
-        queued: Counter[object] = Counter()
-        for launch in ready:
-            candidate = launch.candidate
-            kind = None if candidate.refusal else candidate.run.session_kind
-            # A step can ask for the input of any run that its worker has, so those have one owner.
-            owner = candidate.row.is_step and (candidate.row.owner, candidate.by_admin)
-            group = (kind, launch.source, owner) if kind and _may_share_worker(candidate, kind) else None
-            idle, sharing = self._by_kind[kind], takers[group]
+    def assign(self, ready: list[Start], slots: int) -> list[Start]:
+        """Of one line's rows: up to `slots`, and those that can wait behind them on their workers."""
+        assigned: list[Start] = []
+        takers: defaultdict[SessionKind | None, list[Backend]] = defaultdict(list)  # May be given more.
+        queued: Counter[SessionKind | None] = Counter()
+        for start in ready:
+            kind = start.session_kind
+            idle, sharing = self._by_kind[kind], takers[kind] if start.may_prefetch else []
             spares_a_login = bool(kind and sharing and not idle and kind.role in self._quick_roles)
-            if slots and not spares_a_login and capacity.take(candidate.run.lane, launch.source):
+            if slots and not spares_a_login:
                 slots -= 1
-                assigned.append(launch._replace(worker=idle.pop()) if idle else launch)
-                if group and (worker := assigned[-1].worker):
+                assigned.append(start._replace(worker=idle.pop()) if idle else start)
+                if worker := assigned[-1].worker:
                     sharing.append(worker)
-            elif spares_a_login or queued[group] < len(sharing) * (self._prefetch - 1):
-                assigned.append(
-                    launch._replace(worker=sharing[queued[group] % len(sharing)], prefetched=True)
-                )
-                queued[group] += 1
+            elif spares_a_login or queued[kind] < len(sharing) * (self._prefetch - 1):
+                assigned.append(start._replace(worker=sharing[queued[kind] % len(sharing)], prefetched=True))
+                queued[kind] += 1
         return assigned
 
 
-def _may_share_worker(candidate: Candidate, kind: SessionKind) -> bool:
-    """Not after an interruption: if a run keeps crashing the server, no other may share the blame.
-
-    Nor in another database, where no commit mark could show how far the worker has got.
-    """
-    run = candidate.run
-    is_hurried = run.timeout_seconds is not None and run.timeout_seconds < MIN_PREFETCH_TIMEOUT_SECONDS
-    if candidate.row.refire or is_hurried or kind.database:
-        return False
-    can_wait = not run.detached or candidate.row.is_step
-    return kind != POOLED or (can_wait and (candidate.by_admin or run.job_name is None))
+def can_wait(run: Run) -> bool:
+    """Whether its timeout leaves time to be queued behind other runs."""
+    return run.timeout_seconds is None or run.timeout_seconds >= MIN_PREFETCH_TIMEOUT_SECONDS
 
 
-class Burst(NamedTuple):
-    """Jobs that will be due at one instant, and that the same sessions could run."""
-
-    due_us: int
-    lane: str
-    kind: SessionKind
-    jobs: int
+def start_of(launch: Launch) -> Start:
+    candidate = launch.candidate
+    row, run = candidate.row, candidate.run
+    kind = None if candidate.refusal else run.session_kind
+    # A run that keeps crashing the server must share the blame with no other. In another database, no commit
+    # mark could show how far a worker has got. And a pooled worker takes a queue only of admins' short work.
+    is_alone = kind is None or row.refire or kind.database is not None or not can_wait(run)
+    is_trusted = (not run.detached or row.is_step) and (candidate.by_admin or run.job_name is None)
+    return Start(row.id, run.run_id, kind, not is_alone and (kind != POOLED or is_trusted), launch)
 
 
 def pooled_for(bursts: Sequence[Burst]) -> int:

@@ -4,7 +4,6 @@ from pg_relay_server.dispatch import protocol
 from pg_relay_server.dispatch.policy.changes import Audit, Changes, Notification
 from pg_relay_server.dispatch.policy.finish import SPEC_ENDED
 from pg_relay_server.dispatch.policy.rows import EndedRun, Period
-from pg_relay_server.dispatch.store import rates
 from pg_relay_server.dispatch.store.queue import is_locked_row
 from pg_relay_server.dispatch.store.statement import Record, Statement, as_json
 from pg_relay_server.instants import sendable
@@ -80,6 +79,10 @@ _NOTIFY = Statement(
     "json",
 )
 
+_HOLD = Statement(
+    "SELECT pgrelay._hold_channel($1, pgrelay._from_micros($2), $3)", "text", "bigint", "bigint"
+)
+
 _DELETE = Statement("DELETE FROM pgrelay.queue WHERE id = ANY ($1)", "bigint[]")
 _DELETE_RUNS_OF = Statement("DELETE FROM pgrelay.queue WHERE job_id = ANY ($1)", "bigint[]")
 
@@ -99,7 +102,7 @@ def write(changes: Changes) -> None:
     if changes.notifications:
         _NOTIFY(as_json([_event(notification) for notification in changes.notifications]))
     for hold in changes.holds:
-        rates.hold(hold)
+        _HOLD(*hold)
     if changes.deleted_jobs:
         _DELETE_RUNS_OF(changes.deleted_jobs)
     if changes.deleted or changes.deleted_jobs:

@@ -2,7 +2,7 @@
 
 from pg_relay_server.dispatch.policy.rows import Stranded
 from pg_relay_server.dispatch.protocol import read
-from pg_relay_server.dispatch.store.queue import ROW_COLUMNS, WAITING, read_row, row_with_id
+from pg_relay_server.dispatch.store.queue import ROW_COLUMNS, read_row, row_with_id
 from pg_relay_server.dispatch.store.statement import Statement
 
 _ROWS_AT_A_TIME = 5000
@@ -37,7 +37,8 @@ _LOCK_STRANDED = Statement(
            AND (q.start_at IS NULL OR q.start_at <= greatest(q.created_at, q.last_run_at)))
         UNION ALL
         (SELECT q.id, q.run_at FROM pgrelay.queue AS q
-         WHERE {WAITING} AND q.node_id = pgrelay._this_node() AND q.run_at > {_AT} AND q.spec IS NULL
+         WHERE pgrelay._is_waiting(q) AND q.node_id = pgrelay._this_node() AND q.run_at > {_AT}
+           AND q.spec IS NULL
            AND CASE WHEN q.attempt = 1 AND NOT q.refire THEN q.run_at <= q.created_at + interval '1 minute'
                                                              AND q.created_at > {_AT}
                     WHEN q.job_id IS NOT NULL THEN q.created_at > {_AT}

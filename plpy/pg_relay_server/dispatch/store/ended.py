@@ -35,14 +35,14 @@ _LOCK_LEASED = Statement(
 )
 
 # $2 is when a lost batch began. An event that is due or was audited since then has been dealt with: the
-# batch did commit, or its loss is being reported twice.
+# batch did commit, or its loss is being reported twice. One that is newer has only been given the same id.
 _LOCK_EVENTS = Statement(
     f"""
     WITH event AS MATERIALIZED (
         SELECT q, q AS j FROM pgrelay.queue AS q
         WHERE q.id = ANY ($1) AND num_nonnulls(q.run_id, q.job_id, q.job_name) = 0
           AND (NOT pgrelay._in_cluster() OR q.node_id = pgrelay._this_node())
-          AND q.run_at <= coalesce(pgrelay._from_micros($2), 'infinity')
+          AND greatest(q.run_at, q.created_at) <= coalesce(pgrelay._from_micros($2), 'infinity')
           AND ($2 IS NULL OR (q.resolution IS NULL AND (
               SELECT max(g.started_at) >= pgrelay._from_micros($2) FROM pgrelay.log AS g
               WHERE g.queue_id = q.id GROUP BY g.queue_id) IS NOT TRUE))

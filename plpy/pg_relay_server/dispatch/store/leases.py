@@ -4,12 +4,11 @@ import time
 from collections.abc import Sequence
 from functools import cache
 
-import plpy
 from pg_relay_server.dispatch.policy.finish import Outcome
-from pg_relay_server.dispatch.policy.rows import SECOND_US, Granted, Launch
-from pg_relay_server.dispatch.protocol import Attachment, Report, read, write
+from pg_relay_server.dispatch.policy.rows import SECOND_US, Start
+from pg_relay_server.dispatch.protocol import Attachment, Report, write
 from pg_relay_server.dispatch.store.ended import LEASED_ROWS
-from pg_relay_server.dispatch.store.queue import GENERATION, is_locked_row, message_key
+from pg_relay_server.dispatch.store.queue import message_key
 from pg_relay_server.dispatch.store.statement import Record, Statement, as_json
 
 _THIS_BACKEND = Statement(
@@ -17,34 +16,39 @@ _THIS_BACKEND = Statement(
               pgrelay._origin() AS origin"""
 )
 
-_HOLD_GENERATION = Statement("LOCK TABLE pgrelay.lease IN ROW SHARE MODE")
-
-# A conflict means that a claim we could not see took the job or the key; that row is left as it was.
+# The one statement that inserts leases, and advances the jobs among them. A routine row has only its ids in
+# $1, and the timeout $4. A conflict means that another claim has just taken the job or the key, and leaves
+# that row as it was.
 _GRANT = Statement(
     f"""
     WITH launch AS MATERIALIZED (
-        SELECT * FROM json_to_recordset($1) AS r (
-            run_id bigint, id bigint, channel text, job_name text, key_hash bigint, run_at_us bigint,
-            scheduled_us bigint, skipped_slots bigint, deadline_us bigint,
-            next_us bigint, counts boolean, worker_pid integer, worker_started_us bigint, login_role text,
-            prefetched boolean, merge_hash bigint, period text[], uptime float8)),
+        SELECT r.*, q.*, coalesce(pgrelay._from_micros(r.scheduled_us), q.first_due_at) AS scheduled_for
+        FROM json_to_recordset($1) AS r (
+            id bigint, run_id bigint, worker_pid integer, worker_started_us bigint, prefetched boolean,
+            job_name text, scheduled_us bigint, skipped_slots bigint, next_us bigint, period text[],
+            timeout_seconds float8, login_role text)
+        CROSS JOIN LATERAL (
+            SELECT q.ctid AS place, q.channel, q.key_hash, q.merge_hash, q.run_at AS due_at, q.attempt,
+                   q.spec_version, pgrelay._cause(q) AS cause,
+                   q.job_name IS NOT NULL AND q.attempt = 1 AS counts,
+                   coalesce(q.scheduled_for, greatest(q.run_at, '1900-01-01 00:00+00')) AS first_due_at
+            FROM pgrelay.queue AS q WHERE q.id = r.id LIMIT 1) AS q),
     leased AS (
         INSERT INTO pgrelay.lease (
-            run_id, queue_id, node_id, channel, job_name, key_hash, due_at, scheduled_for, cause, attempt,
-            spec_version, skipped_slots, launched_at, deadline_at, processor_id, claimer_pid,
-            claimer_started_at, origin, worker_pid, worker_started_at, login_role, prefetched, merge_hash,
-            period, launched_uptime, generation)
-        SELECT r.run_id, r.id, pgrelay._this_node(), r.channel, r.job_name, r.key_hash,
-               pgrelay._from_micros(r.run_at_us), pgrelay._from_micros(r.scheduled_us),
-               q.cause, q.attempt, q.spec_version, r.skipped_slots,
-               pgrelay._from_micros($2), pgrelay._from_micros(r.deadline_us), $3, pg_backend_pid(),
-               pgrelay._from_micros($4), $5, r.worker_pid, pgrelay._from_micros(r.worker_started_us),
-               r.login_role, r.prefetched, r.merge_hash, pgrelay._period_from_micros(r.period), r.uptime,
-               {GENERATION}
-        FROM launch AS r CROSS JOIN LATERAL (
-            SELECT pgrelay._cause(q) AS cause, q.attempt, q.spec_version FROM pgrelay.queue AS q
-            WHERE q.id = r.id LIMIT 1) AS q
-        ORDER BY r.key_hash
+            run_id, queue_id, node_id, channel, job_name, key_hash, merge_hash, due_at, scheduled_for, cause,
+            attempt, spec_version, skipped_slots, period, launched_at, launched_uptime, deadline_at,
+            processor_id, claimer_pid, claimer_started_at, origin, worker_pid, worker_started_at, login_role,
+            prefetched, generation)
+        SELECT run_id, id, pgrelay._this_node(), channel, job_name, key_hash, merge_hash, due_at,
+               scheduled_for, cause, attempt, spec_version, coalesce(skipped_slots, 0),
+               CASE WHEN period IS NOT NULL THEN pgrelay._period_from_micros(period) END,
+               (SELECT pgrelay._from_micros($2)), $3,
+               (SELECT pgrelay._from_micros($2))
+                   + CASE WHEN scheduled_us IS NULL THEN $4 ELSE timeout_seconds END * interval '1 second',
+               $5, pg_backend_pid(), (SELECT pgrelay._from_micros($6)), $7, worker_pid,
+               pgrelay._from_micros(worker_started_us), login_role, prefetched IS TRUE,
+               (SELECT max(number) FROM pgrelay._lease_generation)
+        FROM launch
         ON CONFLICT DO NOTHING
         RETURNING run_id)
     UPDATE pgrelay.queue AS q SET
@@ -53,16 +57,23 @@ _GRANT = Statement(
         run_count = q.run_count + r.counts::integer,
         first_run_at = coalesce(q.first_run_at, CASE WHEN r.counts THEN pgrelay._from_micros($2) END)
     FROM launch AS r
-    WHERE {is_locked_row("r.id")} AND r.run_id = ANY (ARRAY(SELECT run_id FROM leased))
-    RETURNING q.run_id, to_json(pgrelay._from_micros(r.scheduled_us)) #>> '{{}}' AS scheduled_for,
-              {message_key("pgrelay._from_micros(r.scheduled_us)")} AS message_key, q.attempt,
-              CASE WHEN q.merge_hash IS NOT NULL THEN q.payload END AS merged_payload
+    WHERE q.ctid = (SELECT r.place) AND r.run_id = ANY (ARRAY(SELECT run_id FROM leased))
+    RETURNING q.id, q.run_id, q.attempt, pgrelay._to_micros(r.due_at) AS due_us,
+              to_json(r.scheduled_for) #>> '{{}}' AS scheduled_for,
+              CASE WHEN r.scheduled_us IS NULL OR q.merge_hash IS NOT NULL THEN q.payload END AS payload,
+              {message_key("r.scheduled_for")} AS message_key
     """,
-    *("json", "bigint", "uuid", "bigint", "text"),
+    *("json", "bigint", "float8", "float8", "uuid", "bigint", "text"),
 )
 
-_SET_LOCK_TIMEOUT = Statement(
-    "SELECT current_setting('lock_timeout'), set_config('lock_timeout', $1, true)", "text"
+_END_PLAIN = Statement(
+    "SELECT pgrelay._end_plain_successes($1, $2, $3, $4)", "bigint[]", "text[]", "text[]", "uuid"
+)
+
+_LAUNCHED = Statement(
+    """SELECT run_id, pgrelay._to_micros(launched_at) AS launched_us FROM pgrelay.lease
+       WHERE run_id = ANY ($1) AND processor_id = $2""",
+    *("bigint[]", "uuid"),
 )
 
 _ATTACH = Statement("SELECT pgrelay.attach($1, $2)", "bigint", "integer")
@@ -133,80 +144,60 @@ def this_backend() -> Record:
     return _THIS_BACKEND()[0]
 
 
-def uptime_at(now_us: int) -> float:
-    """The monotonic clock at a claim's instant, which for an early claim is still to come."""
-    return time.monotonic() + max(now_us / SECOND_US - time.time(), 0)
+def grant(
+    starts: list[Start], now_us: int, timeout_seconds: float, processor_id: str | None
+) -> dict[int, Record]:
+    """Leases locked rows to this backend. Returns, by row, the fields of its Run that only the lease knows.
 
-
-def hold_generation() -> None:
-    """Before any lease is granted: see 56_old_snapshots.sql."""
-    _HOLD_GENERATION()
-
-
-def grant(launches: list[Launch], now_us: int, processor_id: str | None) -> dict[int, Granted]:
-    """Leases the rows to this backend and advances their jobs. Returns those it leased, by run id.
-
-    A conflict with a lease that is not committed would wait for its transaction, so that row is left out.
+    `timeout_seconds` is for the routine rows. An event's payload comes from here, as merging may change it.
     """
-    usual = _SET_LOCK_TIMEOUT.value("2ms")
-    granted = _grant_without_waiting(launches, now_us, processor_id)
-    _SET_LOCK_TIMEOUT(usual)
-    return granted
-
-
-def _grant_without_waiting(
-    launches: list[Launch], now_us: int, processor_id: str | None
-) -> dict[int, Granted]:
-    try:
-        return _grant(launches, now_us, processor_id)
-    except plpy.SPIError as error:
-        if error.sqlstate != "55P03":
-            raise
-    if len(launches) == 1:
-        return {}
-    halves = launches[: len(launches) // 2], launches[len(launches) // 2 :]
-    first, second = (_grant_without_waiting(half, now_us, processor_id) for half in halves)
-    return first | second
-
-
-def _grant(launches: list[Launch], now_us: int, processor_id: str | None) -> dict[int, Granted]:
-    uptime = uptime_at(now_us)
+    # The monotonic clock at the claim's instant, which for an early claim is still to come.
+    uptime = time.monotonic() + max(now_us / SECOND_US - time.time(), 0)
+    backend = this_backend()
     granted = _GRANT(
-        as_json([_lease_for(launch, now_us, uptime) for launch in launches]),
-        now_us,
-        processor_id,
-        this_backend()["started_us"],
-        this_backend()["origin"],
+        *(as_json([_lease_for(start) for start in starts]), now_us, uptime, timeout_seconds),
+        *(processor_id, backend["started_us"], backend["origin"]),
     )
-    return {record["run_id"]: read(Granted, record) for record in granted}
+    return {record["id"]: record for record in granted}
 
 
-def _lease_for(launch: Launch, now_us: int, uptime: float) -> Record:
-    row, run = launch.candidate.row, launch.candidate.run
-    lease: Record = {
-        "run_id": run.run_id,
-        "id": row.id,
-        "channel": row.channel,
-        "job_name": row.job_name,
-        "key_hash": launch.candidate.key_hash,
-        "run_at_us": row.run_at_us,
-        "scheduled_us": launch.scheduled_us,
-        "skipped_slots": launch.skipped_slots,
-        "next_us": launch.next_us,
-        "counts": row.is_job_row and row.attempt == 1,
-        "prefetched": launch.prefetched,
-        "period": launch.period,
-        "uptime": uptime,
-    }
-    if run.timeout_seconds is not None:
-        lease["deadline_us"] = now_us + round(run.timeout_seconds * SECOND_US)
-    if launch.candidate.merge_hash is not None:
-        lease["merge_hash"] = launch.candidate.merge_hash
-    if run.login:
-        lease["login_role"] = run.run_as
-    if launch.worker:
-        lease["worker_pid"], lease["worker_started_us"] = launch.worker.pid, launch.worker.started_us
+def _lease_for(start: Start) -> Record:
+    lease: Record = {"id": start.row_id, "run_id": start.run_id}
+    if worker := start.worker:
+        lease |= {"worker_pid": worker.pid, "worker_started_us": worker.started_us}
+        lease["prefetched"] = start.prefetched
+    if launch := start.launch:
+        run = launch.candidate.run
+        lease |= {
+            "job_name": launch.candidate.row.job_name,
+            "scheduled_us": launch.scheduled_us,
+            "skipped_slots": launch.skipped_slots,
+            "next_us": launch.next_us,
+            "period": launch.period,
+            "timeout_seconds": run.timeout_seconds,
+            "login_role": run.run_as if run.login else None,
+        }
     return lease
+
+
+def end_plain_successes(reports: Sequence[Report], processor_id: str) -> list[Report]:
+    """Audits and removes the plain events that have succeeded. Returns the other reports."""
+    successes = [
+        (run_id, result.command_tag, result.detail)
+        for run_id, result, pid in reports
+        if result.status == "ok" and not (pid or result.message or result.notices)
+    ]
+    ended = set(_END_PLAIN.value(*map(list, zip(*successes, strict=True)), processor_id) if successes else ())
+    return [report for report in reports if report.run_id not in ended]
+
+
+def disowned(launches: Sequence[tuple[int, int]], processor_id: str) -> list[int]:
+    """The runs, of these with their launch times, that have no lease here."""
+    if not launches:
+        return []
+    known = _LAUNCHED([run_id for run_id, _ in launches], processor_id)
+    launched_us = {record["run_id"]: record["launched_us"] for record in known}
+    return [run_id for run_id, at_us in launches if launched_us.get(run_id) != at_us]
 
 
 def attach(attachment: Attachment) -> bool:

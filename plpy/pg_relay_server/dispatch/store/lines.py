@@ -1,137 +1,137 @@
-"""Finding the lines that have rows waiting."""
+"""Reading lines without locking them: their heads, their channels, and the bursts ahead in them."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Sequence
 
-from pg_relay_server.dispatch.policy.rows import Claimer, Line, LineKey
-from pg_relay_server.dispatch.policy.search import TRACKS
-from pg_relay_server.dispatch.policy.workers import Burst
-from pg_relay_server.dispatch.protocol import DETACHED, INLINE, SQL_ACTION_TYPES, SessionKind, read
-from pg_relay_server.dispatch.store.queue import ALL_LEASED_HERE, WAITING
-from pg_relay_server.dispatch.store.statement import Statement
+from pg_relay_server.dispatch.policy.lines import HORIZON_SECONDS
+from pg_relay_server.dispatch.policy.rows import SECOND_US, Channel, Claimer
+from pg_relay_server.dispatch.protocol import Burst, Head, Line, SessionKind, Sweep, Swept, Want, read
+from pg_relay_server.dispatch.store.statement import Statement, now_us
 
+__all__ = ["now_us"]
+
+# A line takes about 10 µs to find and describe, so a step adds 1 ms to its poll.
+LINES_IN_A_STEP = 100
+# A step that takes this much more CPU than its lines do has walked over dead rows.
+_DEAD_ROWS_US, _LINE_US = 5000, 30
 # How many rows of a line are read to foresee a burst.
 _BURST_WINDOW = 1000
 
-_NOW = Statement("SELECT pgrelay._to_micros(clock_timestamp())")
+# Whether a claimer with the abilities $1, or as a last resort those and $2, can run the rows of channel c.
+_CAN_RUN = """CASE
+    WHEN pgrelay._channel_needs(c) <@ $1 THEN true
+    WHEN pgrelay._channel_needs(c) <@ ($1 || $2) THEN NOT pgrelay._is_served($2) ELSE false END"""
+
+# The $5 lines after $4, of the channels $3 or else of all. Only those that are due before $6 are described.
+_SWEEP = Statement(
+    f"""
+    WITH head AS MATERIALIZED (
+        SELECT h.line, h.run_at
+        FROM (SELECT DISTINCT greatest($4, pgrelay._before_lines_of(coalesce(named, ''))) AS after,
+                     coalesce(named, (SELECT max(name) FROM pgrelay.channel)) AS last
+              FROM unnest(coalesce($3, '{{NULL}}')) AS named ORDER BY 1) AS span,
+             pgrelay._line_heads(span.after, span.last) AS h
+        LIMIT $5)
+    SELECT (head.line).*, pgrelay._to_micros(head.run_at) AS run_at_us, c.*
+    FROM head LEFT JOIN LATERAL (
+        SELECT c.action_type, c.batched AND (head.line).track = 'event' AS is_batch,
+               coalesce((c.options -> 'priority')::integer, 0) AS priority
+        FROM pgrelay.channel AS c
+        WHERE head.run_at < pgrelay._from_micros($6) AND c.name = (head.line).channel
+          AND pgrelay._is_open(c, (head.line).track, (SELECT pgrelay._all_paused())) AND {_CAN_RUN}
+        LIMIT 1) AS c ON true
+    """,
+    *("text[]", "text[]", "text[]", "pgrelay._line", "integer", "bigint"),
+)
+
+# The channel of line $3 at the time $5, if its action type is still $4.
+_OPEN_CHANNEL = Statement(
+    f"""
+    WITH open AS MATERIALIZED (
+        SELECT c FROM pgrelay.channel AS c
+        WHERE c.name = ($3).channel AND c.action_type = $4
+          AND pgrelay._is_open(c, ($3).track, pgrelay._all_paused()) AND {_CAN_RUN})
+    SELECT (c).action, date_part('epoch', pgrelay._timeout_of(c)) AS timeout_seconds,
+           (c).options ? 'rate_limit' IS TRUE AS has_rate_limit, room.runs AS room, room.held_by,
+           pgrelay._to_micros(room.rises_at) AS rises_us
+    FROM open, pgrelay._take_room(c, pgrelay._from_micros($5)) AS room
+    """,
+    *("text[]", "text[]", "pgrelay._line", "text", "bigint"),
+)
+
+_NOTE_STARTS = Statement("SELECT pgrelay._note_starts($1, $2)", "text", "integer")
+
+# For line $1: its first row from the cursor $2 on, and its first after the time $3.
+_FIRST_FROM = """(SELECT pgrelay._to_micros(q.run_at) FROM pgrelay.queue AS q
+                  WHERE pgrelay._waits_in(q, $1) AND q.run_at {} ORDER BY q.run_at, q.id LIMIT 1)"""
+_HEAD_AND_NEXT = Statement(
+    f"""SELECT {_FIRST_FROM.format(">= pgrelay._cursor_at($2)")} AS head_us,
+               {_FIRST_FROM.format("> pgrelay._from_micros($3)")} AS next_us""",
+    *("pgrelay._line", "bigint", "bigint"),
+)
+
+# The fields of a Burst, for the lines $1 up to the time $2.
+_BURSTS = Statement(
+    f"""
+    SELECT pgrelay._to_micros(soon.run_at) AS due_us, soon.lane, soon.role, soon.database, soon.role_defaults,
+           count(*) AS jobs
+    FROM unnest($1) AS line CROSS JOIN LATERAL (
+        SELECT q.run_at, CASE WHEN line.detached THEN 'detached' ELSE 'inline' END AS lane,
+               CASE WHEN q.login THEN q.run_as END AS role, q.database, q.settings,
+               q.options ? 'role_defaults' IS TRUE AS role_defaults
+        FROM pgrelay.queue AS q WHERE pgrelay._waits_in(q, line) AND q.run_at <= pgrelay._from_micros($2)
+        ORDER BY q.run_at, q.id LIMIT {_BURST_WINDOW}) AS soon
+    WHERE soon.settings IS NULL
+      AND (SELECT max_concurrency FROM pgrelay.channel WHERE name = line.channel) IS NULL
+    GROUP BY soon.run_at, soon.lane, soon.role, soon.database, soon.role_defaults
+    """,
+    *("pgrelay._line[]", "bigint"),
+)
+
 _SLEEP = Statement("SELECT pg_sleep_until(pgrelay._from_micros($1))", "bigint")
 
 
-def _describing(heads: str, *types: str) -> Statement:
-    """The fields of a Line for each row of `head`, at the time $1, and whether abilities $2 suffice."""
-    sql = f"""
-        WITH {heads}
-        SELECT head.channel, head.track, pgrelay._to_micros(head.run_at) AS head_us,
-               c.action_type, c.batched, c.max_concurrency, c.has_rate_limit, c.is_open,
-               pgrelay._to_micros(CASE WHEN head.run_at > pgrelay._from_micros($1) THEN head.run_at ELSE (
-                   SELECT q.run_at FROM pgrelay.queue AS q
-                   WHERE q.node_id = pgrelay._this_node() AND q.channel = head.channel
-                     AND q.track = head.track AND q.run_at > pgrelay._from_micros($1) AND {WAITING}
-                   ORDER BY q.run_at LIMIT 1) END) AS next_us
-        FROM head LEFT JOIN LATERAL (
-            SELECT c.action_type, c.batched, c.max_concurrency,
-                   c.options ? 'rate_limit' IS TRUE OR (c.action_type = 'webhook' AND EXISTS (
-                       SELECT FROM pgrelay._hold_on(c.name, pgrelay._from_micros($1)))) AS has_rate_limit,
-                   NOT c.paused AND pgrelay._may_launch(c.node_restricted)
-                   AND ((SELECT NOT pgrelay._all_paused()) OR pgrelay._carries_alerts(c.name, head.track))
-                   AND pgrelay._channel_needs(c) <@ $2 AS is_open
-            FROM pgrelay.channel AS c WHERE c.name = head.channel LIMIT 1) AS c ON true
-        ORDER BY head.channel, head.track
-    """
-    return Statement(sql, "bigint", "text[]", *types)
+def sweep(claimer: Claimer, asked: Sweep, at_us: int) -> Swept:
+    """One step. A claimer that names its channels is shown no other."""
+    channels = claimer.channels if asked.channels is None else asked.channels
+    if channels is not None:
+        channels = [name for name in channels if claimer.channels is None or name in claimer.channels]
+    began_ns = time.process_time_ns()
+    records = _SWEEP(
+        *(list(claimer.abilities), list(claimer.last_resorts), channels, asked.after),
+        *(LINES_IN_A_STEP, at_us + HORIZON_SECONDS * SECOND_US),
+    )
+    cost_us = (time.process_time_ns() - began_ns) // 1000
+    return Swept(
+        [read(Head, record, line=read(Line, record)) for record in records if record["action_type"]],
+        read(Line, records[-1]) if len(records) == LINES_IN_A_STEP else None,
+        cost_us,
+        met_dead_rows=cost_us > _DEAD_ROWS_US + _LINE_US * len(records),
+    )
 
 
-# The heads of the $5 lines after the line ($3, $4).
-_SWEEP = _describing(
-    "head AS MATERIALIZED (SELECT * FROM pgrelay._line_heads($3, $4) LIMIT $5)",
-    *("text", "pgrelay.track", "integer"),
-)
-
-# The heads of the lines ($3, $4), each from its run_at in $5.
-_PROBE = _describing(
-    f"""head AS MATERIALIZED (
-        SELECT n.* FROM unnest($3, $4, $5) AS p (channel, track, from_us) CROSS JOIN LATERAL (
-            SELECT q.channel, q.track, q.run_at FROM pgrelay.queue AS q
-            WHERE q.node_id = pgrelay._this_node() AND q.channel = p.channel AND q.track = p.track
-              AND q.run_at >= coalesce(pgrelay._from_micros(p.from_us), '-infinity') AND {WAITING}
-            ORDER BY q.run_at LIMIT 1) AS n)""",
-    *("text[]", "pgrelay.track[]", "bigint[]"),
-)
-
-# The fields of a Burst, for the lines ($1, $2) up to the time $3.
-_BURSTS = Statement(
-    f"""
-    SELECT pgrelay._to_micros(soon.run_at) AS due_us, line.track AS lane, soon.role, soon.database,
-           soon.role_defaults, count(*) AS jobs
-    FROM unnest($1, $2) AS line (channel, track) CROSS JOIN LATERAL (
-        SELECT q.run_at, CASE WHEN q.login THEN q.run_as END AS role, q.database, q.settings,
-               coalesce((q.options -> 'role_defaults')::boolean, false) AS role_defaults
-        FROM pgrelay.queue AS q
-        WHERE q.node_id = pgrelay._this_node() AND q.channel = line.channel AND q.track = line.track
-          AND q.run_at <= pgrelay._from_micros($3) AND {WAITING}
-        ORDER BY q.run_at LIMIT {_BURST_WINDOW}) AS soon
-    WHERE soon.settings IS NULL
-    GROUP BY soon.run_at, line.track, soon.role, soon.database, soon.role_defaults
-    """,
-    *("text[]", "pgrelay.track[]", "bigint"),
-)
-
-_LOCK_CHANNEL = Statement(
-    "SELECT max_concurrency FROM pgrelay.channel WHERE name = $1 FOR NO KEY UPDATE SKIP LOCKED", "text"
-)
-# Runs that are queued on one worker are one run in progress.
-_COUNT_RUNNING = Statement(
-    f"""SELECT count(DISTINCT coalesce(worker_pid, -run_id))
-        FROM pgrelay.lease AS l WHERE channel = $1 AND {ALL_LEASED_HERE}""",
-    "text",
-)
+def open_channel(claimer: Claimer, want: Want, at_us: int) -> Channel | None:
+    """None if the claimer may not take from the line. Otherwise the room holds until the claim commits."""
+    abilities = list(claimer.abilities), list(claimer.last_resorts)
+    found = _OPEN_CHANNEL(*abilities, want.line, want.action_type, at_us)
+    return Channel(**found[0]) if found else None
 
 
-def now_us() -> int:
-    return int(_NOW.value())
+def note_starts(channel: str, count: int) -> None:
+    _NOTE_STARTS(channel, count)
+
+
+def head_and_next(want: Want, at_us: int) -> tuple[int | None, int | None]:
+    """The run_at of the line's first row, and of its first that is not yet due."""
+    found = _HEAD_AND_NEXT(want.line, want.cursor[0], at_us)[0]
+    return found["head_us"], found["next_us"]
+
+
+def bursts(lines: Sequence[Line], until_us: int) -> list[Burst]:
+    """The jobs of these lines that will be due by `until_us`, and could use a worker opened before then."""
+    records = _BURSTS(list(lines), until_us) if lines else []
+    return [read(Burst, record, kind=read(SessionKind, record)) for record in records]
 
 
 def sleep_until(at_us: int) -> None:
     _SLEEP(at_us)
-
-
-def sweep(
-    claimer: Claimer, now_us: int, after: LineKey, limit: int | None
-) -> tuple[list[Line], LineKey | None]:
-    """Those of the next `limit` lines that the claimer may launch from; and the last, if more may follow."""
-    if claimer.channels is not None:
-        every_line = dict.fromkeys((channel, track) for channel in claimer.channels for track in TRACKS)
-        return probe(claimer, now_us, every_line), None
-    records = _SWEEP(now_us, list(claimer.abilities), *after, limit)
-    last = (records[-1]["channel"], records[-1]["track"]) if len(records) == limit else None
-    return [read(Line, record) for record in records if record["is_open"]], last
-
-
-def probe(claimer: Claimer, now_us: int, from_us: Mapping[LineKey, int | None]) -> list[Line]:
-    """Those of these lines that have rows waiting, and that the claimer may launch from."""
-    keys = [key for key in from_us if claimer.channels is None or key[0] in claimer.channels]
-    columns = [key[0] for key in keys], [key[1] for key in keys], [from_us[key] for key in keys]
-    records = _PROBE(now_us, list(claimer.abilities), *columns)
-    return [read(Line, record) for record in records if record["is_open"]]
-
-
-def bursts(lines: list[Line], until_us: int) -> list[Burst]:
-    """The jobs of these lines that will be due by `until_us`, and could use a worker opened before then."""
-    soon = [
-        line
-        for line in lines
-        if line.head_us <= until_us and line.track in (INLINE, DETACHED)
-        if line.action_type in SQL_ACTION_TYPES and line.max_concurrency is None
-    ]
-    columns = [line.channel for line in soon], [line.track for line in soon]
-    records = _BURSTS(*columns, until_us) if soon else []
-    return [read(Burst, record, kind=read(SessionKind, record)) for record in records]
-
-
-def vacancies(line: Line) -> int | None:
-    """How many more runs a limited channel may start; None if another claim is deciding that.
-
-    The lock is held to commit, and the count that follows it has a fresh snapshot, so claims take turns.
-    """
-    for limit in _LOCK_CHANNEL.column(line.channel):
-        return int((limit or 0) - _COUNT_RUNNING.value(line.channel))
-    return None

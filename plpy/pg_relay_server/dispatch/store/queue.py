@@ -6,16 +6,12 @@ from operator import itemgetter
 from pg_relay_server.dispatch.policy.rows import Backfill, Period, QueueRow
 from pg_relay_server.dispatch.store.statement import Record
 
-# The predicate of the indexes queue_due, queue_key and queue_channel_key.
-WAITING = "q.resolved_at IS NULL AND q.run_id IS NULL AND NOT q.paused"
 
-# The generation of this node's leases, and the test by which a lease l is found without reading dead ones.
-GENERATION = "(SELECT max(number) FROM pgrelay._lease_generation)"
-LEASED_HERE = f"l.node_id = pgrelay._this_node() AND l.generation = {GENERATION}"
-# The same for many leases at once. It has the predicate of the index lease_channel.
-ALL_LEASED_HERE = f"{LEASED_HERE} AND l.generation >= 0"
-# Whether nothing is running under the key k.key_hash.
-KEY_IS_FREE = f"(SELECT true FROM pgrelay.lease AS l WHERE l.key_hash = k.key_hash AND {LEASED_HERE}) IS NULL"
+def is_free(job_name: str = "NULL", merge_hash: str = "NULL", key_hash: str = "NULL") -> str:
+    """No lease is in the way. NOT EXISTS would be a join, which stale statistics can turn into a scan."""
+    return (
+        f"(SELECT true FROM pgrelay._leases_in_the_way({job_name}, {merge_hash}, {key_hash}) LIMIT 1) IS NULL"
+    )
 
 
 def row_with_id(alias: str, row_id: str) -> str:

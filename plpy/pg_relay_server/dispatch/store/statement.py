@@ -14,9 +14,9 @@ def as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def cpu_us() -> int:
-    """The CPU time that this backend has used. It shows how many dead rows a statement stepped over."""
-    return time.process_time_ns() // 1000
+def now_us() -> int:
+    """The server's clock, as clock_timestamp() reads it."""
+    return time.time_ns() // 1000
 
 
 class Statement:
@@ -38,19 +38,3 @@ class Statement:
 
     def value(self, *arguments: object) -> Any:
         return self.column(*arguments)[0]
-
-
-_ALLOW_SORT = Statement("SELECT set_config('enable_sort', $1, true)", "text")
-
-
-class InIndexOrder(Statement):
-    """For SQL that several partial indexes could serve, but only one in the order that it asks for.
-
-    When statistics say that the queue is empty they all cost the same, and the planner may sort a whole one.
-    """
-
-    def __call__(self, *arguments: object) -> list[Record]:
-        _ALLOW_SORT("off")
-        records = super().__call__(*arguments)
-        _ALLOW_SORT("on")
-        return records

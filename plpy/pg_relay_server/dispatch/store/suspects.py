@@ -1,18 +1,19 @@
-"""Reading and marking the leases that recovery looks at."""
+"""Reading and changing the leases that recovery looks at."""
 
 import time
 from collections.abc import Sequence
 
 from pg_relay_server.dispatch.policy.rows import Crashed, Suspect
-from pg_relay_server.dispatch.store.queue import ALL_LEASED_HERE, row_with_id
+from pg_relay_server.dispatch.store.queue import row_with_id
 from pg_relay_server.dispatch.store.statement import Statement
 
 _CLEAR_SNAPSHOT = Statement("SELECT pg_stat_clear_snapshot()")
 
 _LOCK = Statement(
-    f"""
+    """
     SELECT run_id FROM pgrelay.lease AS l
-    WHERE {ALL_LEASED_HERE} AND NOT (pgrelay._in_cluster() AND pgrelay._awaits_verdict(l))
+    WHERE run_id = ANY (ARRAY(SELECT run_id FROM pgrelay._leases_here()))
+      AND NOT (pgrelay._in_cluster() AND pgrelay._awaits_verdict(l))
       AND (ending IS NOT NULL OR pgrelay._overdue_by(l, $1) >= '0'
            OR NOT pgrelay._alive(claimer_pid, claimer_started_at))
       AND ($2 IS NULL OR channel = ANY ($2))
@@ -67,12 +68,12 @@ _CRASHED = Statement(
     "bigint[]",
 )
 
-_MARK_ORPHANED = Statement(
+_NOTE_ORPHANED = Statement(
     """UPDATE pgrelay.lease SET orphaned_at = clock_timestamp()
        WHERE run_id = $1 AND coalesce(orphaned_at > clock_timestamp(), true)""",
     "bigint",
 )
-_MARK_ENDING = Statement(
+_SET_ENDING = Statement(
     """UPDATE pgrelay.lease SET ending = $2, ending_detail = CASE
            WHEN $2 = 'timeout' THEN pgrelay._spell_backend(pgrelay._root_blocker(worker_pid)) ELSE $3 END
        WHERE run_id = $1""",
@@ -104,12 +105,12 @@ def crashes(run_ids: list[int]) -> list[Crashed]:
     return [Crashed(**record) for record in _CRASHED(run_ids)] if run_ids else []
 
 
-def mark_orphaned(run_id: int) -> None:
-    _MARK_ORPHANED(run_id)
+def note_orphaned(run_id: int) -> None:
+    _NOTE_ORPHANED(run_id)
 
 
-def mark_ending(run_id: int, ending: str, detail: str | None) -> None:
-    _MARK_ENDING(run_id, ending, detail)
+def set_ending(run_id: int, ending: str, detail: str | None) -> None:
+    _SET_ENDING(run_id, ending, detail)
 
 
 def end_worker(run_id: int) -> None:

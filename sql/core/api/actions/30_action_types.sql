@@ -22,12 +22,6 @@ LANGUAGE sql IMMUTABLE
 RETURN ARRAY[CASE p_channel.action_type WHEN 'worker' THEN 'worker:' || p_channel.name ELSE p_channel.action_type END]
     || string_to_array(p_channel.options ->> 'needs', ' ');
 
--- Of what a 0.1 Processor would run wrongly. Whoever has one of these abilities has those after it.
-CREATE OR REPLACE FUNCTION pgrelay._job_needs(p_options jsonb) RETURNS text[]
-LANGUAGE sql IMMUTABLE
-RETURN CASE WHEN p_options ? 'graph' THEN '{workflow}' WHEN p_options ? 'atomic' THEN '{atomic}'::text[]
-            WHEN p_options ? 'role_defaults' THEN '{role_defaults}' ELSE '{}' END;
-
 -- The timeout of an inline run whose job has none of its own.
 CREATE OR REPLACE FUNCTION pgrelay._timeout_of(p_channel pgrelay.channel) RETURNS interval
 LANGUAGE sql IMMUTABLE

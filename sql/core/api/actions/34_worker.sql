@@ -60,6 +60,6 @@ BEGIN
                          FROM unnest(p_channels) AS n (name), pgrelay._channel(n.name) AS c);
     -- Any other ability would speak for channels that it did not name.
     PERFORM pgrelay._announce(ARRAY(SELECT a FROM unnest(v_abilities) AS a WHERE starts_with(a, 'worker:')));
-    RETURN v_abilities || '{workflow}';  -- Steps may be sent to these channels too.
+    RETURN v_abilities;
 END
 $$;

@@ -12,6 +12,11 @@ CREATE OR REPLACE FUNCTION pgrelay._from_micros(p_micros bigint) RETURNS timesta
 LANGUAGE sql STABLE
 RETURN to_timestamp((p_micros / 1000000)::float8) + (p_micros % 1000000)::float8 * interval '1 microsecond';
 
+-- Where a cursor in a line points. One at the calendar's start also reaches the rows that are held to it.
+CREATE OR REPLACE FUNCTION pgrelay._cursor_at(p_micros bigint) RETURNS timestamptz
+LANGUAGE sql STABLE
+RETURN CASE WHEN p_micros > -2208988800000000 THEN pgrelay._from_micros(p_micros) ELSE '-infinity' END;
+
 -- The queue swings between empty and huge while plans stay cached, so the planner is left no choice but
 -- the indexes that these statements were written for.
 CREATE OR REPLACE FUNCTION pgrelay._dispatch(p_operation text, p_request text) RETURNS text
@@ -19,7 +24,7 @@ LANGUAGE plpython3u VOLATILE
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 SET enable_sort = on
-AS $python$ pg_relay_server.dispatch.operations:dispatch $python$;
+AS $python$ pg_relay_server.operations:dispatch $python$;
 
 CREATE OR REPLACE FUNCTION pgrelay._require_read_committed() RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -43,9 +48,10 @@ LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS 
     SELECT pgrelay._require_read_committed(), pgrelay._check_count('p_limit', p_limit, 0),
            pgrelay._check_count('p_detached_limit', p_detached_limit, 0);
     SELECT r.run_id, r.queue_id, r.job_name, r.channel, r.action_type, r.action, r.payload, r.scheduled_for,
-           r.attempt, r.detached, r.timeout_seconds * interval '1 second', r.run_as, r.login, r.database, r.settings
+           r.attempt, r.detached IS TRUE, r.timeout_seconds * interval '1 second', r.run_as, r.login IS TRUE, r.database,
+           r.settings
     FROM json_to_recordset(pgrelay._dispatch('claim', json_build_object(
-        'free', json_build_object('inline', coalesce(p_limit, 1), 'detached', coalesce(p_detached_limit, 1)),
+        'limits', json_build_object('inline', coalesce(p_limit, 1), 'detached', coalesce(p_detached_limit, 1)),
         'channels', CASE WHEN p_channels IS NOT NULL THEN ARRAY(SELECT unnest(p_channels)) END,
         'abilities', pgrelay._abilities_for(p_channels))::text)::json) AS r (
         run_id bigint, queue_id bigint, job_name text, channel text, action_type text, action text, payload text,
@@ -93,6 +99,9 @@ BEGIN
     FOR UPDATE;
     IF NOT FOUND THEN
         RETURN false;
+    ELSIF v_status = 'ok' AND num_nonnulls(p_message, p_sqlstate) = 0
+          AND pgrelay._end_plain_successes(ARRAY[p_run_id], ARRAY[p_command_tag], ARRAY[p_detail]) <> '{}' THEN
+        RETURN true;
     END IF;
     RETURN pgrelay._dispatch('finish', json_build_object(
         'run_id', p_run_id, 'status', v_status, 'message', p_message, 'sqlstate', p_sqlstate, 'detail', p_detail,

@@ -1,5 +1,6 @@
 -- An event that succeeds leaves the queue with an audit row, and nothing else follows from it. So it is ended
--- here, without the policy that every other result goes through.
+-- here, without the policy that every other result goes through. Batches, polls, actions and finish() all come to
+-- _consume_events().
 
 -- Removes the events in p_ok, which the caller has locked. The other arrays describe runs, in the order of p_ids.
 -- pgspot: PS001, PS005, PS016 its callers have pinned the search_path.
@@ -32,26 +33,33 @@ BEGIN
 END
 $$;
 
--- Ends this worker's lease on a plain or keyed event that has succeeded. False leaves it to finish(): the run
--- is of another kind, or another transaction has its rows locked.
-CREATE OR REPLACE FUNCTION pgrelay._consume_leased_event(p_run_id bigint, p_tag text) RETURNS boolean
+-- Ends those of these runs that are of plain events and that this backend executes, and returns them. The others are
+-- left to the policy, and so is one whose rows another transaction has locked. A poll also gives its Processor's id.
+CREATE OR REPLACE FUNCTION pgrelay._end_plain_successes(
+    p_run_ids bigint[], p_tags text[], p_details text[] DEFAULT NULL, p_processor_id uuid DEFAULT NULL) RETURNS bigint[]
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-    v_run record;
+    v_ended record;
 BEGIN
-    -- ANY keeps stale statistics from turning the join into a scan of the whole queue.
-    SELECT q.id, l.launched_at INTO v_run
-    FROM pgrelay.lease AS l JOIN pgrelay.queue AS q ON q.id = ANY (ARRAY[l.queue_id]) AND q.run_id = l.run_id
-    WHERE l.run_id = p_run_id AND l.worker_pid = pg_backend_pid() AND l.ending IS NULL
-      AND num_nonnulls(q.job_name, q.job_id, q.options) = 0 AND q.node_id = pgrelay._this_node()
-    FOR UPDATE SKIP LOCKED;
-    IF NOT FOUND THEN
-        RETURN false;
+    SELECT array_agg(run.queue_id) AS ids, array_agg(r.run_id) AS run_ids, array_agg(run.launched_at) AS started,
+           array_agg(clock_timestamp()) AS finished, array_agg(r.tag) AS tags, array_agg(r.detail) AS details,
+           max(run.worker_pid) AS pid
+    INTO v_ended
+    FROM unnest(p_run_ids, p_tags, p_details) AS r (run_id, tag, detail) CROSS JOIN LATERAL (
+        -- ANY keeps stale statistics from turning the join into a scan of the whole queue.
+        SELECT l.queue_id, l.launched_at, l.worker_pid
+        FROM pgrelay.lease AS l JOIN pgrelay.queue AS q ON q.id = ANY (ARRAY[l.queue_id])
+        WHERE l.run_id = r.run_id AND coalesce(l.worker_pid, l.claimer_pid) = pg_backend_pid() AND l.ending IS NULL
+          AND (p_processor_id IS NULL OR l.processor_id = p_processor_id) AND pgrelay._is_plain_event(q)
+          AND (q.run_id, q.node_id) IS NOT DISTINCT FROM (l.run_id, pgrelay._this_node())
+        FOR UPDATE SKIP LOCKED) AS run;
+    IF v_ended.ids IS NULL THEN
+        RETURN '{}';
     END IF;
-    DELETE FROM pgrelay.lease WHERE run_id = p_run_id;
-    PERFORM pgrelay._consume_events(ARRAY[v_run.id], ARRAY[v_run.id], ARRAY[p_run_id], ARRAY[v_run.launched_at],
-                                    ARRAY[clock_timestamp()], ARRAY[p_tag], NULL, pg_backend_pid());
-    RETURN true;
+    PERFORM pgrelay._consume_events(v_ended.ids, v_ended.ids, v_ended.run_ids, v_ended.started, v_ended.finished,
+                                    v_ended.tags, v_ended.details, v_ended.pid);
+    DELETE FROM pgrelay.lease WHERE run_id = ANY (v_ended.run_ids);
+    RETURN v_ended.run_ids;
 END
 $$;

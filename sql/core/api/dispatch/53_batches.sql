@@ -12,59 +12,46 @@ BEGIN
 END
 $$;
 
--- Locks the next plain events of a channel, up to 8 MiB of them.
--- It looks from p_floor, a [run_at, id] that an earlier call announced.
+-- Locks the next plain events of a channel, up to 8 MiB of them. It looks from p_cursor, a [run_at, id].
 CREATE OR REPLACE FUNCTION pgrelay._take_events(
-    p_channel text, p_limit integer, p_floor jsonb, OUT action text, OUT timeout interval, OUT ids bigint[],
+    p_channel text, p_limit integer, p_cursor jsonb, OUT action text, OUT timeout interval, OUT ids bigint[],
     OUT run_ids bigint[], OUT payloads text[], OUT due timestamptz[], OUT expiry timestamptz[])
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     v_now timestamptz := clock_timestamp();
-    v_node smallint := pgrelay._this_node();
-    v_floor_at timestamptz := coalesce(pgrelay._from_micros((p_floor ->> 0)::bigint), '-infinity');
-    v_floor_id bigint := coalesce((p_floor ->> 1)::bigint, 0);
-    -- Transactions commit a little out of order, so the floor stays this far behind.
-    v_settled_at timestamptz := v_now - interval '100 milliseconds';
-    v_first_run_at timestamptz;
-    v_last_run_at timestamptz;
-    v_more boolean;
+    v_line pgrelay._line := ROW(p_channel, 'event', false, '');
+    v_from_at timestamptz := pgrelay._cursor_at((p_cursor ->> 0)::bigint);
+    v_from_id bigint := coalesce((p_cursor ->> 1)::bigint, 0);
+    v_first_at timestamptz;
+    v_last_at timestamptz;
+    v_next_us bigint;
 BEGIN
     SELECT c.action, pgrelay._timeout_of(c) INTO action, timeout
-    FROM pgrelay.channel AS c
-    WHERE c.name = p_channel AND c.batched AND NOT c.paused AND pgrelay._may_launch(c.node_restricted)
-      AND NOT pgrelay._all_paused();
+    FROM pgrelay.channel AS c WHERE c.name = p_channel AND c.batched AND pgrelay._is_open(c, 'event', pgrelay._all_paused());
     IF NOT FOUND THEN
         RETURN;
     END IF;
     SELECT array_agg(e.id), array_agg(nextval('pgrelay.log_id_seq')), array_agg(e.payload),
            array_agg(coalesce(e.scheduled_for, e.run_at)), array_agg(e.expire_at), min(e.run_at), max(e.run_at)
-    INTO ids, run_ids, payloads, due, expiry, v_first_run_at, v_last_run_at
+    INTO ids, run_ids, payloads, due, expiry, v_first_at, v_last_at
     FROM (
         SELECT *, sum(octet_length(payload)) OVER (ORDER BY run_at, id ROWS UNBOUNDED PRECEDING) AS bytes FROM (
             SELECT q.id, q.payload, q.run_at, q.scheduled_for, q.expire_at FROM pgrelay.queue AS q
-            WHERE q.node_id = v_node AND q.channel = p_channel AND q.track = 'event' AND q.run_at <= v_now
-              AND (q.run_at, q.id) >= (v_floor_at, v_floor_id)
-              AND q.resolved_at IS NULL AND q.run_id IS NULL AND NOT q.paused
+            WHERE pgrelay._waits_in(q, v_line) AND q.run_at <= v_now AND (q.run_at, q.id) >= (v_from_at, v_from_id)
             ORDER BY q.run_at, q.id LIMIT p_limit FOR UPDATE SKIP LOCKED) AS locked
     ) AS e
     WHERE coalesce(e.bytes, 0) <= 8 * 1024 * 1024;
-    IF ids IS NOT NULL THEN
-        SELECT q.run_at <= v_now INTO v_more FROM pgrelay.queue AS q
-        WHERE q.node_id = v_node AND q.channel = p_channel AND q.track = 'event'
-          AND (q.run_at, q.id) > (v_last_run_at, ids[cardinality(ids)])
-          AND q.resolved_at IS NULL AND q.run_id IS NULL AND NOT q.paused
-        ORDER BY q.run_at, q.id LIMIT 1;
-    END IF;
+    SELECT pgrelay._to_micros(q.run_at) INTO v_next_us FROM pgrelay.queue AS q
+    WHERE pgrelay._waits_in(q, v_line)
+      AND (q.run_at, q.id) > (coalesce(v_last_at, v_now), coalesce(ids[cardinality(ids)], 9223372036854775807))
+    ORDER BY q.run_at, q.id LIMIT 1;
     -- INFO reaches the client at once, whatever client_min_messages says. If the batch is lost, this is
     -- all that anyone knows of it.
     RAISE INFO USING ERRCODE = 'RL001', MESSAGE = json_build_object(
-        'ids', coalesce(ids, '{}'), 'more', v_more IS TRUE, 'timeout_seconds', date_part('epoch', timeout),
-        'last', json_build_array(pgrelay._to_micros(v_last_run_at), ids[cardinality(ids)]),
-        'started_us', pgrelay._to_micros(v_now), 'search_seconds', date_part('epoch', clock_timestamp() - v_now),
-        'floor', CASE WHEN v_first_run_at < v_settled_at THEN json_build_array(pgrelay._to_micros(v_first_run_at), ids[1])
-                      ELSE json_build_array(pgrelay._to_micros(v_settled_at), 0) END)::text;
+        'ids', coalesce(ids, '{}'), 'first_us', pgrelay._to_micros(v_first_at), 'last_us', pgrelay._to_micros(v_last_at),
+        'next_us', v_next_us, 'started_us', pgrelay._to_micros(v_now), 'timeout_seconds', date_part('epoch', timeout))::text;
 END
 $$;
 
@@ -85,7 +72,7 @@ $$;
 
 -- Runs up to p_limit events, each in a subtransaction, and stops early after 100 ms.
 -- pgspot: PS001, PS005, PS017 the action needs the session's search_path, and has the same rights as this code.
-CREATE OR REPLACE FUNCTION pgrelay._run_batch(p_channel text, p_limit integer, p_floor jsonb DEFAULT NULL)
+CREATE OR REPLACE FUNCTION pgrelay._run_batch(p_channel text, p_limit integer, p_cursor jsonb DEFAULT NULL)
 RETURNS json
 LANGUAGE plpgsql VOLATILE AS $$
 DECLARE
@@ -112,7 +99,7 @@ DECLARE
 BEGIN
     SELECT t.action, t.timeout, t.ids, t.run_ids, t.payloads, t.due, t.expiry
     INTO v_action, v_timeout, v_ids, v_run_ids, v_payloads, v_due, v_expiry
-    FROM pgrelay._take_events(p_channel, p_limit, p_floor) AS t;
+    FROM pgrelay._take_events(p_channel, p_limit, p_cursor) AS t;
     IF v_ids IS NULL THEN
         RETURN NULL;
     END IF;
@@ -146,7 +133,7 @@ BEGIN
                     SQLSTATE = '57014' AND pg_catalog.cardinality(v_ids) > 1
                     AND pg_catalog.clock_timestamp() < pg_catalog.statement_timestamp() + interval '1 second');
                 v_stop := v_collided OR SQLSTATE = '57014';
-                -- Whoever times the first event started counting before it began.
+                -- The Processor's timer starts with the statement, so measure the first event from there.
                 v_other := CASE
                     WHEN SQLSTATE = '57014' AND pg_catalog.clock_timestamp()
                          >= CASE WHEN i = 1 THEN pg_catalog.statement_timestamp() ELSE v_times[i] END + v_timeout

@@ -25,7 +25,7 @@ BEGIN
     WHERE c.name = ANY (p_channels) AND pgrelay._may_work(v_caller, c);
     PERFORM pgrelay._announce(v_abilities);
     RETURN pgrelay._dispatch('poll_as_worker', json_build_object(
-        'id', pgrelay._worker_id(v_caller, p_id), 'channels', v_channels, 'abilities', v_abilities || '{workflow}',
+        'id', pgrelay._worker_id(v_caller, p_id), 'channels', v_channels, 'abilities', v_abilities,
         'poll', p_request)::text);
 END
 $$;

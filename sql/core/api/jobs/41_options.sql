@@ -188,9 +188,8 @@ BEGIN
     p_job.log_mode := lower(btrim(p_job.log_mode));
     p_job.key_hash := pgrelay._key_hash(p_job.concurrency_key, p_job.owner, p_job.by_admin);
     -- A claim takes only so many bytes, so jobs with very long SQL wait in a line of their own.
-    p_job.track := CASE WHEN p_job.key_hash IS NOT NULL THEN 'keyed' WHEN p_job.detached THEN 'detached'
-                        WHEN p_job.channel IS NULL AND octet_length(p_job.payload) > 65536 THEN 'solo'
-                        ELSE 'inline' END;
+    p_job.track := CASE WHEN p_job.key_hash IS NOT NULL THEN 'keyed' WHEN octet_length(p_job.payload) > 65536 THEN 'solo'
+                        WHEN p_job.detached THEN 'detached' ELSE 'inline' END;
     IF p_job.options ? 'graph' THEN
         RETURN pgrelay._checked_workflow(p_job);
     ELSIF pgrelay._has_workflow_runs(p_job.job_name) THEN

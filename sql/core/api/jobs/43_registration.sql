@@ -229,10 +229,10 @@ BEGIN
         concurrency_key = p_job.concurrency_key, key_hash = p_job.key_hash, log_mode = p_job.log_mode,
         pinned = p_job.pinned, node_id = p_job.node_id, options = p_job.options
     WHERE id = v_old.id;
-    UPDATE pgrelay.queue SET
-        channel = p_job.channel, track = p_job.track, key_hash = p_job.key_hash, owner = p_job.owner,
-        by_admin = p_job.by_admin, pinned = p_job.pinned, node_id = p_job.node_id, options = p_job.options
-    WHERE job_id = v_old.id;
+    UPDATE pgrelay.queue AS r SET
+        channel = j.channel, track = 'keyed', key_hash = pgrelay._key_of_runs(j), detached = j.detached, owner = j.owner,
+        by_admin = j.by_admin, pinned = j.pinned, node_id = j.node_id, options = j.options
+    FROM pgrelay.queue AS j WHERE j.id = v_old.id AND r.job_id = v_old.id;
     IF v_old.options -> 'max_runs' IS DISTINCT FROM p_job.options -> 'max_runs' THEN
         PERFORM pgrelay._look_for_room(v_old.id);
     END IF;

@@ -12,7 +12,7 @@ CREATE OR REPLACE FUNCTION pgrelay._enqueue(
     p_node_id smallint DEFAULT NULL, p_options jsonb DEFAULT NULL, p_job_id bigint DEFAULT NULL,
     p_attempt integer DEFAULT 1, p_scheduled_for timestamptz DEFAULT NULL, p_paused boolean DEFAULT false,
     p_merge_key text DEFAULT NULL, p_merge_hash bigint DEFAULT NULL,
-    p_job pgrelay.queue DEFAULT NULL, p_period pgrelay._period DEFAULT NULL
+    p_job pgrelay.queue DEFAULT NULL, p_period pgrelay._period DEFAULT NULL, p_detached boolean DEFAULT NULL
 ) RETURNS bigint
 LANGUAGE plpgsql VOLATILE AS $$
 DECLARE
@@ -33,11 +33,11 @@ BEGIN
     ELSIF p_job.job_name IS NULL THEN
         INSERT INTO pgrelay.queue (
             channel, owner, by_admin, payload, run_at, expire_at, track, concurrency_key, key_hash, pinned, node_id,
-            merge_key, merge_hash, sent_at, options, job_id, attempt, scheduled_for, paused, period)
+            merge_key, merge_hash, sent_at, options, job_id, attempt, scheduled_for, paused, period, detached)
         VALUES (
             p_channel, p_owner, p_by_admin, p_payload, p_run_at, p_expire_at, p_track, p_concurrency_key, p_key_hash,
             p_pinned, v_node_id, p_merge_key, p_merge_hash, CASE WHEN p_merge_key IS NOT NULL THEN clock_timestamp() END,
-            p_options, p_job_id, p_attempt, p_scheduled_for, p_paused, p_period)
+            p_options, p_job_id, p_attempt, p_scheduled_for, p_paused, p_period, p_detached)
         RETURNING id INTO v_id;
     ELSE
         INSERT INTO pgrelay.queue (
@@ -56,6 +56,12 @@ BEGIN
 END
 $$;
 
+-- A job's retries and manual runs go one at a time, so they wait under a key: the job's, or else one of their own.
+-- However many there are, a claim then passes them by as it does any busy key.
+CREATE OR REPLACE FUNCTION pgrelay._key_of_runs(p_job pgrelay.queue) RETURNS bigint
+LANGUAGE sql STABLE
+RETURN coalesce(p_job.key_hash, pgrelay._key_hash(format('runs of job %s', p_job.id), p_job.owner, p_job.by_admin));
+
 -- Queues one more run of a job: a retry, or with no p_scheduled_for a manual run. The caller has locked the job's row.
 CREATE OR REPLACE FUNCTION pgrelay._add_run(
     p_job_id bigint, p_run_at timestamptz, p_attempt integer, p_scheduled_for timestamptz,
@@ -63,8 +69,8 @@ CREATE OR REPLACE FUNCTION pgrelay._add_run(
 LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
     SELECT pgrelay._wake(p_run_at);
     SELECT pgrelay._enqueue(
-        j.channel, j.owner, j.by_admin, p_run_at := p_run_at, p_track := j.track, p_key_hash := j.key_hash,
-        p_pinned := j.pinned, p_node_id := j.node_id, p_options := j.options, p_job_id := j.id,
+        j.channel, j.owner, j.by_admin, p_run_at := p_run_at, p_track := 'keyed', p_key_hash := pgrelay._key_of_runs(j),
+        p_detached := j.detached, p_pinned := j.pinned, p_node_id := j.node_id, p_options := j.options, p_job_id := j.id,
         p_attempt := p_attempt, p_scheduled_for := p_scheduled_for, p_paused := p_paused, p_period := p_period)
     FROM pgrelay.queue AS j WHERE j.id = p_job_id
 $$;

@@ -16,7 +16,7 @@ DECLARE
     v_wake_up text;
     v_id bigint;
 BEGIN
-    SELECT senders IS NULL AS is_open, node_restricted, paused, batched INTO v_channel
+    SELECT senders IS NULL AS is_open, node_restricted, paused INTO v_channel
     FROM pgrelay.channel WHERE name = p_channel AND dropped_at IS NULL;
     IF v_channel.is_open IS NOT TRUE OR octet_length(p_payload) > 1048576 OR NOT pgrelay._in_calendar(v_run_at)
        OR NOT pgrelay._check_encoding(p_payload) OR coalesce(p_merge_key, p_concurrency_key) IS NOT NULL THEN
@@ -52,10 +52,9 @@ BEGIN
         p_node_id := pgrelay._home_for(v_channel.node_restricted, p_node), p_merge_key := p_merge_key,
         p_merge_hash := v_merge_hash);
 
-    -- The channel's name alone lets a Processor start a batch without a poll. Otherwise it says where to look.
+    -- The wake-up names the event's line.
     IF NOT v_channel.paused AND pgrelay._should_wake(v_run_at) THEN
-        v_wake_up := CASE WHEN v_channel.batched AND v_track = 'event' AND v_run_at <= clock_timestamp()
-                          THEN '' ELSE 'poll ' END || p_channel;
+        v_wake_up := v_track::text || ' ' || p_channel;
         IF pgrelay._is_heeded(v_wake_up) THEN
             PERFORM pg_notify('pg_relay', v_wake_up);
         END IF;

@@ -11,7 +11,7 @@ from typing import Any
 from psycopg.pq import DiagnosticField
 from psycopg.pq.abc import PGresult
 
-from pg_relay.processor.batch.channels import MAX_BATCH, Channel, Turns
+from pg_relay.processor.batch.pace import MAX_BATCH, Pace
 from pg_relay.processor.context import Context
 from pg_relay.processor.notices import Notices
 from pg_relay.processor.postgres.connecting import ANSWER_SECONDS, Refused, Server, Unreachable
@@ -25,7 +25,8 @@ from pg_relay.processor.postgres.session import (
     literal,
     within,
 )
-from pg_relay_server.dispatch.protocol import LostBatch, Result, read
+from pg_relay_server.dispatch.policy.lines import COMMIT_LAG_US, Clock, Entry
+from pg_relay_server.dispatch.protocol import Front, LostBatch, Result, read
 
 log = logging.getLogger("pg_relay")
 
@@ -52,16 +53,10 @@ def _run_id_of(notice: PGresult) -> int | None:
 
 class Batch:
     def __init__(
-        self,
-        channel: Channel,
-        size: int,
-        turns: Turns,
-        context: Context,
-        server: Server,
-        worker: Session | None,
+        self, entry: Entry, pace: Pace, size: int, context: Context, server: Server, worker: Session | None
     ) -> None:
         self.size = size
-        self.started = time.monotonic()
+        self.started = self._sent_at = time.monotonic()
         self.is_opening = worker is None
         """It needs a new worker, and has not yet heard from it."""
         self.cancels = 0
@@ -69,12 +64,10 @@ class Batch:
         self.checked = asyncio.Event()
         """Clear while it is not yet known whether one was."""
         self.checked.set()
-        self._channel = channel
-        self._turns = turns
+        self._entry, self._pace, self._channel = entry, pace, entry.line.channel
         self._context = context
         self._server = server
-        self._cursor = None if channel.low_water.wants_whole_search else channel.cursor.start()
-        self._start = self._cursor or channel.low_water.start()
+        self._cursor = context.lines.want(entry, 1).cursor
         self._worker = worker
         self._taken: dict[str, Any] | None = None
         self._notices: defaultdict[int, Notices] = defaultdict(Notices)
@@ -98,7 +91,7 @@ class Batch:
 
     async def perform(self) -> bool:
         """True if any event was taken."""
-        channel, context = self._channel, self._context
+        context = self._context
         try:
             worker = self._worker = self._worker or await self._server.open_worker()
         except (Unreachable, Refused) as error:
@@ -108,12 +101,12 @@ class Batch:
             context.pool.put(worker)
             return False
 
-        worker.on_notice = self._notice
+        worker.on_notice, self._sent_at = self._notice, time.monotonic()
         self._watch(ANSWER_SECONDS, worker.close, "it went silent")
-        name = literal(channel.name)
+        name = literal(self._channel)
         sql = (
             f"/*batch of {context.processor_id}*/SELECT pgrelay._limit_batch({name});"
-            f"SELECT pgrelay._run_batch({name}, {self.size}, {literal(json.dumps(self._start))})"
+            f"SELECT pgrelay._run_batch({name}, {self.size}, {literal(json.dumps(self._cursor))})"
         )
         try:
             reply = await worker.script(sql)
@@ -141,16 +134,16 @@ class Batch:
             collect(self._notices[run_id], result)
 
     def _begin(self, taken: dict[str, Any]) -> None:
-        if self.is_opening:
-            self.is_opening = False
+        """In a backlog the line is due again at once, so batches multiply until they have their share."""
+        now_us, next_us = taken["started_us"], taken["next_us"]
+        more = taken["more"] = next_us is not None and next_us <= now_us
+        # The next batch starts where this one ended, and so passes no row that this one has locked.
+        cursor = (taken["last_us"], taken["ids"][-1]) if more else (now_us - COMMIT_LAG_US, 0)
+        front = Front(bool(taken["ids"]), more, cursor=cursor, next_us=None if more else next_us)
+        self._context.lines.answered(self._entry, front, Clock(self._sent_at, now_us))
+        if more or self.is_opening or next_us is not None:
             self._context.wake.set()
-        if not self._context.config.once:  # It would exit before the next search of the whole line.
-            self._channel.low_water.learn(self._start, taken["floor"], taken["search_seconds"])
-        last = taken["last"] if taken["more"] else None
-        self._channel.cursor.learn(self._cursor, last, taken["search_seconds"])
-        if taken["more"] or self._cursor:  # After the end of a backlog comes one search from the front.
-            self._turns.announce(self._channel.name, backlog=taken["more"])
-            self._context.wake.set()
+        self.is_opening = False
         if not taken["ids"]:
             return
         self._taken = taken
@@ -175,12 +168,14 @@ class Batch:
             self._watch(CANCEL_SECONDS, self._worker.close)
 
     def _learn(self, result: dict[str, Any], taken: dict[str, Any]) -> None:
-        channel, context = self._channel, self._context
-        channel.learn(len(taken["ids"]), taken["more"], result["seconds"] / result["ran"], result["collided"])
-        if left_some := result["ran"] < len(taken["ids"]) or result["collided"]:
-            channel.low_water.lower(taken["floor"])
-        if taken["more"] or left_some:
-            self._turns.announce(channel.name, backlog=taken["more"])
+        context = self._context
+        self._pace.learn(
+            len(taken["ids"]), taken["more"], result["seconds"] / result["ran"], result["collided"]
+        )
+        if result["ran"] < len(taken["ids"]) or result["collided"]:
+            context.lines.look_again(self._entry.line, (taken["first_us"], 0))
+        elif taken["more"]:
+            context.lines.look_again(self._entry.line)
 
         context.counters.count("ok", result["ok"])
         for run_id, notices in self._notices.items():
@@ -189,39 +184,37 @@ class Batch:
             context.counters.count(status)
         if failures := sum(status != "unstarted" for status in result["statuses"]):
             log.warning(
-                "events did not succeed", extra={"fields": {"channel": channel.name, "count": failures}}
+                "events did not succeed", extra={"fields": {"channel": self._channel, "count": failures}}
             )
-        if result["statuses"]:
-            context.want_poll()
+        if result["statuses"]:  # Retries and notifications may have been queued.
+            context.sweeps.hurry([self._channel])
 
     async def _lose(self, worker: Session, error: ConnectionLost | SqlError) -> None:
         """The batch rolled back, or its answer was lost. Either way the rows that remain are not done."""
         self._stop_watching(worker)
         worker.close()
-        channel = self._channel
+        pace = self._pace
         if self._taken is None:
-            self._turns.announce(channel.name)
             if not self._verdict:
                 await self._back_off("cannot run events", str(error))
             return
 
-        channel.size = 1
-        channel.held += 1
+        pace.size = 1
+        pace.held += 1
         if isinstance(error, SqlError) and not self._verdict:
             result = error.result()
         else:
             result = self._verdict or Result("lost", f"its worker was lost: {error}")
             await self._end_backend(worker)
-        channel.held -= 1
+        pace.held -= 1
         if len(self._taken["ids"]) == 1:
             self._context.counters.count(result.status)
         elif result.status != "error":
             self._context.counters.count("evicted", len(self._taken["ids"]))
         log.warning(
-            "a batch was lost", extra={"fields": {"channel": channel.name, "count": len(self._taken["ids"])}}
+            "a batch was lost", extra={"fields": {"channel": self._channel, "count": len(self._taken["ids"])}}
         )
         self._context.outbox.lost_batches.append(read(LostBatch, self._taken, pid=worker.pid, result=result))
-        self._turns.pending.pop(channel.name, None)  # The poll that reports this says so again.
 
     async def _end_backend(self, worker: Session) -> None:
         """Waits for the backend to go, because only then are its rows unlocked."""
@@ -237,7 +230,7 @@ class Batch:
 
     async def _back_off(self, problem: str, reason: str) -> None:
         self._context.complain(problem, reason)
-        self._turns.announce(self._channel.name)
-        self._channel.held += 1
+        self._pace.held += 1
         await asyncio.sleep(TROUBLE_SECONDS)
-        self._channel.held -= 1
+        self._pace.held -= 1
+        self._context.lines.look_again(self._entry.line, self._cursor)

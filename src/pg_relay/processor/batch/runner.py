@@ -1,15 +1,15 @@
 """Starting batches, which need no lease and no poll."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Callable
 
 from pg_relay.processor.batch.batch import Batch
-from pg_relay.processor.batch.channels import Channel, Turns
+from pg_relay.processor.batch.pace import Pace
 from pg_relay.processor.context import Context
 from pg_relay.processor.postgres.connecting import ANSWER_SECONDS, Server
 from pg_relay.processor.postgres.session import Session, within
-from pg_relay_server.dispatch.protocol import INLINE
+from pg_relay_server.dispatch.policy.lines import Entry
 
 # How often a batch of several events that is still running is asked whether it is waiting for a lock.
 GIVE_WAY_SECONDS = 0.03
@@ -25,93 +25,59 @@ _CANCEL_IF_WAITING = """
 
 
 class Batches:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, deal: Callable[[], None]) -> None:
         self._context = context
-        self.turns = Turns()
+        self._deal = deal
+        self._paces: defaultdict[str, Pace] = defaultdict(Pace)
         self.active: set[Batch] = set()
         self._usual_size = 1
         self._checked_at = 0.0
-        self._polling: Server | None = None
-        self.others_waiting = False
-        self.others_lack_workers = False
-        """Then even a batch that found nothing frees a worker that is worth a poll."""
-
-    def notify(self, name: str) -> bool:
-        """False unless a poll has vouched for the channel: any role can send a NOTIFY."""
-        if name in self.turns.known:
-            self.turns.announce(name)
-        return name in self.turns.known
 
     @property
-    def _may_launch(self) -> bool:
-        """Until a poll has dealt with a lost batch, another would only meet the same event."""
-        return not self._context.stopping and not self._context.outbox.lost_batches
+    def startable(self) -> int:
+        """How many batches there are workers for. None until a lost one has been reported."""
+        return 0 if self._context.outbox.lost_batches else self._context.pool.idle + self._may_open
 
-    def launch(self, server: Server) -> None:
-        """Channels with no batch running go first. It reads no further than it has workers for."""
-        if not self._may_launch:
+    @property
+    def _may_open(self) -> int:
+        return MAX_OPENING - sum(batch.is_opening for batch in self.active)
+
+    def start(self, entry: Entry, server: Server) -> None:
+        """In a slot that has been dealt to the line, which is given back if the channel cannot use it."""
+        context, pace = self._context, self._paces[entry.line.channel]
+        # A backlog leaves one idle worker, so that a job need not wait for a new backend.
+        idle = context.pool.take(1, leaving=min(pace.running, 1)) if pace.may_start else []
+        if not idle and not (pace.may_start and self._may_open):
+            pace.was_declined = True
+            context.capacity.release(entry.share)
             return
-        capacity, idle, busy = self._context.capacity, list[Channel](), list[Channel]()
-        for channel in self.turns.pending.values():
-            if len(idle) >= capacity.free[INLINE]:
-                break
-            if channel.may_start:
-                (busy if channel.running else idle).append(channel)
-        ready = idle + sorted(busy, key=lambda each: each.running)
-        while ready:
-            ready = [channel for channel in ready if self._start(channel, server)]
-
-    @contextmanager
-    def during_poll(self, server: Server) -> Iterator[None]:
-        """A poll is offered every free worker. Meanwhile a batch that ends hands its own to the next."""
-        self._polling = server if self._may_launch else None
-        try:
-            yield
-        finally:
-            self._polling = None
-
-    def _start(self, channel: Channel, server: Server, *, replaces: bool = False) -> bool:
-        """False if the channel wants no more batches, or there is no worker for one yet."""
-        context = self._context
-        if not channel.may_start or not context.capacity.available(INLINE, channel.source):
-            return False
-        # The worker is taken now, or the next poll would be offered it and the batch would open another.
-        # A backlog leaves one, so that a job need not wait for a new backend.
-        worker = next(iter(context.pool.take(1, leaving=0 if replaces else min(channel.running, 1))), None)
-        if worker is None and sum(batch.is_opening for batch in self.active) >= MAX_OPENING:
-            return False
-        context.capacity.enter(INLINE, channel.source)
-        # With more channels than workers there is nothing to spread over, and starting small would be slow.
-        many = len(self.turns.pending) > context.lane_sizes[INLINE]
-        size = channel.size or (self._usual_size if many else 1)
-        channel.running += 1
-        self.turns.started(channel)
-        channel.sharing += size > 1
-        batch = Batch(channel, size, self.turns, context, server, worker)
+        # With more lines due than workers there is nothing to spread over, and starting small would be slow.
+        many = context.lines.due_count > context.config.workers
+        size = pace.size or (self._usual_size if many else 1)
+        pace.running += 1
+        pace.sharing += size > 1
+        batch = Batch(entry, pace, size, context, server, idle[0] if idle else None)
         self.active.add(batch)
-        context.spawn(self._see_through(batch, channel))
-        return True
+        context.spawn(self._see_through(batch, entry, pace))
 
-    async def _see_through(self, batch: Batch, channel: Channel) -> None:
+    async def _see_through(self, batch: Batch, entry: Entry, pace: Pace) -> None:
         context = self._context
         did_work = await batch.perform()
         self.active.remove(batch)
-        channel.running -= 1
-        channel.sharing -= batch.size > 1
+        pace.running -= 1
+        pace.sharing -= batch.size > 1
+        context.capacity.release(entry.share)
         if did_work:
-            self._usual_size = max(channel.size, self._usual_size) if channel.quick else 1
-        context.capacity.leave(INLINE, channel.source)
-        frees_others = self.others_lack_workers or (did_work and self.others_waiting)
-        if context.outbox or frees_others or (did_work and context.config.once):
+            self._usual_size = max(pace.size, self._usual_size) if pace.quick else 1
+        if did_work and context.config.once:
+            context.sweeps.hurry([entry.line.channel])
+        if pace.was_declined:
+            pace.was_declined = False
+            context.lines.look_again(entry.line)
+        if context.outbox.notes or context.outbox.lost_batches:
             context.want_poll()
-        if self._polling and did_work:
-            self._hand_on(self._polling)
+        self._deal()
         context.wake.set()
-
-    def _hand_on(self, server: Server) -> None:
-        following = next((channel for channel in self.turns.pending.values() if channel.may_start), None)
-        if following and self._may_launch and not self.others_lack_workers:
-            self._start(following, server, replaces=True)
 
     @property
     def check_at(self) -> float:

@@ -52,7 +52,7 @@ def _webhook_abilities(config: Config) -> list[str]:
 
 
 EXECUTORS = {
-    "adhoc": Executor(sql_job.execute, lambda _: ["adhoc", "atomic", "role_defaults", "workflow"]),
+    "adhoc": Executor(sql_job.execute, lambda _: ["adhoc", "workflow"]),
     "sql": Executor(sql_channel.execute, lambda _: ["sql"]),
     "health": Executor(sql_channel.execute, lambda _: ["health"]),
     "notify": Executor(_send_email, lambda config: ["notify"] if config.smtp and config.deliveries else []),

@@ -51,6 +51,10 @@ class Pool:
         self._defaults: object = None
         self._defaults_changed_at = 0.0
 
+    @property
+    def idle(self) -> int:
+        return len(self._idle.connections)
+
     def take(self, count: int, leaving: int = 0) -> list[Session]:
         """Up to `count` workers, the most recently used last."""
         taken: list[Session] = []

@@ -5,16 +5,31 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from pg_relay_server.dispatch import finish, protocol
-from pg_relay_server.dispatch.claim import Claim
-from pg_relay_server.dispatch.policy.fairness import Capacity
+from pg_relay_server.dispatch import direct, finish, protocol
+from pg_relay_server.dispatch.policy.changes import Audit
 from pg_relay_server.dispatch.policy.finish import reported
-from pg_relay_server.dispatch.policy.rows import Claimer
+from pg_relay_server.dispatch.policy.rows import Candidate, Claimer
 from pg_relay_server.dispatch.poll import answer
 from pg_relay_server.dispatch.protocol import Result
-from pg_relay_server.dispatch.recover import recover
 from pg_relay_server.dispatch.store.statement import Record, as_json
 from pg_relay_server.dispatch.worker_poll import answer_worker
+
+
+class _Workflows:
+    """Dispatch's hooks. A backend loads the workflow package only when it meets a row of one."""
+
+    def serve(self, due: list[Candidate], now_us: int) -> None:
+        from pg_relay_server.workflow import advance
+
+        advance.serve(due, now_us)
+
+    def after_tasks(self, ended: list[Audit]) -> None:
+        from pg_relay_server.workflow import advance
+
+        advance.after_tasks(ended)
+
+
+_HOOKS = _Workflows()
 
 
 def dispatch(operation: str, request: str) -> str:
@@ -28,26 +43,20 @@ def dispatch(operation: str, request: str) -> str:
 
 def _poll(request: Record) -> str:
     # The answer goes to the client unread, and ASCII is the same in every encoding.
-    return json.dumps(protocol.write(answer(protocol.read_poll(request))))
+    return json.dumps(protocol.write(answer(protocol.read_poll(request), _HOOKS)))
 
 
 def _poll_as_worker(request: Record) -> str:
-    return json.dumps(protocol.write(answer_worker(request)))
+    return json.dumps(protocol.write(answer_worker(request, _HOOKS)))
 
 
 def _claim(request: Record) -> str:
-    channels = request["channels"]
-    recover(channels)
-    abilities = protocol.BASIC_ABILITIES if channels is None else request["abilities"]
-    # The caller opens its own sessions, so nothing of ours overrides a role's defaults.
-    claimer = Claimer(None, [*abilities, "role_defaults"], channels)
-    claim = Claim(claimer, Capacity(request["free"]))
-    claim.make()
-    return as_json(protocol.write(claim.runs))
+    claimer = Claimer(None, request["abilities"] or protocol.BASIC_ABILITIES, channels=request["channels"])
+    return as_json(protocol.write(direct.claim(claimer, request["limits"], _HOOKS)))
 
 
 def _finish(report: Record) -> str:
-    return as_json(not finish.end_or_keep({report["run_id"]: reported(protocol.read(Result, report))}))
+    return as_json(finish.end_or_keep(report["run_id"], reported(protocol.read(Result, report)), _HOOKS))
 
 
 def _end_events(reports: list[Record]) -> str:

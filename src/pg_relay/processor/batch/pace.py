@@ -1,10 +1,7 @@
-"""Which channel gets the next batch, and how big that is."""
+"""How big a channel's next batch is, and how many it may run at once."""
 
 import time
-from dataclasses import dataclass, field
-
-from pg_relay.processor.batch.cursor import Cursor, LowWaterMark
-from pg_relay_server.dispatch.policy.fairness import channel_source
+from dataclasses import dataclass
 
 # Each event is a subtransaction, and past 64 of those every snapshot on the server gets slower.
 MAX_BATCH = 60
@@ -20,29 +17,22 @@ SERIAL_SECONDS = 5
 
 
 @dataclass
-class Channel:
-    name: str
+class Pace:
     size: int = 0
-    """How many events its next batch takes; 0 before the first."""
+    """How many events the next batch takes; 0 before the first."""
     quick: bool = False
-    wanted: int = 0
-    """How many more batches are worth starting."""
     running: int = 0
     sharing: int = 0
     """How many of the running batches may have several events."""
     serial_until: float = 0
     held: int = 0
     """Lost batches that are being dealt with. Until then a new batch would only meet the same event."""
-    low_water: LowWaterMark = field(default_factory=LowWaterMark)
-    cursor: Cursor = field(default_factory=Cursor)
-
-    @property
-    def source(self) -> str:
-        return channel_source(self.name)
+    was_declined: bool = False
+    """The channel was dealt a slot that it could not use, so it asks again when a batch ends."""
 
     @property
     def may_start(self) -> bool:
-        if self.held or not self.wanted or (self.sharing and time.monotonic() < self.serial_until):
+        if self.held or (self.sharing and time.monotonic() < self.serial_until):
             return False
         return not self.quick or self.sharing < MAX_QUICK_WORKERS
 
@@ -55,25 +45,3 @@ class Channel:
         else:
             fits = int(BATCH_SECONDS * min(1 + self.running // CROWD, 4) / max(seconds_each, 1e-6))
             self.size = max(min(taken * (4 if more else 1), fits, MAX_BATCH), 1)
-
-
-class Turns:
-    """The channels that a poll has vouched for, and the order in which those with due events get workers."""
-
-    def __init__(self) -> None:
-        self.known: dict[str, Channel] = {}
-        self.pending: dict[str, Channel] = {}
-
-    def announce(self, name: str, *, backlog: bool = False) -> None:
-        """Each batch that sees a backlog asks for another, so they multiply until they have their share."""
-        if name not in self.known:
-            self.known[name] = Channel(name)
-        channel = self.pending.setdefault(name, self.known[name])
-        channel.wanted = max(min(channel.wanted + backlog, channel.running), 1)
-
-    def started(self, channel: Channel) -> None:
-        """It goes to the back of the line."""
-        del self.pending[channel.name]
-        channel.wanted -= 1
-        if channel.wanted:
-            self.pending[channel.name] = channel

@@ -1,0 +1,14 @@
+"""What dispatch asks of the workflow package, which it does not import."""
+
+from typing import Protocol
+
+from pg_relay_server.dispatch.policy.changes import Audit
+from pg_relay_server.dispatch.policy.rows import Candidate
+
+
+class Hooks(Protocol):
+    def serve(self, due: list[Candidate], now_us: int) -> None:
+        """Deals with locked rows of channel pg_relay.workflow, which take no lease."""
+
+    def after_tasks(self, ended: list[Audit]) -> None:
+        """Moves on the runs of these tasks, once their audit rows have been written."""

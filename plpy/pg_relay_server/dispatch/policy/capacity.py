@@ -1,0 +1,41 @@
+"""A claimer's lanes, and who has their slots now."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from pg_relay_server.dispatch.policy.turns import Ask, Lane, Rota, Source, deal
+
+
+class Share(NamedTuple):
+    """What a line's runs count against."""
+
+    lane: str
+    source: Source
+
+
+class Capacity:
+    def __init__(self, lanes: Mapping[str, Lane]) -> None:
+        self.lanes = lanes
+        self.free = {name: lane.size for name, lane in lanes.items()}
+        self.running: dict[str, Counter[Source]] = {name: Counter() for name in lanes}
+        self.rotas = dict.fromkeys(lanes, Rota())
+
+    def deal(self, lane: str, asks: Sequence[Ask], most_batches: int) -> list[int]:
+        """The slots that each ask has now taken."""
+        dealt, self.rotas[lane] = deal(
+            self.lanes[lane], self.running[lane], asks, self.rotas[lane], most_batches
+        )
+        for ask, slots in zip(asks, dealt, strict=True):
+            self.take(Share(lane, ask.source), slots)
+        return dealt
+
+    def take(self, share: Share, slots: int = 1) -> None:
+        running = self.running[share.lane]
+        self.free[share.lane] -= slots
+        running[share.source] += slots
+        if not running[share.source]:
+            del running[share.source]
+
+    def release(self, share: Share, slots: int = 1) -> None:
+        self.take(share, -slots)

@@ -1,0 +1,244 @@
+"""A claimer's table of lines: which have rows due, when the others will, and where to look in each.
+
+Sweeps, wake-ups and the answers to claims feed it. It only says where to look, so losing it loses no work.
+Times that end in `_at` are seconds on the claimer's own clock.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import count
+from typing import NamedTuple
+
+from pg_relay_server.dispatch.policy.capacity import Capacity, Share
+from pg_relay_server.dispatch.policy.rows import SECOND_US, WORKFLOWS
+from pg_relay_server.dispatch.policy.turns import CHANNEL, Ask, Lane, Source
+from pg_relay_server.dispatch.protocol import (
+    DELIVERY,
+    DETACHED,
+    INLINE,
+    SQL_ACTION_TYPES,
+    START,
+    WORKFLOW_ROWS,
+    Front,
+    Head,
+    KeySearch,
+    Line,
+    Position,
+    Want,
+)
+
+# Of each rank, how many sources one deal chooses among. It bounds the lines of one poll, each about 0.5 ms.
+SOURCES_IN_A_DEAL = 32
+# Transactions commit a little out of order, so a cursor stays this far behind the clock.
+COMMIT_LAG_US = 250_000
+# Sweeps leave out the lines that are due later than this, and no timer is set for them.
+HORIZON_SECONDS = 60
+FORGET_SECONDS = 600
+# How many rows of workflows and their runs one poll attends to.
+WORKFLOW_LANE = Lane(100)
+
+
+class Clock(NamedTuple):
+    """One reading of both clocks. Ours is taken before the question, so timers err early."""
+
+    local_at: float
+    server_us: int
+
+    def local(self, at_us: int) -> float:
+        return self.local_at + (at_us - self.server_us) / SECOND_US
+
+
+@dataclass(eq=False)
+class Entry:
+    line: Line
+    action_type: str
+    is_batch: bool
+    share: Share
+    cursor: Position | None = START
+    """No waiting row is expected before it. None while a claim is on its way, whose answer will say."""
+    search: KeySearch | None = None
+    timer_at: float | None = None
+    seen_at: float = 0
+    turn: int = 0
+    """Rises each time that rows are taken from it."""
+
+    @property
+    def rank(self) -> tuple[str, bool, bool, int]:
+        """Lines of one rank are equals in a deal, so the first few can stand for them all."""
+        source = self.share.source
+        return self.share.lane, source.kind == CHANNEL, source.by_admin, source.priority
+
+
+class Lines:
+    def __init__(self, capacity: Capacity) -> None:
+        self._capacity = capacity
+        self._entries: dict[Line, Entry] = {}
+        self._due: defaultdict[tuple[str, bool, bool, int], dict[Entry, None]] = defaultdict(dict)
+        self._timers: list[tuple[float, int, Entry]] = []
+        self._held: dict[Entry, str] = {}
+        """Lines whose due rows could not start, each with its Front's held_by."""
+        self._numbers = count(1)
+        self._clock = Clock(0, 0)
+        self.has_dead_rows = False
+        """Reading a line from its start is slow, so only a sweep does that."""
+
+    def swept(self, heads: Iterable[Head], clock: Clock) -> None:
+        self._clock = clock
+        for head in heads:
+            entry = self._entry_for(head)
+            entry.seen_at = clock.local_at
+            self._lower(entry, (head.run_at_us, 0))
+            if head.run_at_us <= clock.server_us:
+                self._make_due(entry)
+            else:
+                self._set_timer(entry, head.run_at_us)
+
+    def woken(self, line: Line) -> bool:
+        """A row has been queued there. False if no sweep has shown that line yet."""
+        if entry := self._entries.get(line):
+            self.look_again(line, self._recently if self.has_dead_rows else START)
+        return entry is not None
+
+    def look_again(self, line: Line, back_to: Position | None = None) -> None:
+        """After a run of the line has ended, which may have freed a row there, or put one back."""
+        if entry := self._entries.get(line):
+            if back_to:
+                self._lower(entry, back_to)
+            self._make_due(entry)
+
+    def vacated(self, channel: str) -> None:
+        """A run of the channel has ended, and each line that waits for its limit may ask for the place."""
+        for entry, reason in list(self._held.items()):
+            if reason == "limit" and entry.line.channel == channel:
+                self._make_due(entry)
+
+    def ripen(self, until_at: float) -> None:
+        while self._timers and self._timers[0][0] <= until_at:
+            at, _, entry = heapq.heappop(self._timers)
+            if entry.timer_at == at:
+                entry.timer_at = None
+                self._make_due(entry)
+
+    def deal(self, most_batches: int = 0) -> list[tuple[Entry, int]]:
+        """Takes slots for due lines, which are then not due until their answer, or something new, says so."""
+        dealt: list[tuple[Entry, int]] = []
+        for lane in {rank[0] for rank, entries in self._due.items() if entries}:
+            entries = sorted(self._first_in_turn(lane, most_batches > 0), key=lambda entry: entry.turn)
+            asks = [Ask(entry.share.source, entry.is_batch) for entry in entries]
+            dealt += zip(entries, self._capacity.deal(lane, asks, most_batches), strict=True)
+        dealt = [(entry, slots) for entry, slots in dealt if slots]
+        for entry, _ in dealt:
+            del self._due[entry.rank][entry]
+        return dealt
+
+    def want(self, entry: Entry, slots: int) -> Want:
+        """From here to the answer, whatever else is heard of the line can only move its cursor back."""
+        cursor, entry.cursor = entry.cursor or self._recently, None
+        return Want(entry.line, entry.action_type, slots, cursor, entry.search)
+
+    def answered(self, entry: Entry, front: Front, clock: Clock | None = None) -> None:
+        self._clock = clock or self._clock
+        entry.search, entry.seen_at = front.search, self._clock.local_at
+        self._lower(entry, front.cursor or self._recently)
+        self._held.pop(entry, None)
+        if front.was_served:
+            entry.turn = next(self._numbers)
+        if front.more:
+            self._make_due(entry)
+        elif front.held_by:
+            self._held[entry] = front.held_by
+        if front.next_us is not None:
+            self._set_timer(entry, front.next_us)
+
+    def forget_idle(self, now_at: float) -> None:
+        for entry in list(self._entries.values()):
+            if entry.seen_at < now_at - FORGET_SECONDS and entry not in self._due[entry.rank]:
+                self._forget(entry)
+
+    def due_soon(self, until_at: float) -> list[Entry]:
+        return [entry for at, _, entry in self._timers if at == entry.timer_at and at <= until_at]
+
+    @property
+    def next_timer_at(self) -> float:
+        return self._timers[0][0] if self._timers else float("inf")
+
+    @property
+    def due_count(self) -> int:
+        return sum(map(len, self._due.values()))
+
+    @property
+    def has_due_jobs(self) -> bool:
+        return any(entries for (_, is_channel, _, _), entries in self._due.items() if not is_channel)
+
+    @property
+    def has_due(self) -> bool:
+        """Leaves out the lines of a lane that has no slots at all."""
+        return any(entries and self._capacity.lanes[rank[0]].size for rank, entries in self._due.items())
+
+    def has_held(self, besides: Line) -> bool:
+        return any(entry.line != besides for entry in self._held)
+
+    @property
+    def is_throttled(self) -> bool:
+        """Due rows wait for a rate limit, which will let more start within the horizon."""
+        return any(reason == "rate" and entry.timer_at is not None for entry, reason in self._held.items())
+
+    @property
+    def _recently(self) -> Position:
+        return self._clock.server_us - COMMIT_LAG_US, 0
+
+    def _first_in_turn(self, lane: str, with_batches: bool) -> Iterator[Entry]:
+        """The lines that have been due longest, in each rank, as far as enough sources that have no run."""
+        running = self._capacity.running[lane]
+        for rank, entries in self._due.items():
+            wanted = min(self._capacity.free[lane] + 1, SOURCES_IN_A_DEAL) if rank[0] == lane else 0
+            for entry in entries:
+                if wanted <= 0:
+                    break
+                if with_batches or not entry.is_batch:
+                    yield entry
+                wanted -= entry.share.source not in running
+
+    def _entry_for(self, head: Head) -> Entry:
+        """A channel that has been registered anew may have other facts, and its line then starts afresh."""
+        facts = head.action_type, head.is_batch, self._share_of(head)
+        entry = self._entries.get(head.line)
+        if entry and (entry.action_type, entry.is_batch, entry.share) == facts:
+            return entry
+        if entry:
+            self._forget(entry)
+        # It has never been served, so its turn comes before that of any line that has.
+        entry = self._entries[head.line] = Entry(head.line, *facts, None, turn=next(self._numbers) - 2**62)
+        return entry
+
+    def _share_of(self, head: Head) -> Share:
+        """Rows that take no worker count against their channel, since they all wait for one endpoint."""
+        line, channel = head.line, Source(CHANNEL, head.line.channel, priority=head.priority)
+        if head.action_type not in SQL_ACTION_TYPES and DELIVERY in self._capacity.lanes:
+            return Share(DELIVERY, channel)
+        lane = WORKFLOW_ROWS if line.channel == WORKFLOWS else DETACHED if line.detached else INLINE
+        if not line.source:
+            return Share(lane, channel)
+        registered_by, kind, name = line.source.split(":", 2)
+        return Share(lane, Source(kind, name, registered_by == "admin"))
+
+    def _lower(self, entry: Entry, position: Position) -> None:
+        entry.cursor = min(entry.cursor or position, position)
+
+    def _make_due(self, entry: Entry) -> None:
+        if self._entries.get(entry.line) is entry:
+            self._held.pop(entry, None)
+            self._due[entry.rank][entry] = None
+
+    def _set_timer(self, entry: Entry, at_us: int) -> None:
+        at = self._clock.local(at_us)
+        if at < (self._clock.local_at + HORIZON_SECONDS if entry.timer_at is None else entry.timer_at):
+            entry.timer_at = at
+            heapq.heappush(self._timers, (at, next(self._numbers), entry))
+
+    def _forget(self, entry: Entry) -> None:
+        del self._entries[entry.line]
+        self._due[entry.rank].pop(entry, None)
+        self._held.pop(entry, None)

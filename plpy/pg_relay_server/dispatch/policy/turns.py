@@ -1,0 +1,140 @@
+"""Whose turn it is: how the free slots of one lane are shared among the sources that have work due.
+
+`deal` is the whole rule, for leases and batches, in a Processor, in `pg_relay work` and in claim().
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+CHANNEL, JOBS, WORKFLOW = "channel", "jobs", "workflow"
+
+# Channels that are outranked still get one slot in this many.
+LOW_PRIORITY_SHARE = 10
+
+
+class Source(NamedTuple):
+    """Whose rows they are: a channel's, a role's jobs or a workflow's."""
+
+    kind: str
+    name: str
+    by_admin: bool = False
+    priority: int = 0
+
+
+class Lane(NamedTuple):
+    """How many runs may be in progress at once, and how many of those slots no flood may take."""
+
+    size: int
+    reserve: int = 0
+    for_admins: bool = False
+    """The reserve is kept for admins' jobs and workflows. Otherwise it is for any source with no run."""
+    sources: int | None = None
+    """How many sources there are, if that is known. No slot is kept for one that does not exist."""
+
+    @classmethod
+    def of_workers(cls, size: int) -> "Lane":
+        return cls(size, max(size // 4, int(size > 1)), for_admins=True)
+
+    @classmethod
+    def of_channels(cls, size: int, channels: int | None = None) -> "Lane":
+        """For work that takes no database connection, where the danger is an endpoint that hangs."""
+        return cls(size, min(max(size // 10, 3), size // 2), sources=channels)
+
+
+class Ask(NamedTuple):
+    """A line with rows due."""
+
+    source: Source
+    is_batch: bool = False
+    """A batch takes one slot. A line of leased rows takes all that it is given, and returns what is over."""
+
+
+class Rota(NamedTuple):
+    """All that one deal remembers for the next."""
+
+    channel_went_last: bool = True
+    passed_over: int = 0
+    """Slots that have gone to the highest priority since a lower one had any."""
+
+
+def deal(
+    lane: Lane, running: Mapping[Source, int], asks: Sequence[Ask], rota: Rota, most_batches: int = 0
+) -> tuple[list[int], Rota]:
+    """How many slots each ask gets. `asks` come in the order in which they were last served.
+
+    Each slot goes to the source with the fewest runs. Among equals, channels alternate with jobs and
+    workflows, so that a thousand busy channels delay a job by one turn; then the earliest ask wins.
+    """
+    running, dealt = Counter(running), [0] * len(asks)
+    while True:
+        waiting = [n for n, ask in enumerate(asks) if not ask.is_batch or (most_batches and not dealt[n])]
+        top = max((asks[n].source.priority for n in waiting if asks[n].source.kind == CHANNEL), default=0)
+        room = _Room(lane, running, top)
+        able = [n for n in waiting if room.for_source(asks[n].source) > 0]
+        if not able:
+            return dealt, rota
+
+        channels = [n for n in able if asks[n].source.kind == CHANNEL]
+        outranked = [n for n in channels if asks[n].source.priority < top]
+        is_contest = 0 < len(outranked) < len(channels)
+        if is_contest:
+            is_low_turn = rota.passed_over >= LOW_PRIORITY_SHARE - 1
+            able = [n for n in able if n not in channels or (n in outranked) == is_low_turn]
+        chosen = min(able, key=lambda n: (running[asks[n].source], (n in channels) == rota.channel_went_last))
+
+        source, is_batch = asks[chosen]
+        slots = room.for_source(source) if len(waiting) == 1 and not is_batch else 1
+        dealt[chosen] += slots
+        running[source] += slots
+        most_batches -= is_batch
+        passed_over = 0 if chosen in outranked else rota.passed_over + (is_contest and chosen in channels)
+        rota = Rota(chosen in channels, passed_over)
+
+
+class _Room:
+    """How many more slots a source may take, with these runs in progress."""
+
+    def __init__(self, lane: Lane, running: Counter[Source], top_priority: int) -> None:
+        self._lane, self._running, self._top_priority = lane, running, top_priority
+        self._free = lane.size - running.total()
+
+    def for_source(self, source: Source) -> int:
+        own = self._running[source]
+        if self._is_outranked(source):  # They count as one, or each in turn would borrow every free slot.
+            own = sum(runs for other, runs in self._running.items() if self._is_outranked(other))
+        return self._beside_admins(source, own) if self._lane.for_admins else self._beside_channels(own)
+
+    def _is_outranked(self, source: Source) -> bool:
+        return source.kind == CHANNEL and source.priority < self._top_priority
+
+    def _beside_admins(self, source: Source, own: int) -> int:
+        """A source with no run may borrow one slot of the reserve, so that a flood shuts nobody out.
+
+        Only one is lent at a time, and meanwhile admins may go one over the lane's size. So the whole reserve
+        is always within their reach. An admin's workflow leaves half of it to the other admins' work.
+        """
+        lane = self._lane
+        is_lent = sum(runs for each, runs in self._running.items() if not each.by_admin) > (
+            lane.size - lane.reserve
+        )
+        if source.by_admin:
+            room = self._free + is_lent
+            return (
+                max(room - lane.reserve // 2, int(room > 0 and not own)) if source.kind == WORKFLOW else room
+            )
+        return max(self._free - lane.reserve, int(self._free > 0 and not own and not is_lent))
+
+    def _beside_channels(self, own: int) -> int:
+        """The reserve goes one slot to a source. A source also stops when it has three times what is free.
+
+        So an endpoint that hangs leaves room for others to run at speed, and several leave room to start.
+        """
+        lane = self._lane
+        idle_sources = (
+            lane.reserve if lane.sources is None else lane.sources - len(+self._running) - (not own)
+        )
+        if idle_sources <= 0 or not lane.reserve:
+            return self._free
+        spare = self._free - min(lane.reserve, idle_sources)
+        return max(min(spare, (3 * self._free - own + 3) // 4), int(self._free > 0 and not own))

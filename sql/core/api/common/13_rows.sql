@@ -1,0 +1,52 @@
+-- What a row of pgrelay.queue is, and which line it waits in. The planner inlines each of these, and so finds the
+-- predicates and the expression of the indexes in them.
+
+-- An event with no options: when it starts, and when it succeeds, there is nothing to decide.
+CREATE OR REPLACE FUNCTION pgrelay._is_plain_event(p_row pgrelay.queue) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN num_nonnulls(p_row.job_name, p_row.job_id, p_row.options, p_row.period) = 0;
+
+CREATE OR REPLACE FUNCTION pgrelay._is_waiting(p_row pgrelay.queue) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN p_row.resolved_at IS NULL AND p_row.run_id IS NULL AND NOT p_row.paused;
+
+-- Whose row it is, when sources take turns: '' for its channel's, or else 'admin:' or 'user:' and then 'jobs:ROLE'
+-- or 'workflow:ROLE:NAME'. The index queue_due repeats this expression, so changing it takes a migration.
+CREATE OR REPLACE FUNCTION pgrelay._source(p_row pgrelay.queue) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN p_row.workflow_run_id IS NULL AND p_row.job_name IS NULL AND p_row.job_id IS NULL THEN ''
+            ELSE CASE WHEN p_row.by_admin THEN 'admin:' ELSE 'user:' END
+                || CASE WHEN p_row.workflow_run_id IS NULL THEN 'jobs:' || p_row.owner
+                        ELSE 'workflow:' || p_row.owner || ':' || coalesce(p_row.options ->> 'name', '') END END;
+
+-- With ORDER BY run_at, id, this reads one line from the index queue_due.
+CREATE OR REPLACE FUNCTION pgrelay._waits_in(p_row pgrelay.queue, p_line pgrelay._line) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN pgrelay._is_waiting(p_row) AND p_row.node_id = pgrelay._this_node() AND p_row.channel = p_line.channel
+    AND p_row.track = p_line.track AND (p_row.detached IS TRUE) = p_line.detached
+    AND pgrelay._source(p_row) COLLATE "C" = p_line.source;
+
+-- Sorts before every line of the channel, and is none of them: only jobs and workflows have the track 'inline'.
+CREATE OR REPLACE FUNCTION pgrelay._before_lines_of(p_channel text) RETURNS pgrelay._line
+LANGUAGE sql IMMUTABLE
+RETURN ROW(p_channel, 'inline', false, '')::pgrelay._line;
+
+-- The first row of each line after p_after, as far as the end of channel p_last. It hops through the index, and so
+-- costs nothing for a line's other rows, nor for a channel with none.
+-- pgspot: PS001, PS005, PS017 it must be inlined, so that a LIMIT stops it, and its callers have pinned the search_path.
+CREATE OR REPLACE FUNCTION pgrelay._line_heads(p_after pgrelay._line, p_last text)
+RETURNS TABLE (line pgrelay._line, id bigint, run_at timestamptz)
+LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE hop (line, id, run_at) AS (
+        SELECT p_after, NULL::bigint, NULL::timestamptz
+        UNION ALL
+        SELECT head.* FROM hop CROSS JOIN LATERAL (
+            SELECT ROW(q.channel, q.track, q.detached IS TRUE, pgrelay._source(q))::pgrelay._line, q.id, q.run_at
+            FROM pgrelay.queue AS q
+            WHERE pgrelay._is_waiting(q) AND q.node_id = pgrelay._this_node() AND q.channel <= p_last
+              AND (q.channel, q.track, q.detached IS TRUE, pgrelay._source(q) COLLATE "C")
+                  > ((hop.line).channel, (hop.line).track, (hop.line).detached, (hop.line).source)
+            ORDER BY q.channel, q.track, q.detached IS TRUE, pgrelay._source(q) COLLATE "C", q.run_at, q.id
+            LIMIT 1) AS head)
+    SELECT * FROM hop WHERE id IS NOT NULL
+$$;

@@ -1,0 +1,54 @@
+"""Getting ready for many jobs that are due together: workers are opened, and the claim starts early.
+
+A claim takes 0.2 ms a job, during which no worker has anything to do. BENCHMARKS.md has the `burst` row.
+"""
+
+import time
+from collections.abc import Sequence
+
+from pg_relay.processor.context import Context
+from pg_relay.processor.postgres.connecting import Server
+from pg_relay_server.dispatch.policy import workers
+from pg_relay_server.dispatch.policy.lines import Clock
+from pg_relay_server.dispatch.policy.rows import SECOND_US
+from pg_relay_server.dispatch.protocol import INLINE, Burst, Line
+
+# Each line's timer was set by an answer of its own, so those of one instant differ a little.
+_TIMER_SLACK_SECONDS = 0.01
+# Each is read up to a thousand rows deep.
+_MAX_LINES, _LOOK_SECONDS = 32, 0.5
+
+
+class Bursts:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.claim_at = float("inf")
+        """When to start claiming the next burst."""
+        self._look_at, self._due_at, self._due_us = 0.0, 0.0, 0
+
+    def lines_ahead(self) -> list[Line]:
+        """The lines of jobs that will soon be due, a few times a second."""
+        if time.monotonic() < self._look_at:
+            return []
+        soon = self._context.lines.due_soon(time.monotonic() + workers.FORESIGHT_US / SECOND_US)
+        lines = [each.line for each in soon if each.share.lane == each.line.track][:_MAX_LINES]
+        self._look_at = time.monotonic() + _LOOK_SECONDS if lines else 0
+        return lines
+
+    def prepare(self, bursts: Sequence[Burst], clock: Clock, server: Server) -> None:
+        context, free = self._context, self._context.capacity.free
+        if (wanted := min(workers.pooled_for(bursts), free[INLINE])) > 0:
+            context.spawn(context.pool.grow(server, context.busy_workers + wanted))
+        if logins := workers.logins_for(bursts, free):
+            context.spawn(context.logins.prepare(server, logins, context.config.max_connections))
+        if early := workers.early_claim(bursts):
+            self._due_us, lead_us = early
+            self._due_at, self.claim_at = clock.local(self._due_us), clock.local(self._due_us - lead_us)
+
+    def take(self) -> int | None:
+        """The instant of a burst, once, when it is time to claim it. Its lines are then due."""
+        if time.monotonic() < self.claim_at:
+            return None
+        self.claim_at = float("inf")
+        self._context.lines.ripen(self._due_at + _TIMER_SLACK_SECONDS)
+        return self._due_us
