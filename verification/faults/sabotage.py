@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from verification.faults import campaign
+from verification.faults import campaign, failover
 from verification.faults.bursts import Bursts
 from verification.faults.checker import check
 from verification.faults.rig import copy_source
@@ -23,6 +23,11 @@ def _faults(kinds: tuple[str, ...], load: type[Workload] = Workload) -> Trial:
         return len(evidence.history.faults), check(evidence)
 
     return trial
+
+
+def _failover(seed: int, root: Path) -> tuple[int, dict[str, list[str]]]:
+    evidence = failover.conduct(1, seed, root)
+    return len(evidence.forgotten), failover.check(evidence)
 
 
 class Sabotage(NamedTuple):
@@ -68,6 +73,14 @@ SABOTAGES = {
         '"unstarted":',
         "only_queued",
         _faults(("kill",) * 8, Bursts),
+    ),
+    "launch": Sabotage(
+        "After a failover, the server confirms launches that it never made",
+        f"{_DISPATCH}/store/leases.py",
+        "if launched_us.get(run_id) != at_us]",
+        "if False]",
+        "misattributed",
+        _failover,
     ),
 }
 

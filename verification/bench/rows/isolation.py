@@ -1,9 +1,7 @@
 """Each load at its size and at a tenth: how late an admin's jobs and workflows start, and what it costs."""
 
-import json
 import threading
 import time
-import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -19,6 +17,7 @@ from verification.bench.results import Record, TrialFailed, check
 from verification.bench.stage import MEGABYTE, Database, Stage, private_megabytes
 from verification.bench.targets import Floor, Limit, Line, Ratio
 from verification.bench.turns import Row, Steps
+from verification.stepping import Stepper
 
 _FULL, _TENTH = "full size", "a tenth"
 _SECONDS = 4
@@ -33,9 +32,6 @@ _RATE = "SELECT (count(*) - 1) / nullif(date_part('epoch', max(at) - min(at)), 0
 _BACKENDS = """
     SELECT pid, state = 'active' AND query LIKE '/*batch of %%' FROM pg_stat_activity
     WHERE datname = current_database() AND starts_with(usename, %s) IS NOT TRUE"""
-_POLL = json.dumps(
-    {"processor_id": str(uuid.UUID(int=1)), "free": {"inline": 8, "detached": 32}, "reserve": {"inline": 2}}
-)
 
 # For each comparison of rates: the load that is spread out, the one that it must keep up with, and how well.
 _RATES = {
@@ -154,13 +150,17 @@ def _sampling(stage: Stage, db: Database, load: Load, processor: psutil.Process)
 def _claim_milliseconds(stage: Stage, db: Database) -> list[float]:
     """A second of polls with every worker free, each rolled back so that the next finds the same load.
 
-    That is longer than a sweep of all lines, so both kinds of claim are in it. The first loads the engine.
+    Each follows a sweep, which is not timed, and so knows every line. The first only plans the statements.
     """
     with stage.connect(db.info.dbname, "pgrelay") as control:
+        stepper, until = Stepper(control), time.monotonic() + stage.plan.scale
         seconds: list[float] = []
-        while len(seconds) < 25 or sum(seconds) < stage.plan.scale:
+        while len(seconds) < 10 or time.monotonic() < until:
+            stepper.sweep()
             with control.transaction(force_rollback=True):
-                seconds.append(control.seconds_for("SELECT pgrelay._poll(3, %s)", _POLL)[0])
+                started = time.perf_counter()
+                stepper.poll()
+                seconds.append(time.perf_counter() - started)
     return [1000 * each for each in seconds[1:]]
 
 
