@@ -57,7 +57,7 @@ def test_only_a_row_that_a_poll_could_be_late_for_sends_a_wake_up(db, connect, c
     notify(db, chan, run_at="2100-01-01")
     schedule(db, start_at="2100-01-01")
     notify(db, chan)
-    assert [each.payload for each in listener.notifies(timeout=60, stop_after=1)] == [chan]
+    assert [each.payload for each in listener.notifies(timeout=60, stop_after=1)] == [f"event {chan}"]
 
 
 def test_bad_events_are_refused(db, chan):
