@@ -33,7 +33,7 @@ test: $(VENV)/.dev ## Run the tests: [PG_VERSION=14] [ARGS="-k lease"]
 QUICK_TESTS := tests/test_imports.py tests/dispatch \
 	tests/sql/test_guarantees.py tests/sql/test_queue.py tests/sql/test_periods.py tests/sql/test_retry.py \
 	tests/schedules/test_cron.py tests/schedules/test_clock_changes.py \
-	tests/processor/test_exactly_once.py tests/processor/test_key_order.py tests/worker/test_handlers.py \
+	tests/processor/test_exactly_once.py tests/processor/test_key_order.py tests/tasks/test_handlers.py \
 	tests/workflow/test_runs.py tests/security/test_privileges.py tests/upgrade/test_under_load.py
 
 test-quick: $(VENV)/.dev ## Run the tests that matter most, in about a minute

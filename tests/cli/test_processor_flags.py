@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from psycopg.conninfo import make_conninfo
 
 from pg_relay.cli import main
-from pg_relay.processor.http import MAX_CLIENTS
+from pg_relay.processor.observe.http import MAX_CLIENTS
 from tests.jobs import Gate, due_job
 from tests.support import open_connection, wait_for
 

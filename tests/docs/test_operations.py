@@ -13,7 +13,7 @@ from pg_relay import doctor
 from pg_relay.cli import main
 from pg_relay.processor.config import Config
 from pg_relay.processor.loop import Processor
-from pg_relay.processor.metrics import Metrics
+from pg_relay.processor.observe.metrics import Metrics
 from tests.docs.pages import ROOT
 
 PAGE = (ROOT / "docs/operations.md").read_text(encoding="utf-8")

@@ -12,7 +12,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from pg_relay.processor.postgres.session import Session
-from pg_relay.worker import event_loop
+from pg_relay.tasks import event_loop
 from tests.jobs import call, column, notify, value
 from tests.support import wait_for
 from verification.faults.proxy import Proxy

@@ -22,7 +22,7 @@ LIBRARY_TESTS = [
     "tests/cli/test_inspecting.py",
     "tests/processor/test_email.py",
     "tests/webhooks/test_delivery.py",
-    "tests/worker/test_handlers.py",
+    "tests/tasks/test_handlers.py",
 ]
 
 

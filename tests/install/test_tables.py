@@ -3,7 +3,7 @@
 import pytest
 
 from pg_relay.cli.install import psycopg_client
-from pg_relay.install import PARTS, install
+from pg_relay.install import PARTS, SOURCE_ROOT, install
 from tests.jobs import column
 from tests.support import open_connection, temporary_database
 
@@ -28,3 +28,9 @@ def test_shared_tables_belong_to_the_role_that_applies_their_changes(db):
     assert column(db, f"{shared} AND relname IN (SELECT name FROM pgrelay._shared_tables())") == [
         "pgrelay_owner"
     ]
+
+
+def test_every_api_file_has_its_place_in_the_order():
+    for api in (SOURCE_ROOT / "sql").glob("*/api"):
+        files = sorted(file.relative_to(api).as_posix() for file in api.rglob("*.sql"))
+        assert sorted((api / "order.txt").read_text().split()) == files

@@ -95,7 +95,7 @@ def next_release(tmp_path):
         CREATE TABLE pgrelay.preference (name text PRIMARY KEY);
         ALTER TABLE pgrelay.step OWNER TO pgrelay_owner;
         ALTER TABLE pgrelay.preference OWNER TO pgrelay_owner;""")
-    tables = root / "sql/core/api/cluster/69_tables.sql"
+    tables = root / "sql/core/api/cluster/tables.sql"
     lines = "('step', 'live', 'id / 1000000000000000', true), ('preference', 'setting', 'name', true),"
     tables.write_text(tables.read_text().replace("(VALUES", f"(VALUES {lines}"))
     return root

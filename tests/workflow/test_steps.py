@@ -7,7 +7,7 @@ import pytest
 
 from tests.jobs import Gate, call, claim, column, due_job, finish, value
 from tests.support import wait_for
-from tests.worker.conftest import work  # noqa: F401
+from tests.tasks.conftest import work  # noqa: F401
 from tests.workflow.helpers import ended, hurry, items_of, note, register, seen, start, states, step, steps_of
 
 

@@ -21,7 +21,7 @@ from pg_relay.dsn import resolve
 from pg_relay.failure import Failure
 from pg_relay.install import SOURCE_ROOT
 
-_PG_CRON_SQL = SOURCE_ROOT / "sql/core/api/pg_cron_import/82_pg_cron_side.sql"
+_PG_CRON_SQL = SOURCE_ROOT / "sql/core/api/pg_cron_import/pg_cron_side.sql"
 
 _COLUMNS = (
     *("jobid", "jobname", "status", "job_id", "name", "schedule", "spec", "timezone", "run_as", "database"),

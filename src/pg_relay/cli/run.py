@@ -16,7 +16,7 @@ import click
 
 from pg_relay.cli import options, serving
 from pg_relay.cli.options import option
-from pg_relay.processor import config, logs
+from pg_relay.processor import config
 from pg_relay.processor.context import Context
 from pg_relay.processor.duties import ProcessorDuties
 from pg_relay.processor.executors.email import oauth
@@ -26,6 +26,7 @@ from pg_relay.processor.executors.registry import EXECUTORS
 from pg_relay.processor.executors.webhook import secrets
 from pg_relay.processor.executors.webhook.addresses import Network
 from pg_relay.processor.loop import Loop
+from pg_relay.processor.observe import logs
 
 _SPARE_THREADS = 8
 
@@ -184,7 +185,7 @@ async def _serve(settings: config.Config, address: tuple[str, int] | None) -> No
     loop = Loop(context, duties, EXECUTORS)
     serving.stop_on_signals(loop)
     if address:
-        from pg_relay.processor import http
+        from pg_relay.processor.observe import http
 
         async with http.serving(context, duties.watch, *address):
             await loop.run()

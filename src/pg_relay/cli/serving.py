@@ -9,8 +9,9 @@ from collections.abc import Callable, Coroutine
 import click
 
 from pg_relay.cli.options import option
-from pg_relay.processor import config, logs
+from pg_relay.processor import config
 from pg_relay.processor.loop import Loop
+from pg_relay.processor.observe import logs
 from pg_relay.processor.postgres.connecting import Refused
 
 log = logging.getLogger("pg_relay")

@@ -9,10 +9,11 @@ import click
 
 from pg_relay.cli import options, serving
 from pg_relay.cli.options import option
-from pg_relay.processor import config, logs
-from pg_relay.worker.app import App
-from pg_relay.worker.forks import Forks
-from pg_relay.worker.loop import DEFAULT_ASYNC_CONCURRENCY, DEFAULT_CONCURRENCY, exit_if_running, loop_for
+from pg_relay.processor import config
+from pg_relay.processor.observe import logs
+from pg_relay.tasks.app import App
+from pg_relay.tasks.forks import Forks
+from pg_relay.tasks.loop import DEFAULT_ASYNC_CONCURRENCY, DEFAULT_CONCURRENCY, exit_if_running, loop_for
 
 log = logging.getLogger("pg_relay")
 
@@ -43,7 +44,7 @@ def work(
 
     It logs in as a member of pgrelay_worker. SIGTERM lets its runs finish; a second signal leaves them due.
     """
-    from pg_relay.worker import event_loop
+    from pg_relay.tasks import event_loop
 
     logs.configure(log_level, log_format)
     app = _load(target)

@@ -76,10 +76,7 @@ def _part_sql(part: str, root: Path) -> str:
         f"CALL pg_temp.migrate('{part}', '{file.stem}', {_quoted(file, root)});"
         for file in _files(root, part, "migrations/*.sql")
     ]
-    api = [
-        f"CALL pg_temp.add_api_file('{part}', {_quoted(file, root)});"
-        for file in _files(root, part, "api/**/*.sql")
-    ]
+    api = [f"CALL pg_temp.add_api_file('{part}', {_quoted(file, root)});" for file in _api_files(root, part)]
     return "\n\n".join(
         [
             *plain("before_install.sql"),
@@ -112,8 +109,14 @@ def _steps(*names: str) -> list[str]:
 
 
 def _files(root: Path, part: str, pattern: str) -> list[Path]:
-    """In the order of their numbered names, whatever folders they are in."""
-    return sorted((root / "sql" / part).glob(pattern), key=lambda file: file.name)
+    return sorted((root / "sql" / part).glob(pattern))
+
+
+def _api_files(root: Path, part: str) -> list[Path]:
+    """Those that api/order.txt lists, because each may need the ones before it; then any others."""
+    lists = _files(root, part, "api/order.txt")
+    listed = [order.parent / name for order in lists for name in order.read_text(encoding="utf-8").split()]
+    return list(dict.fromkeys([*listed, *_files(root, part, "api/**/*.sql")]))
 
 
 def _text(file: Path, root: Path) -> str:

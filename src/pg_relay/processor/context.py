@@ -10,7 +10,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any, TypeVar
 
 from pg_relay.processor.config import Config
-from pg_relay.processor.counters import Counters
+from pg_relay.processor.observe.counters import Counters
 from pg_relay.processor.outbox import Outbox
 from pg_relay.processor.postgres.connecting import Server
 from pg_relay.processor.postgres.logins import Logins

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from pg_relay.processor.context import Context
 from pg_relay.processor.executors.registry import EXECUTORS, abilities, last_resorts
+from pg_relay.processor.observe.watch import Watch
 from pg_relay.processor.postgres.connecting import (
     ANSWER_SECONDS,
     CONTROL_IDLE_SECONDS,
@@ -19,7 +20,6 @@ from pg_relay.processor.postgres.connecting import (
     Unreachable,
 )
 from pg_relay.processor.postgres.session import Session, SqlError, within
-from pg_relay.processor.watch import Watch
 from pg_relay.version import __version__
 from pg_relay_server.dispatch import protocol
 

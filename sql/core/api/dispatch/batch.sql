@@ -1,5 +1,5 @@
 -- The fast path: plain events of a `sql` channel, many to a transaction, with their audit rows.
--- The rules at the top of 52_workers.sql hold here too.
+-- The rules at the top of actions.sql hold here too.
 
 -- A batch's Processor cancels it at the channel's timeout; statement_timeout is for when that Processor is
 -- frozen. It must be set by a statement before the batch's own.

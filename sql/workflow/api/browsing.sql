@@ -1,4 +1,4 @@
--- Finding runs by index, for callers that then read them from the views. Core's 66_browsing.sql says why.
+-- Finding runs by index, for callers that then read them from the views. Core's browsing.sql says why.
 
 -- Ids of a workflow's runs, latest first, after the run p_before in that order.
 CREATE OR REPLACE FUNCTION pgrelay._find_workflow_runs(p_name text, p_before bigint, p_limit integer) RETURNS bigint[]

@@ -6,7 +6,7 @@ from psycopg.conninfo import make_conninfo
 
 from tests.jobs import call
 from tests.support import Processor
-from tests.worker import tasks
+from tests.tasks import tasks
 
 
 @pytest.fixture

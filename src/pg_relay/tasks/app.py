@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from pg_relay.worker.handler import Event, Handler
+from pg_relay.tasks.handler import Event, Handler
 
 _Function = TypeVar("_Function", bound=Callable[[Event], Any])
 
@@ -37,6 +37,6 @@ class App:
 
         It is for tests. A handler's exception is audited, as it is by `pg_relay work`, and not raised.
         """
-        from pg_relay.worker.loop import drain
+        from pg_relay.tasks.loop import drain
 
         return drain(self.handlers, dsn)

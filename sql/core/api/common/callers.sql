@@ -21,7 +21,7 @@ BEGIN
                 HINT = 'Do not call it from an index expression or a materialized view. From a trigger that '
                        'logical replication fires, use a subscription with run_as_owner.';
     END;
-    IF pg_catalog.current_setting('pgrelay.cron_ticket', true) <> '' THEN  -- See sql/cron/api/05_callers.sql.
+    IF pg_catalog.current_setting('pgrelay.cron_ticket', true) <> '' THEN  -- See sql/cron/api/callers.sql.
         v_holder := cron._ticket_holder();
     END IF;
     RETURN coalesce(v_holder, nullif(pg_catalog.current_setting('role'), 'none'), session_user::text);

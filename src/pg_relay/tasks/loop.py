@@ -12,8 +12,8 @@ from pg_relay.processor.executors.registry import Executor
 from pg_relay.processor.loop import Loop
 from pg_relay.processor.postgres.connecting import ANSWER_SECONDS, Login, Refused, Server
 from pg_relay.processor.postgres.session import ConnectionLost, Session, SqlError, array, within
-from pg_relay.worker.executor import Handlers
-from pg_relay.worker.handler import Handler
+from pg_relay.tasks.executor import Handlers
+from pg_relay.tasks.handler import Handler
 from pg_relay_server.dispatch import protocol
 
 log = logging.getLogger("pg_relay")
@@ -119,7 +119,7 @@ def exit_if_running(context: Context, status: int = 0) -> None:
 
 
 def drain(handlers: Mapping[str, Handler], dsn: str) -> int:
-    from pg_relay.worker import event_loop
+    from pg_relay.tasks import event_loop
 
     async def work() -> int:
         loop = loop_for(handlers, dsn, once=True)

@@ -86,6 +86,6 @@ def test_run_ids_that_are_in_use_lose_nothing(db):
     runs = [running]
     for used in running, ended:
         db.execute("SELECT setval('pgrelay.log_id_seq', %s, false)", [used.run_id])
-        runs += poll(db, 1).runs
+        runs += poll(db, 1).runs or poll(db, 1).runs  # An id that a lease has leaves the row for the next.
     poll(db, reports=successes(runs))
     assert [statuses(db, event) for event in events] == [["ok"]] * 4

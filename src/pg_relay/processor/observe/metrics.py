@@ -12,10 +12,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoM
 from prometheus_client.registry import Collector
 
 from pg_relay.processor.context import Context
-from pg_relay.processor.counters import STATUSES
+from pg_relay.processor.observe.counters import STATUSES
+from pg_relay.processor.observe.watch import Watch
 from pg_relay.processor.postgres.connecting import Refused, Unreachable, open_control
 from pg_relay.processor.postgres.session import ConnectionLost, SqlError
-from pg_relay.processor.watch import Watch
 from pg_relay.version import __version__
 from pg_relay_server.dispatch.protocol import DELIVERY, DETACHED, INLINE
 

@@ -12,9 +12,9 @@ from aiohttp import web
 from prometheus_client.exposition import choose_encoder
 
 from pg_relay.processor.context import Context
-from pg_relay.processor.metrics import Metrics
+from pg_relay.processor.observe.metrics import Metrics
+from pg_relay.processor.observe.watch import Watch
 from pg_relay.processor.postgres.connecting import Refused
-from pg_relay.processor.watch import Watch
 
 log = logging.getLogger("pg_relay")
 # What aiohttp says of a bad request quotes the client's text.

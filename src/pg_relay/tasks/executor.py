@@ -10,9 +10,9 @@ from datetime import datetime
 
 from pg_relay.processor.attempt import RECORDED, UNSTARTED, Attempt
 from pg_relay.processor.postgres.allowance import Unreachable
-from pg_relay.worker import results, transactions
-from pg_relay.worker.handler import Event, Handler
-from pg_relay.worker.transactions import Connection, Connections, LeaseLost
+from pg_relay.tasks import results, transactions
+from pg_relay.tasks.handler import Event, Handler
+from pg_relay.tasks.transactions import Connection, Connections, LeaseLost
 from pg_relay_server.dispatch.protocol import OK, Attachment, Result, Run
 
 _FRACTION = re.compile(r"\.\d{1,5}(?=[+-])")

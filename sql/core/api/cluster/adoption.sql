@@ -4,7 +4,7 @@
 -- with no backend, which the next claim settles as it would after a crash.
 CREATE OR REPLACE FUNCTION pgrelay._take_rows(p_ids bigint[]) RETURNS bigint
 LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
-    LOCK TABLE pgrelay.lease IN ROW SHARE MODE;  -- See 56_old_snapshots.sql.
+    LOCK TABLE pgrelay.lease IN ROW SHARE MODE;  -- See generations.sql.
     -- A row that this node made for the other needs a new term too, and must go out as an insert.
     UPDATE pgrelay.queue SET term = term / 1024 * 1024 + node_id
     WHERE id = ANY (p_ids) AND term % 1024 = pgrelay._this_node();

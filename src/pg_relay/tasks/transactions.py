@@ -14,8 +14,8 @@ from pg_relay.connection import CannotConnect, connect, connect_async, message_o
 from pg_relay.processor.postgres.allowance import SPARE, Allowance, Crowded, Idle, Unreachable
 from pg_relay.processor.postgres.connecting import Server, with_settings
 from pg_relay.processor.postgres.pool import RESET
-from pg_relay.worker.handler import Event, Handler
-from pg_relay.worker.results import check_returned
+from pg_relay.tasks.handler import Event, Handler
+from pg_relay.tasks.results import check_returned
 
 Connection = psycopg.Connection[Any] | psycopg.AsyncConnection[Any]
 

@@ -6,7 +6,7 @@ import traceback
 import psycopg
 
 from pg_relay.processor.notices import MAX_MESSAGE_CHARACTERS
-from pg_relay.worker.handler import Discard, Retry
+from pg_relay.tasks.handler import Discard, Retry
 from pg_relay_server.dispatch.protocol import MAX_POSTPONE_SECONDS, Result
 
 

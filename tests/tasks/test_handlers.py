@@ -13,7 +13,7 @@ import pytest
 
 from pg_relay import App, Discard, Event, Retry
 from pg_relay.processor.postgres.connecting import Refused
-from pg_relay.worker.loop import DEFAULT_CONCURRENCY
+from pg_relay.tasks.loop import DEFAULT_CONCURRENCY
 from tests.docs.pages import ROOT
 from tests.jobs import call, column, due_job, history, listed, make_due, notify, queue_row, statuses, value
 from tests.support import DEADLINE_SECONDS

@@ -63,3 +63,38 @@ BEGIN
     RETURN v_ended.run_ids;
 END
 $$;
+
+CREATE OR REPLACE FUNCTION pgrelay.finish(
+    p_run_id bigint, p_status text DEFAULT 'ok', p_message text DEFAULT NULL, p_sqlstate text DEFAULT NULL,
+    p_detail text DEFAULT NULL, p_command_tag text DEFAULT NULL
+) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    v_status text := lower(btrim(p_status));
+    v_is_admin boolean := pgrelay._caller_is_admin();
+BEGIN
+    PERFORM pgrelay._require_read_committed();
+    IF v_status IS NULL OR v_status NOT IN ('ok', 'error') THEN
+        PERFORM pgrelay._reject(format('unknown status "%s"', left(p_status, 200)), 'Use "ok" or "error".');
+    END IF;
+    -- The one lock that this waits for. The job's row may be held by a transaction that waits for the action.
+    PERFORM FROM pgrelay.lease
+    WHERE run_id = p_run_id
+      AND (pg_backend_pid(), pgrelay._backend_started_at(pg_backend_pid()))
+          IN ((worker_pid, worker_started_at), (claimer_pid, claimer_started_at))
+      -- A job's own backend is on its lease too, and may belong to a role that is also a worker.
+      AND (v_is_admin OR (SELECT c.action_type FROM pgrelay.channel AS c WHERE c.name = lease.channel) = 'worker')
+    FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN false;
+    ELSIF v_status = 'ok' AND num_nonnulls(p_message, p_sqlstate) = 0
+          AND pgrelay._end_plain_successes(ARRAY[p_run_id], ARRAY[p_command_tag], ARRAY[p_detail]) <> '{}' THEN
+        RETURN true;
+    END IF;
+    RETURN pgrelay._dispatch('finish', json_build_object(
+        'run_id', p_run_id, 'status', v_status, 'message', p_message, 'sqlstate', p_sqlstate, 'detail', p_detail,
+        'command_tag', p_command_tag)::text)::boolean;
+END
+$$;
+COMMENT ON FUNCTION pgrelay.finish IS
+    'Audits a claimed run and ends its lease. False if the lease is not this connection''s: then roll back.';
