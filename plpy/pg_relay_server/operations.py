@@ -23,6 +23,11 @@ class _Workflows:
 
         advance.serve(due, now_us)
 
+    def prepare_tasks(self, due: list[Candidate]) -> list[Candidate]:
+        from pg_relay_server.workflow import advance
+
+        return advance.prepare_tasks(due)
+
     def after_tasks(self, ended: list[Audit]) -> None:
         from pg_relay_server.workflow import advance
 

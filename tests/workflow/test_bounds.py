@@ -4,7 +4,7 @@ import pytest
 
 from tests.jobs import Gate, call, column, value
 from tests.support import wait_for
-from tests.workflow.helpers import ended, register, start, step, steps_of
+from tests.workflow.helpers import ended, note, register, seen, start, step, steps_of
 
 # A pass over 100 due rows may queue 220 tasks, and one over a single run 22.
 MOST_ROWS = 350
@@ -97,6 +97,53 @@ def test_no_poll_copies_an_input_or_an_output(db, most_written, processor):
     assert [run.input, *(row.output for row in steps_of(db, run.run_id).values())] == [given] * 3
     assert most_written().bytes < 10_000
     assert value(db, "SELECT count(*) FROM pgrelay._workflow_value") == 3
+
+
+def test_tasks_refer_to_a_large_step_and_a_claim_still_counts_its_size(db, gate, most_written, processor):
+    sql = f"{note('length(current_query()) > 1000000')} -- {'x' * 1_000_000}"
+    register(db, step("each", sql, for_each="SELECT generate_series(1, 1000)", max_parallel=1000))
+    db.execute("ALTER TABLE seen ADD CHECK (pg_advisory_xact_lock_shared(42)::text = '')")
+    processor("--detached-workers", 4)
+    run = start(db)
+    wait_for(lambda: value(db, TASKS) == 1000)
+    gate.reached(2)
+    assert most_written().bytes < 100_000
+    assert (
+        value(db, "SELECT max(count) FROM (SELECT count(*) FROM pgrelay.lease GROUP BY launched_at) AS c")
+        == 1
+    )
+    gate.open()
+    assert wait_for(lambda: seen(db))[0] == "true"
+    call(db, "cancel_workflow", run)
+
+
+def test_a_task_with_a_copy_of_its_sql_runs_that(db, processor):
+    register(db, step("a", note("'referred to'")))
+    db.execute("UPDATE pgrelay.channel SET paused = true WHERE name = 'pg_relay.step'")
+    processor()
+    run = start(db)
+    wait_for(lambda: value(db, TASKS))
+    as_stored = (
+        "UPDATE pgrelay.queue SET payload = %s, options = options - 'claim_bytes' WHERE options ? 'phase'"
+    )
+    db.execute(as_stored, [note("'copied'")])
+    db.execute("UPDATE pgrelay.channel SET paused = false; NOTIFY pg_relay")
+    assert (ended(db, run).status, seen(db)) == ("ok", ["copied"])
+
+
+def test_no_task_starts_while_a_stopped_run_has_yet_to_withdraw_it(db, processor):
+    call(db, "register_channel", "python", "worker", None)
+    register(db, step("a", channel="python"))
+    first = processor()
+    start(db)
+    wait_for(lambda: value(db, TASKS))
+    first.kill()
+    first.wait()
+    with db.transaction(force_rollback=True):
+        assert len(call(db, "claim", 1, 1, "{python}")) == 1
+    stop = '{"stop": ["error", "timed out", "57014"]}'
+    db.execute("UPDATE pgrelay.queue SET options = options || %s WHERE workflow_id IS NOT NULL", [stop])
+    assert call(db, "claim", 1, 1, "{python}") == []
 
 
 def test_a_list_is_refused_at_the_row_that_passes_its_limit(db, processor):

@@ -10,5 +10,8 @@ class Hooks(Protocol):
     def serve(self, due: list[Candidate], now_us: int) -> None:
         """Deals with locked rows of channel pg_relay.workflow, which take no lease."""
 
+    def prepare_tasks(self, due: list[Candidate]) -> list[Candidate]:
+        """Gives locked tasks their steps' SQL, and leaves out those that must no longer start."""
+
     def after_tasks(self, ended: list[Audit]) -> None:
         """Moves on the runs of these tasks, once their audit rows have been written."""

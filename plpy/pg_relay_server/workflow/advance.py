@@ -6,12 +6,13 @@ from collections.abc import Collection, Iterable, Sequence
 from pg_relay_server.dispatch.policy import launch
 from pg_relay_server.dispatch.policy.changes import Audit, Changes
 from pg_relay_server.dispatch.policy.rows import STEPS, Candidate, QueueRow
-from pg_relay_server.dispatch.store import calendar, lines
+from pg_relay_server.dispatch.store import calendar, statement
 from pg_relay_server.dispatch.store.changes import write
 from pg_relay_server.workflow.policy import runs as policy
 from pg_relay_server.workflow.policy.allowance import Allowance
+from pg_relay_server.workflow.policy.progress import Task
 from pg_relay_server.workflow.policy.runs import Run
-from pg_relay_server.workflow.store import runs, tasks
+from pg_relay_server.workflow.store import graphs, runs, tasks
 from pg_relay_server.workflow.store.tasks import AddressedReport
 
 # How many waiting runs of an unscheduled workflow are made due at a time. Each takes about 0.2 ms to close.
@@ -22,10 +23,24 @@ _ROWS_FOR_A_STOP = _ROWS_FOR_A_CLOSE = 4
 _RUNS_IN_A_CANCEL, _CAUSES_OF_A_CANCEL = 100, 1000
 
 
+def prepare_tasks(due: list[Candidate]) -> list[Candidate]:
+    """A run that times out may take several passes to withdraw its tasks, and none may start meanwhile."""
+    stopping = runs.stopping({candidate.row.options["run_row"] for candidate in due})
+    return [_with_sql(candidate) for candidate in due if candidate.row.options["run_row"] not in stopping]
+
+
+def _with_sql(candidate: Candidate) -> Candidate:
+    """A task that has a payload keeps it: a message, an item, or the copy of its SQL that 0.2.0 gave it."""
+    if candidate.run.payload is not None:
+        return candidate
+    sql = Task.of(candidate.row.options).sql_in(graphs.read(candidate.row.options["graph"]))
+    return candidate._replace(run=candidate.run._replace(payload=sql))
+
+
 def after_tasks(ended: list[Audit]) -> None:
     # Whoever has just run SQL for a workflow is a Processor, and claims next. Anyone else wakes them.
     wake = any(run.channel != STEPS for run, _ in ended)
-    Advance(lines.now_us(), wake=wake).make(tasks.reports_of(ended))
+    Advance(statement.now_us(), wake=wake).make(tasks.reports_of(ended))
 
 
 def serve(due: list[Candidate], now_us: int) -> None:
@@ -61,7 +76,7 @@ def cancel(run_rows: list[int], message: str) -> None:
         for run in locked:
             run.progress.stop("cancelled", message)
         causes = {run.job_id: _CAUSES_OF_A_CANCEL for run in locked}
-        cut_short = Advance(lines.now_us(), wake=True).settle(locked, [], causes)
+        cut_short = Advance(statement.now_us(), wake=True).settle(locked, [], causes)
         run_rows = cut_short + run_rows[_RUNS_IN_A_CANCEL:]
 
 

@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from pg_relay_server.dispatch.policy.lines import HORIZON_SECONDS
 from pg_relay_server.dispatch.policy.rows import SECOND_US, Channel, Claimer
 from pg_relay_server.dispatch.protocol import Burst, Head, Line, SessionKind, Sweep, Swept, Want, read
-from pg_relay_server.dispatch.store.statement import Statement, now_us
-
-__all__ = ["now_us"]
+from pg_relay_server.dispatch.store.statement import Statement
 
 # A line takes about 10 µs to find and describe, so a step adds 1 ms to its poll.
 LINES_IN_A_STEP = 100

@@ -40,9 +40,12 @@ class Step(NamedTuple):
         return next(each for each in later if each == WORK or getattr(self, each) is not None)
 
     def sql_of(self, phase: str) -> str | None:
-        """A condition or query runs as the job's role, and hands its answer over in its own transaction."""
+        """None for work that is a channel's, or whose items are its SQL.
+
+        A condition or query runs as the job's role, and hands its answer over in its own transaction.
+        """
         if phase == WORK:
-            return self.payload
+            return self.payload if self.channel is None else None
         sql = getattr(self, phase)
         if phase == FOR_EACH:
             return _LIST_ITEMS.format(sql)

@@ -56,6 +56,17 @@ class Task(NamedTuple):
     """When the step's first task began."""
     due_us: int | None = None
 
+    @classmethod
+    def of(cls, options: dict[str, Any]) -> "Task":
+        """From its row's options, which leave out the fields that are None."""
+        return cls._make(map(options.get, cls._fields))
+
+    def sql_in(self, graph: Graph) -> str | None:
+        """What it runs, which its row refers to and does not copy. None if the row has a payload instead."""
+        if self.phase == FOR_EACH and self.list_id is not None:
+            return "SELECT pgrelay._list_items(NULL)"
+        return graph.steps[self.step].sql_of(self.phase)
+
 
 class Report(NamedTuple):
     """How a task ended, once it has no retries left. Or, as a result, how a step or an item did."""
@@ -248,8 +259,10 @@ class Progress:
     def _payload_bytes(self, task: Task) -> int:
         """The most that the task's row can hold."""
         step = self.graph.steps[task.step]
-        if (given := step.sql_of(task.phase)) is not None:
-            return len(given)
+        if task.phase != WORK:
+            return 0
+        if step.payload is not None:
+            return 0 if step.channel is None else len(step.payload)
         return self._fans[str(task.step)].get("longest", MAX_ITEM_BYTES) if task.item else _MAX_SUMMARY_BYTES
 
     def _take_condition(self, report: Report) -> None:

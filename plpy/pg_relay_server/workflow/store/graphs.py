@@ -1,6 +1,7 @@
 """Reading a graph. A stored one never changes, so a backend reads it once."""
 
 import json
+import sys
 
 from pg_relay_server.dispatch.store.queue import micros
 from pg_relay_server.dispatch.store.statement import Statement
@@ -9,24 +10,29 @@ from pg_relay_server.workflow.policy.graph import Graph
 
 _READ = Statement(
     f"""
-    SELECT jsonb_agg(step || jsonb_build_object('timeout_us', {micros("(step ->> 'timeout')::interval")})
-                     ORDER BY position)::text
-    FROM pgrelay._workflow_graph AS g, jsonb_array_elements(g.steps) WITH ORDINALITY AS s (step, position)
-    WHERE g.id = $1
+    SELECT g.steps::text, ARRAY(
+        SELECT {micros("(step ->> 'timeout')::interval")}
+        FROM jsonb_array_elements(g.steps) AS step) AS timeouts_us
+    FROM pgrelay._workflow_graph AS g WHERE g.id = $1
     """,
     "bigint",
 )
 
 _graphs: dict[int, Graph] = {}
-_budget = Budget(_graphs, 50_000_000)
+# In bytes: room for four of the largest graphs.
+_budget = Budget(_graphs, 72_000_000)
+_BYTES_OF_A_STEP = 1000
 
 
 def read(graph_id: int) -> Graph:
     """It has no steps if it has been purged."""
     if graph_id not in _graphs:
-        text = _READ.value(graph_id)
-        if text is None:
+        found = _READ(graph_id)
+        if not found:
             return Graph([])
-        _budget.spend(1000 + 5 * len(text))
-        _graphs[graph_id] = Graph(json.loads(text))
+        text, timeouts_us = found[0]["steps"], found[0]["timeouts_us"]
+        steps = zip(json.loads(text), timeouts_us, strict=True)
+        graph = Graph(step | {"timeout_us": timeout_us} for step, timeout_us in steps)
+        _budget.spend(sys.getsizeof(text) + _BYTES_OF_A_STEP * len(graph.steps))
+        _graphs[graph_id] = graph
     return _graphs[graph_id]

@@ -52,6 +52,8 @@ _LOCK_ROWS = Statement(
     "bigint[]",
 )
 
+_STOPPING = Statement("SELECT id FROM pgrelay.queue WHERE id = ANY ($1) AND options ? 'stop'", "bigint[]")
+
 _NODES = Statement("SELECT id, node_id FROM pgrelay.queue WHERE id = ANY ($1)", "bigint[]")
 
 _ADD = Statement(
@@ -148,6 +150,10 @@ def lock_rows(row_ids: Iterable[int]) -> dict[int, QueueRow]:
         record["id"]: read_row(record)._replace(withdrawn=bool(record["is_unscheduled"]))
         for record in _LOCK_ROWS(list(row_ids))
     }
+
+
+def stopping(row_ids: Iterable[int]) -> list[int]:
+    return _STOPPING.column(list(row_ids))
 
 
 def nodes_of(row_ids: Iterable[int]) -> dict[int, int]:

@@ -3,17 +3,21 @@
 import json
 
 from pg_relay_server.dispatch.policy.changes import Audit
-from pg_relay_server.dispatch.protocol import read
 from pg_relay_server.dispatch.store.statement import Record, Statement, as_json
-from pg_relay_server.workflow.policy.graph import FOR_EACH, WORK
+from pg_relay_server.workflow.policy.graph import WORK
 from pg_relay_server.workflow.policy.progress import Report, State, Task
 from pg_relay_server.workflow.policy.runs import Run
 
 AddressedReport = tuple[int, Report]
 """The row of a run, and a report for it."""
 
-# One INSERT for a poll's tasks costs half of a call of _enqueue() for each. Work with no payload gets its
-# item, or else the summary. A condition holds no key, and is audited only if it fails.
+# A task that refers to its SQL says in `claim_bytes` how much of a claim's budget it takes: that SQL, and
+# this much for leasing and ending it. A claim then takes 128 tasks. Without it, prefetch took 600, in 100 ms.
+_BYTES_OF_A_TASK = 4096
+
+# One INSERT for a poll's tasks costs half of a call of _enqueue() for each. A step's own SQL stays in its
+# graph. Other work with no payload gets its item, or else the summary.
+# A condition holds no key, and is audited only if it fails.
 # An item's number changes when its run is resumed, so its message is named by its position and value.
 _QUEUE = Statement(
     """
@@ -32,7 +36,7 @@ _QUEUE = Statement(
            CASE WHEN t.is_work THEN (r).log_mode ELSE 'errors' END,
            CASE WHEN key IS NOT NULL THEN 'keyed' WHEN t.channel IS NULL THEN 'detached'
                 ELSE 'solo' END::pgrelay.track,
-           CASE WHEN t.payload IS NOT NULL THEN t.payload
+           CASE WHEN t.payload IS NOT NULL OR t.options ? 'claim_bytes' THEN t.payload
                 WHEN t.item = 0 THEN summary.payload ELSE coalesce(i.value, '') END,
            t.message_prefix || coalesce(
                '.' || i.position || '.' || to_hex(hashtextextended(coalesce(i.value, ''), 0)), '')
@@ -128,13 +132,15 @@ def queue(runs: list[Run]) -> None:
 
 def _row_for(task: Task, run: Run, state: State) -> Record:
     step = run.progress.graph.steps[task.step]
-    options = task._asdict() | {"run_row": run.row_id, "step_name": step.name}
-    options |= {"graph": state["graph"], "name": state["name"]}
-    keeps_list = task.phase == FOR_EACH and task.list_id is not None
+    options: Record = {name: value for name, value in task._asdict().items() if value is not None}
+    options |= {"run_row": run.row_id, "step_name": step.name, "graph": state["graph"], "name": state["name"]}
+    sql = task.sql_in(run.progress.graph)
+    if sql is not None:
+        options["claim_bytes"] = len(sql) + _BYTES_OF_A_TASK
     row = {
         "run_row": run.row_id,
         "options": options,
-        "payload": "SELECT pgrelay._list_items(NULL)" if keeps_list else step.sql_of(task.phase),
+        "payload": step.payload if sql is None else None,
         "timeout": step.timeout,
         "max_retries": step.max_retries,
         "due_us": task.due_us,
@@ -152,20 +158,33 @@ def _row_for(task: Task, run: Run, state: State) -> Record:
 
 
 def keep_results(runs: list[Run]) -> None:
-    rows = [
-        result._asdict() | result.task._asdict() | {"run_id": run.run_id, "round": run.progress.round}
-        for run in runs
-        for result in run.progress.results
-    ]
+    rows = [_result_row(result, run) for run in runs for result in run.progress.results]
     if rows:
         _KEEP_RESULTS(as_json(rows))
+
+
+def _result_row(result: Report, run: Run) -> Record:
+    return {
+        "run_id": run.run_id,
+        "round": run.progress.round,
+        "step": result.task.step,
+        "item": result.task.item,
+        "list_id": result.task.list_id,
+        "task_id": result.task_id,
+        "status": result.status,
+        "attempts": result.attempts,
+        "started_us": result.started_us,
+        "finished_us": result.finished_us,
+        "answer": result.answer,
+        "message": result.message,
+    }
 
 
 def reports_of(ended: list[Audit]) -> list[AddressedReport]:
     answers = _take_answers([run.row.id for run, _ in ended])
     reports = []
     for run, result in ended:
-        run_row, task = run.row.options["run_row"], read(Task, run.row.options)
+        run_row, task = run.row.options["run_row"], Task.of(run.row.options)
         status = result.status if result.status in ("ok", "cancelled") else "error"
         report = Report(
             *(task, status, result.message, result.sqlstate, run.attempt, run.started_us, run.finished_us),
@@ -200,7 +219,7 @@ def withdraw(run: Run, now_us: int, count: int) -> list[Report]:
     answers, reason = _take_answers([record["id"] for record in withdrawn]), run.progress.state["stop"][1]
     return [
         Report(
-            read(Task, json.loads(record["options"])),
+            Task.of(json.loads(record["options"])),
             *("cancelled", reason, None, record["attempt"] - 1, None, now_us, answers.get(record["id"])),
             task_id=record["id"],
         )
