@@ -27,7 +27,7 @@ _SWEEP = Statement(
         SELECT h.line, h.run_at
         FROM (SELECT DISTINCT greatest($4, pgrelay._before_lines_of(coalesce(named, ''))) AS after,
                      coalesce(named, (SELECT max(name) FROM pgrelay.channel)) AS last
-              FROM unnest(coalesce($3, '{{NULL}}')) AS named ORDER BY 1) AS span,
+              FROM unnest(coalesce($3, ARRAY[NULL])) AS named ORDER BY 1) AS span,
              pgrelay._line_heads(span.after, span.last) AS h
         LIMIT $5)
     SELECT (head.line).*, pgrelay._to_micros(head.run_at) AS run_at_us, c.*
