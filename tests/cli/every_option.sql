@@ -3,7 +3,7 @@
 SELECT pgrelay.register_channel('a-mail', 'notify', '{"to": "ops@example.com", "subject": "It''s down"}');
 SELECT pgrelay.register_channel('b-work', 'sql', 'SELECT $1, $$x$$', p_max_retries := 3, p_retry_delay := '90 s',
     p_max_concurrency := 2, p_timeout := '1 minute', p_senders := ARRAY[':user'], p_node_restricted := true,
-    p_rate_limit := 5, p_rate_period := '1 day -1 hour', p_on_failure := 'a-mail');
+    p_rate_limit := 5, p_rate_period := '1 day -1 hour', p_on_failure := 'a-mail', p_priority := -3);
 -- In order of name, ping would come before the channel that it needs.
 SELECT pgrelay.register_channel('pong', 'sql', 'SELECT 1', p_on_failure := 'b-work', p_senders := '{}');
 SELECT pgrelay.register_channel('ping', 'sql', 'SELECT 1', p_on_failure := 'pong', p_batch := false);

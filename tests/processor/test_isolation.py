@@ -4,6 +4,8 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
+import pytest
+
 from pg_relay.processor.poll_times import PollTimes
 from pg_relay_server.dispatch.protocol import Answer
 from tests.jobs import Gate, call, column, due_job, notify, results, value
@@ -113,3 +115,13 @@ def test_a_poll_that_ran_out_of_time_is_not_repeated_unchanged():
     for _ in range(7):
         times.answered(Answer(0), recovered=False)
     assert times.limit > 1000
+
+
+@pytest.mark.parametrize("batch", [False, True])
+def test_a_higher_priority_goes_first_and_the_lower_still_gets_one_turn_in_ten(db, processor, batch):
+    """Each event outlasts a batch's time, and a leased run's, so that it has a turn to itself."""
+    for name, priority in ("low", 0), ("high", 5):
+        fill(db, name, "SELECT pg_sleep(0.06)", 18 if priority else 3, priority=priority, batch=batch)
+    assert processor("--once", "--workers", 1).wait() == 0
+    order = column(db, "SELECT channel FROM pgrelay.log ORDER BY finished_at")
+    assert order == ["high"] * 9 + ["low"] + ["high"] * 9 + ["low"] * 2

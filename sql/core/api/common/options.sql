@@ -57,5 +57,6 @@ FROM (VALUES
     ('recurring', 'catch_up', 'boolean', NULL, 'false', NULL, NULL),
     ('workflow', 'graph', 'bigint', NULL, NULL, '{code,internal}', NULL),
     ('workflow', 'max_runs', 'integer', NULL, '1', NULL, 'pgrelay._check_count(argument, value, 1)'),
-    ('recurring', 'role_defaults', 'boolean', NULL, 'false', NULL, NULL)
+    ('recurring', 'role_defaults', 'boolean', NULL, 'false', NULL, NULL),
+    ('channel', 'priority', 'integer', NULL, '0', NULL, NULL)
 ) AS o (subject, name, type, stored_in, fallback, traits, checked_by);

@@ -111,7 +111,7 @@ CREATE OR REPLACE FUNCTION pgrelay.register_channel(
     p_retry_delay interval DEFAULT '10 seconds', p_max_concurrency integer DEFAULT NULL,
     p_timeout interval DEFAULT NULL, p_senders text[] DEFAULT NULL, p_node_restricted boolean DEFAULT false,
     p_batch boolean DEFAULT NULL, p_rate_limit integer DEFAULT NULL, p_rate_period interval DEFAULT '1 second',
-    p_on_failure text DEFAULT NULL, p_workers text[] DEFAULT NULL
+    p_on_failure text DEFAULT NULL, p_workers text[] DEFAULT NULL, p_priority integer DEFAULT 0
 ) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET intervalstyle = iso_8601 AS $$
 BEGIN
@@ -119,7 +119,8 @@ BEGIN
         'action_type', p_action_type, 'action', p_action, 'max_retries', p_max_retries,
         'retry_delay', p_retry_delay, 'max_concurrency', p_max_concurrency, 'timeout', p_timeout,
         'senders', p_senders, 'node_restricted', p_node_restricted, 'batch', p_batch,
-        'rate_limit', p_rate_limit, 'rate_period', p_rate_period, 'on_failure', p_on_failure, 'workers', p_workers));
+        'rate_limit', p_rate_limit, 'rate_period', p_rate_period, 'on_failure', p_on_failure, 'workers', p_workers,
+        'priority', p_priority));
 END
 $$;
 COMMENT ON FUNCTION pgrelay.register_channel IS
