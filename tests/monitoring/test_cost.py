@@ -139,3 +139,16 @@ def test_a_channels_pages_agree_with_the_views_and_do_not_read_a_backlog(db, log
         db.execute("VACUUM ANALYZE pgrelay.queue")
         costs.append([pages(db, query) for query in queries])
     assert [query for query, few, many in zip(queries, *costs, strict=True) if many > 1.5 * few + 20] == []
+
+
+def test_health_and_problems_do_not_read_the_rows_that_are_not_yet_due(db, present):
+    call(db, "register_channel", "later", "sql", "SELECT 1")
+    make_due(db, notify(db, "later"), "10 minutes")
+    first, costs = notify(db, "later", run_at="2200-01-01"), []
+    for more in (3000, 30_000):
+        copy_row(db, "pgrelay.queue", f"id = {first}", range(more))
+        db.execute("VACUUM ANALYZE pgrelay.queue")
+        looks = ["health()", "problems", "_channel_counts('{later}', 100)"]
+        costs.append(sum(pages(db, f"SELECT * FROM pgrelay.{each}") for each in looks))
+    assert 0 < costs[1] <= costs[0] + 80  # The indexes gain a level.
+    assert call(db, "health")[0].due_depth == 1

@@ -61,24 +61,20 @@ END
 $$;
 
 -- Workflows with something due for over a minute, and no step at work. Steps on users' channels are left to the
--- problems of those channels.
+-- problems of those channels. A line has the rows of one workflow, so only its head is read.
 CREATE OR REPLACE FUNCTION pgrelay._problems_of_late_steps(p_owner text) RETURNS SETOF pgrelay._problem
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    v_most_read constant integer := 1000;
     v_now timestamptz := clock_timestamp();
 BEGIN
     RETURN QUERY
     WITH late AS MATERIALIZED (
         SELECT DISTINCT ON (q.name) q.*
-        FROM pgrelay.channel AS c CROSS JOIN unnest(enum_range(NULL::pgrelay.track)) AS t (track)
+        FROM pgrelay.channel AS c CROSS JOIN LATERAL pgrelay._due_lines(c.name) AS head
         CROSS JOIN LATERAL (
             SELECT id, run_at, options ->> 'name' AS name, options ->> 'step_name' AS step, workflow_run_id,
                    CASE WHEN NOT by_admin THEN owner END AS owner
-            FROM pgrelay.queue
-            WHERE node_id = pgrelay._this_node() AND channel = c.name AND track = t.track
-              AND run_at < v_now - interval '1 minute' AND resolved_at IS NULL AND run_id IS NULL AND NOT paused
-            ORDER BY run_at LIMIT v_most_read) AS q
+            FROM pgrelay.queue WHERE id = head.id AND run_at < v_now - interval '1 minute' LIMIT 1) AS q
         WHERE c.name IN ('pg_relay.workflow', 'pg_relay.step') AND NOT c.paused AND NOT pgrelay._all_paused()
           AND q.name IS NOT NULL AND (p_owner IS NULL OR q.owner = p_owner)
         ORDER BY q.name, q.run_at),

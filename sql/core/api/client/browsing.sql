@@ -106,15 +106,14 @@ BEGIN
     FOREACH v_by_id IN ARRAY ARRAY[p_state IS NULL, true] LOOP
         v_ids := ARRAY(
             WITH event AS NOT MATERIALIZED (
-                SELECT * FROM pgrelay.queue AS q
+                SELECT *, pgrelay._is_waiting(q) AS is_waiting FROM pgrelay.queue AS q
                 WHERE q.job_name IS NULL AND q.job_id IS NULL AND q.workflow_run_id IS NULL
                   AND (v_viewer.sees_all OR (q.owner = v_viewer.name AND NOT q.by_admin))
                   AND (p_channel IS NULL OR q.channel = p_channel) AND (p_before IS NULL OR q.id < p_before))
             (SELECT id FROM event
              WHERE CASE WHEN p_state IS NULL THEN true
                         WHEN p_state = 'running' THEN false
-                        WHEN p_state = 'waiting'
-                            THEN node_id = ANY (v_nodes) AND resolved_at IS NULL AND run_id IS NULL AND NOT paused
+                        WHEN p_state = 'waiting' THEN node_id = ANY (v_nodes) AND is_waiting
                         ELSE resolution = p_state AND resolved_at IS NOT NULL END
              ORDER BY CASE WHEN v_by_id THEN id END DESC LIMIT CASE WHEN v_by_id THEN p_limit ELSE v_few END)
             UNION ALL
@@ -144,11 +143,11 @@ BEGIN
         GROUP BY q.channel)
     SELECT c.name,
            (SELECT count(*) FROM (
-                SELECT FROM unnest(v_nodes) AS n (id), unnest(enum_range(NULL::pgrelay.track)) AS t (track), LATERAL (
-                    SELECT FROM own AS q
-                    WHERE q.node_id = n.id AND q.channel = c.name AND q.track = t.track AND q.run_at <= statement_timestamp()
-                      AND q.resolved_at IS NULL AND q.run_id IS NULL AND NOT q.paused
-                    ORDER BY q.run_at LIMIT p_most) AS line
+                SELECT FROM unnest(v_nodes) AS n (id), pgrelay._due_lines(c.name, n.id) AS head, LATERAL (
+                    SELECT FROM pgrelay.queue AS q
+                    WHERE pgrelay._waits_in(q, head.line, n.id) AND q.run_at <= statement_timestamp()
+                      AND (v_viewer.sees_all OR q.owner = v_viewer.name)
+                    ORDER BY q.run_at LIMIT p_most) AS due
                 LIMIT p_most) AS counted),
            coalesce(going.count, 0),
            (SELECT count(*) FROM (

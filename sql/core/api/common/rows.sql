@@ -20,9 +20,10 @@ RETURN CASE WHEN p_row.workflow_run_id IS NULL AND p_row.job_name IS NULL AND p_
                         ELSE 'workflow:' || p_row.owner || ':' || coalesce(p_row.options ->> 'name', '') END END;
 
 -- With ORDER BY run_at, id, this reads one line from the index queue_due.
-CREATE OR REPLACE FUNCTION pgrelay._waits_in(p_row pgrelay.queue, p_line pgrelay._line) RETURNS boolean
+CREATE OR REPLACE FUNCTION pgrelay._waits_in(
+    p_row pgrelay.queue, p_line pgrelay._line, p_node smallint DEFAULT pgrelay._this_node()) RETURNS boolean
 LANGUAGE sql STABLE
-RETURN pgrelay._is_waiting(p_row) AND p_row.node_id = pgrelay._this_node() AND p_row.channel = p_line.channel
+RETURN pgrelay._is_waiting(p_row) AND p_row.node_id = p_node AND p_row.channel = p_line.channel
     AND p_row.track = p_line.track AND (p_row.detached IS TRUE) = p_line.detached
     AND pgrelay._source(p_row) COLLATE "C" = p_line.source;
 
@@ -34,7 +35,8 @@ RETURN ROW(p_channel, 'inline', false, '')::pgrelay._line;
 -- The first row of each line after p_after, as far as the end of channel p_last. It hops through the index, and so
 -- costs nothing for a line's other rows, nor for a channel with none.
 -- pgspot: PS001, PS005, PS017 it must be inlined, so that a LIMIT stops it, and its callers have pinned the search_path.
-CREATE OR REPLACE FUNCTION pgrelay._line_heads(p_after pgrelay._line, p_last text)
+CREATE OR REPLACE FUNCTION pgrelay._line_heads(
+    p_after pgrelay._line, p_last text, p_node smallint DEFAULT pgrelay._this_node())
 RETURNS TABLE (line pgrelay._line, id bigint, run_at timestamptz)
 LANGUAGE sql STABLE AS $$
     WITH RECURSIVE hop (line, id, run_at) AS (
@@ -43,10 +45,19 @@ LANGUAGE sql STABLE AS $$
         SELECT head.* FROM hop CROSS JOIN LATERAL (
             SELECT ROW(q.channel, q.track, q.detached IS TRUE, pgrelay._source(q))::pgrelay._line, q.id, q.run_at
             FROM pgrelay.queue AS q
-            WHERE pgrelay._is_waiting(q) AND q.node_id = pgrelay._this_node() AND q.channel <= p_last
+            WHERE pgrelay._is_waiting(q) AND q.node_id = p_node AND q.channel <= p_last
               AND (q.channel, q.track, q.detached IS TRUE, pgrelay._source(q) COLLATE "C")
                   > ((hop.line).channel, (hop.line).track, (hop.line).detached, (hop.line).source)
             ORDER BY q.channel, q.track, q.detached IS TRUE, pgrelay._source(q) COLLATE "C", q.run_at, q.id
             LIMIT 1) AS head)
     SELECT * FROM hop WHERE id IS NOT NULL
 $$;
+
+-- The heads of a channel's lines that have a due row. Reading a channel line by line skips its rows that are not due.
+CREATE OR REPLACE FUNCTION pgrelay._due_lines(p_channel text, p_node smallint DEFAULT pgrelay._this_node())
+RETURNS TABLE (line pgrelay._line, id bigint, run_at timestamptz)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT * FROM pgrelay._line_heads(pgrelay._before_lines_of(p_channel), p_channel, p_node) AS head
+    WHERE head.run_at <= statement_timestamp();
+END;

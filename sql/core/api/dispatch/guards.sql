@@ -5,11 +5,19 @@
 -- take one. Two keys may share a guard, which only makes their claims take turns. Users' keys have half of the
 -- guards, and admins' keys and the channels have the other half.
 
+CREATE OR REPLACE FUNCTION pgrelay._guard_number(p_hash bigint, p_by_admin boolean) RETURNS bigint
+LANGUAGE sql IMMUTABLE
+RETURN (p_hash & 8191) + 8192 * p_by_admin::integer;
+
+CREATE OR REPLACE FUNCTION pgrelay._hash_of_limits(p_channel pgrelay.channel) RETURNS bigint
+LANGUAGE sql IMMUTABLE
+RETURN hashtext(p_channel.name);
+
 -- pgspot: PS001, PS005 its callers have pinned the search_path, and every keyed row would pay for doing it twice.
 CREATE OR REPLACE FUNCTION pgrelay._take_guard(p_hash bigint, p_by_admin boolean) RETURNS boolean
 LANGUAGE plpgsql VOLATILE COST 10000 AS $$
 BEGIN
-    PERFORM FROM pgrelay._guard WHERE number = (p_hash & 8191) + 8192 * p_by_admin::integer FOR UPDATE SKIP LOCKED;
+    PERFORM FROM pgrelay._guard WHERE number = pgrelay._guard_number(p_hash, p_by_admin) FOR UPDATE SKIP LOCKED;
     RETURN FOUND;
 END
 $$;
@@ -23,7 +31,7 @@ BEGIN
     SELECT r.* INTO runs, held_by, rises_at FROM pgrelay._room_on(p_channel, p_now) AS r;
     IF runs <= 0 OR NOT pgrelay._has_limits(p_channel) THEN
         RETURN;
-    ELSIF pgrelay._take_guard(hashtext(p_channel.name), true) THEN
+    ELSIF pgrelay._take_guard(pgrelay._hash_of_limits(p_channel), true) THEN
         SELECT r.* INTO runs, held_by, rises_at FROM pgrelay._room_on(p_channel, p_now) AS r;
     ELSE  -- Another claim is deciding, and will soon have done so.
         SELECT 0, 'rate', p_now + interval '20 milliseconds' INTO runs, held_by, rises_at;

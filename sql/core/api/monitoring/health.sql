@@ -1,3 +1,25 @@
+-- How many of a channel's rows are due. Reading by line skips those that are not, but must visit each row that it
+-- counts, since a line is an expression. So a backlog is counted from the channel's part of the index alone.
+CREATE OR REPLACE FUNCTION pgrelay._due_depth(p_channel text) RETURNS bigint
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_few constant integer := 100;
+    v_depth bigint;
+BEGIN
+    SELECT count(*) INTO v_depth FROM (
+        SELECT FROM pgrelay._due_lines(p_channel) AS head, LATERAL (
+            SELECT FROM pgrelay.queue AS q WHERE pgrelay._waits_in(q, head.line) AND q.run_at <= statement_timestamp()
+            ORDER BY q.run_at LIMIT v_few) AS due
+        LIMIT v_few) AS counted;
+    IF v_depth = v_few THEN
+        SELECT count(*) INTO v_depth FROM pgrelay.queue AS q
+        WHERE pgrelay._is_waiting(q) AND q.node_id = pgrelay._this_node() AND q.channel = p_channel
+          AND q.run_at <= statement_timestamp();
+    END IF;
+    RETURN v_depth;
+END
+$$;
+
 CREATE OR REPLACE FUNCTION pgrelay.health() RETURNS TABLE (
     healthy boolean, processors integer, due_depth bigint, oldest_due_age interval, overdue_jobs bigint,
     failing_jobs bigint, running bigint, node text, node_state text, absent_nodes integer, replication_lag interval)
@@ -14,13 +36,8 @@ BEGIN
     processors := pgrelay._live_processors();
 
     -- Rows of a paused channel wait on purpose, and are not due.
-    SELECT coalesce(sum(d.depth), 0), v_now - min(d.oldest) INTO due_depth, oldest_due_age
-    FROM pgrelay.channel AS c CROSS JOIN unnest(enum_range(NULL::pgrelay.track)) AS t (track)
-    CROSS JOIN LATERAL (
-        SELECT count(*), min(q.run_at) FROM pgrelay.queue AS q
-        WHERE q.node_id = v_node AND q.channel = c.name AND q.track = t.track AND q.run_at <= v_now
-          AND q.resolved_at IS NULL AND q.run_id IS NULL AND NOT q.paused
-    ) AS d (depth, oldest)
+    SELECT coalesce(sum(pgrelay._due_depth(c.name)), 0), v_now - min(oldest.run_at) INTO due_depth, oldest_due_age
+    FROM pgrelay.channel AS c CROSS JOIN LATERAL pgrelay._oldest_due(c.name, NULL) AS oldest
     WHERE NOT c.paused;
 
     SELECT count(*) INTO running FROM pgrelay.lease AS l WHERE l.node_id = v_node AND pgrelay._lease_is_live(l);

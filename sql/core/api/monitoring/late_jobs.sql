@@ -60,7 +60,7 @@ DECLARE
 BEGIN
     LOOP
         SELECT * INTO v_run FROM pgrelay.queue AS q
-        WHERE q.job_id > coalesce(v_run.job_id, 0) AND q.resolution IS NULL AND q.run_id IS NULL AND NOT q.paused
+        WHERE q.job_id > coalesce(v_run.job_id, 0) AND pgrelay._is_waiting(q) IS TRUE  -- Hidden from queue_due.
         ORDER BY q.job_id, q.run_at LIMIT 1;
         EXIT WHEN NOT FOUND;
         CONTINUE WHEN v_run.run_at >= v_before;

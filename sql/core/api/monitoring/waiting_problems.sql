@@ -4,13 +4,12 @@
 CREATE OR REPLACE FUNCTION pgrelay._oldest_due(p_channel text, p_owner text) RETURNS TABLE (id bigint, run_at timestamptz)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT head.id, head.run_at FROM unnest(enum_range(NULL::pgrelay.track)) AS t (track) CROSS JOIN LATERAL (
+    SELECT oldest.id, oldest.run_at FROM pgrelay._due_lines(p_channel) AS head CROSS JOIN LATERAL (
         SELECT q.id, q.run_at FROM pgrelay.queue AS q
-        WHERE q.node_id = pgrelay._this_node() AND q.channel = p_channel AND q.track = t.track
-          AND q.run_at <= statement_timestamp() AND q.resolved_at IS NULL AND q.run_id IS NULL AND NOT q.paused
+        WHERE pgrelay._waits_in(q, head.line) AND q.run_at <= statement_timestamp()
           AND (p_owner IS NULL OR (q.owner = p_owner AND NOT q.by_admin))
-        ORDER BY q.run_at LIMIT 1) AS head
-    ORDER BY head.run_at LIMIT 1;
+        ORDER BY q.run_at, q.id LIMIT 1) AS oldest
+    ORDER BY oldest.run_at, oldest.id LIMIT 1;
 END;
 
 -- The same, if it has waited for p_least. Finding a role's row means passing the others', so that is done only in a
@@ -49,13 +48,13 @@ EXCEPTION WHEN data_exception THEN
 END
 $$;
 
--- Who has had a row of the queue locked for a second or more, or else what that backend waits behind. 0 is a
+-- Who has had the row with this xmax locked for a second or more, or else what that backend waits behind. 0 is a
 -- prepared transaction. A lock that was taken under a savepoint has an xid that no view shows. It is put down to the
--- last transaction that got its xid before that one, of those that are writing to the queue.
-CREATE OR REPLACE FUNCTION pgrelay._row_locker(p_id bigint) RETURNS integer
+-- last transaction that got its xid before that one, of those that are writing to the table.
+CREATE OR REPLACE FUNCTION pgrelay._locker(p_table regclass, p_xmax xid) RETURNS integer
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    v_xid xid := (SELECT nullif(q.xmax, '0') FROM pgrelay.queue AS q WHERE q.id = p_id);
+    v_xid xid := nullif(p_xmax, '0');
 BEGIN
     IF v_xid IS NULL OR NOT pgrelay._is_in_progress(v_xid) THEN
         RETURN NULL;
@@ -64,7 +63,7 @@ BEGIN
         SELECT CASE WHEN coalesce(t.began_at < clock_timestamp() - interval '1 second', true)
                     THEN coalesce(pgrelay._root_blocker(t.pid), t.pid) END
         FROM (SELECT a.pid, a.backend_xid, a.xact_start FROM pg_stat_activity AS a
-              WHERE a.pid IN (SELECT k.pid FROM pg_locks AS k WHERE k.relation = 'pgrelay.queue'::regclass)
+              WHERE a.pid IN (SELECT k.pid FROM pg_locks AS k WHERE k.relation = p_table)
                 AND a.datname = current_database()
               UNION ALL
               SELECT 0, x.transaction, NULL FROM pg_prepared_xacts AS x WHERE x.database = current_database()
@@ -72,6 +71,10 @@ BEGIN
         WHERE age(t.xid) >= age(v_xid) ORDER BY age(t.xid) LIMIT 1);
 END
 $$;
+
+CREATE OR REPLACE FUNCTION pgrelay._row_locker(p_id bigint) RETURNS integer
+LANGUAGE sql VOLATILE
+RETURN (SELECT pgrelay._locker(q.tableoid, q.xmax) FROM pgrelay.queue AS q WHERE q.id = p_id);
 
 -- The run that holds up a row, and what to do about it.
 CREATE OR REPLACE FUNCTION pgrelay._held_by(p_lease pgrelay.lease, OUT cause text, OUT hint text)
@@ -97,75 +100,113 @@ BEGIN
 END
 $$;
 
+-- The next four put into words the conditions of dispatch/ready.sql and guards.sql. Each gives NULLs if its own are met.
+
+CREATE OR REPLACE FUNCTION pgrelay._why_closed(
+    p_channel pgrelay.channel, p_track pgrelay.track, OUT cause text, OUT hint text)
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF pgrelay._is_open(p_channel, p_track, pgrelay._all_paused()) THEN
+        RETURN;
+    ELSIF p_channel.paused THEN
+        cause := format('it is on the paused channel "%s"', p_channel.name);
+        hint := format('Run SELECT pgrelay.resume_channel(%L);', p_channel.name);
+    ELSIF pgrelay._is_open(p_channel, p_track, false) THEN
+        cause := 'everything is paused';
+        hint := 'Run SELECT pgrelay.resume_all();';
+    ELSE
+        SELECT * INTO cause, hint FROM pgrelay._why_nothing_starts();
+    END IF;
+END
+$$;
+
+-- p_job is the row's job, or the row again. The key of a job's extra runs may be one that no user gave: _key_of_runs().
+CREATE OR REPLACE FUNCTION pgrelay._why_behind_another(
+    p_row pgrelay.queue, p_job pgrelay.queue, OUT cause text, OUT hint text)
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_older pgrelay.queue;
+BEGIN
+    SELECT CASE WHEN w.shares = 'job' OR (w.shares = 'concurrency key' AND p_job.key_hash IS NULL) THEN 'it waits for '
+                ELSE format('its %s is held by ', w.shares) END || h.cause, h.hint
+    INTO cause, hint
+    FROM pgrelay._leases_in_the_way(p_job.job_name, p_row.merge_hash, p_row.key_hash) AS w
+    JOIN pgrelay.lease AS l ON l.run_id = w.run_id CROSS JOIN LATERAL pgrelay._held_by(l) AS h
+    ORDER BY w.shares <> 'job' LIMIT 1;
+    IF FOUND OR p_row.key_hash IS NULL THEN
+        RETURN;
+    END IF;
+    SELECT * INTO v_older FROM pgrelay.queue WHERE id = (SELECT pgrelay._oldest_of_key(p_row.key_hash));
+    IF (v_older.run_at, v_older.id) < (p_row.run_at, p_row.id) THEN
+        SELECT CASE WHEN p_job.key_hash IS NULL THEN 'an earlier run of its job'
+                    ELSE 'an older row with its concurrency key' END || ' goes first, and ' || why.cause, why.hint
+        INTO cause, hint FROM pgrelay._why_waiting(v_older.id) AS why;
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay._why_no_room(p_channel pgrelay.channel, OUT cause text, OUT hint text)
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    -- As of a moment ago, because what a rate has allowed since then is about to be used.
+    v_room record := pgrelay._room_on(p_channel, clock_timestamp() - interval '50 milliseconds');
+BEGIN
+    IF v_room.runs <= 0 AND v_room.held_by = 'limit' THEN
+        cause := format('channel "%s" is at its p_max_concurrency of %s', p_channel.name, p_channel.max_concurrency);
+        hint := 'Register the channel again with a higher p_max_concurrency, or see what pgrelay.running waits for.';
+    ELSIF v_room.runs <= 0 THEN
+        SELECT * INTO cause, hint FROM pgrelay._why_throttled(p_channel);
+    END IF;
+END
+$$;
+
+-- A batch has no lease, and shows only by its lock on the row. A claim that has not committed shows by its guards.
+CREATE OR REPLACE FUNCTION pgrelay._why_locked(
+    p_row pgrelay.queue, p_channel pgrelay.channel, OUT cause text, OUT hint text)
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_locker integer := pgrelay._row_locker(p_row.id);
+BEGIN
+    cause := 'its row is held up by a lock of ' || pgrelay._spell_backend(v_locker);
+    IF v_locker IS NULL THEN
+        SELECT format('it waits for a claim by %s, which has yet to commit', pgrelay._spell_backend(pid)), pid
+        INTO cause, v_locker
+        FROM pgrelay._guard AS g CROSS JOIN LATERAL pgrelay._locker(g.tableoid, g.xmax) AS pid
+        WHERE pid IS NOT NULL AND g.number IN (
+            pgrelay._guard_number(p_row.key_hash, p_row.by_admin), pgrelay._guard_number(p_row.merge_hash, p_row.by_admin),
+            CASE WHEN pgrelay._has_limits(p_channel) THEN pgrelay._guard_number(pgrelay._hash_of_limits(p_channel), true) END)
+        LIMIT 1;
+    END IF;
+    hint := pgrelay._how_to_end(v_locker);
+END
+$$;
+
 -- Why one due row does not start while Processors are at work. The first reason that holds is the answer.
 CREATE OR REPLACE FUNCTION pgrelay._why_waiting(p_id bigint, OUT cause text, OUT hint text)
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    v_row record;
-    v_locker integer;
+    v_row pgrelay.queue := (SELECT q FROM pgrelay.queue AS q WHERE q.id = p_id);
+    v_job pgrelay.queue := (SELECT j FROM pgrelay.queue AS j WHERE j.id = coalesce(v_row.job_id, p_id));
+    v_channel pgrelay.channel := (SELECT c FROM pgrelay.channel AS c WHERE c.name = v_row.channel);
 BEGIN
-    SELECT q.id, q.key_hash, q.channel, q.run_at, j.job_name, j.detached, c.max_concurrency,
-           c AS of_channel, c.action_type, q.merge_hash
-    INTO v_row
-    FROM pgrelay.queue AS q JOIN pgrelay.queue AS j ON j.id = coalesce(q.job_id, q.id)
-    JOIN pgrelay.channel AS c ON c.name = q.channel WHERE q.id = p_id;
-
-    SELECT u.cause, u.hint INTO cause, hint FROM pgrelay._why_unserved(v_row.of_channel) AS u;
-    IF cause IS NOT NULL THEN
-        RETURN;
-    END IF;
-    SELECT 'it waits for ' || h.cause, h.hint INTO cause, hint
-    FROM pgrelay.lease AS l, pgrelay._held_by(l) AS h WHERE l.job_name = v_row.job_name AND l.node_id = pgrelay._this_node();
-    IF NOT FOUND THEN
-        SELECT 'its merge key is held by ' || h.cause, h.hint INTO cause, hint
-        FROM pgrelay.lease AS l, pgrelay._held_by(l) AS h
-        WHERE l.merge_hash = v_row.merge_hash AND l.node_id = pgrelay._this_node();
-    END IF;
-    IF NOT FOUND THEN
-        SELECT 'its concurrency key is held by ' || h.cause, h.hint INTO cause, hint
-        FROM pgrelay.lease AS l, pgrelay._held_by(l) AS h
-        WHERE l.key_hash = v_row.key_hash AND l.node_id = pgrelay._this_node();
-    END IF;
-    IF NOT FOUND THEN
-        SELECT format('an older row with its concurrency key is on the paused channel "%s"', c.name),
-               format('Run SELECT pgrelay.resume_channel(%L);', c.name) INTO cause, hint
-        FROM (SELECT q.channel FROM pgrelay.queue AS q
-              WHERE q.node_id = pgrelay._this_node() AND q.key_hash = v_row.key_hash
-                AND q.resolved_at IS NULL AND q.run_id IS NULL AND NOT q.paused
-              ORDER BY q.run_at, q.id LIMIT 1) AS head
-        JOIN pgrelay.channel AS c ON c.name = head.channel WHERE c.paused;
-    END IF;
-    IF NOT FOUND THEN
-        SELECT format('channel "%s" is at its p_max_concurrency of %s', v_row.channel, v_row.max_concurrency),
-               'Register the channel again with a higher p_max_concurrency, or see what pgrelay.running waits for.'
-        INTO cause, hint FROM pgrelay.lease AS l WHERE l.channel = v_row.channel AND l.node_id = pgrelay._this_node()
-        HAVING count(*) >= v_row.max_concurrency;
-    END IF;
-    IF NOT FOUND THEN
-        SELECT t.cause, t.hint INTO cause, hint FROM pgrelay._why_throttled(v_row.of_channel) AS t;
-    END IF;
+    SELECT why.cause, why.hint INTO cause, hint FROM (
+        SELECT * FROM pgrelay._why_closed(v_channel, v_row.track)
+        UNION ALL SELECT * FROM pgrelay._why_unserved(v_channel)
+        UNION ALL SELECT * FROM pgrelay._why_behind_another(v_row, v_job)
+        UNION ALL SELECT * FROM pgrelay._why_no_room(v_channel)
+        UNION ALL SELECT * FROM pgrelay._why_locked(v_row, v_channel)
+        UNION ALL SELECT * FROM pgrelay._why_claimers_were_away(v_channel, v_row.run_at)
+    ) AS why WHERE why.cause IS NOT NULL AND v_row.id IS NOT NULL LIMIT 1;
     IF FOUND THEN
         RETURN;
     END IF;
-
-    -- A batch has no lease, and shows only by its lock on the row.
-    v_locker := pgrelay._row_locker(p_id);
-    IF v_locker IS NOT NULL THEN
-        cause := format('its row is held up by a lock of %s', pgrelay._spell_backend(v_locker));
-        hint := pgrelay._how_to_end(v_locker);
-        RETURN;
-    END IF;
-    SELECT a.cause, a.hint INTO cause, hint FROM pgrelay._why_claimers_were_away(v_row.of_channel, v_row.run_at) AS a;
-    IF cause IS NOT NULL THEN
-        RETURN;
-    ELSIF v_row.action_type = 'worker' THEN
-        cause := 'no worker is free for it';
+    cause := 'no worker is free for it';
+    IF v_channel.action_type = 'worker' THEN
         hint := 'Raise --concurrency or start another pg_relay work. pgrelay.running shows what they are doing.';
     ELSE
-        cause := 'no worker is free for it';
         hint := format('Raise %s or start another Processor. pgrelay.running shows what the workers are doing.',
-                       CASE WHEN v_row.action_type IN ('notify', 'webhook') THEN '--deliveries'
-                            WHEN v_row.detached THEN '--detached-workers' ELSE '--workers' END);
+                       CASE WHEN v_channel.action_type IN ('notify', 'webhook') THEN '--deliveries'
+                            WHEN v_job.detached THEN '--detached-workers' ELSE '--workers' END);
     END IF;
 END
 $$;

@@ -11,8 +11,7 @@ BEGIN
         FROM pgrelay.channel AS c CROSS JOIN viewer AS v
         LEFT JOIN (
             SELECT q.channel,
-                   count(*) FILTER (WHERE q.run_at <= statement_timestamp()
-                                      AND q.resolved_at IS NULL AND q.run_id IS NULL AND NOT q.paused) AS due,
+                   count(*) FILTER (WHERE pgrelay._is_waiting(q) AND q.run_at <= statement_timestamp()) AS due,
                    -- A workflow's run has no lease, and its job has the run_id 0 while it waits for that run.
                    count(*) FILTER (WHERE q.run_id > 0 OR (q.workflow_id IS NOT NULL AND q.first_run_at IS NOT NULL)) AS running,
                    count(*) FILTER (WHERE q.resolution = 'failed' AND q.job_name IS NULL AND q.job_id IS NULL) AS failed
