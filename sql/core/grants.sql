@@ -54,7 +54,7 @@ GRANT EXECUTE ON FUNCTION pgrelay._first_problems TO pgrelay_admin, pgrelay_user
 GRANT EXECUTE ON FUNCTION pgrelay._viewer, pgrelay._run_is_live TO pgrelay_admin, pgrelay_user, pgrelay_monitor;
 GRANT EXECUTE ON FUNCTION
     pgrelay._is_live_job, pgrelay._is_plain, pgrelay._describe_job, pgrelay._may_send, pgrelay._inherits,
-    pgrelay._is_waiting
+    pgrelay._is_waiting, pgrelay._owns, pgrelay._kind
 TO PUBLIC;
 -- A worker calls these as whatever role its job runs as.
 GRANT EXECUTE ON FUNCTION pgrelay._mark_committed, pgrelay._reset_session TO PUBLIC;

@@ -30,7 +30,7 @@ class EveryMinute:
         return "cron"
 
 
-def make(kind, **fields):
+def make(kind, /, **fields):
     """Whatever is not given, and has no default, is None."""
     return kind(**dict.fromkeys(kind._fields) | kind._field_defaults | fields)
 
@@ -38,11 +38,11 @@ def make(kind, **fields):
 def event(**fields):
     usual = {"id": 1, "history_id": 1, "channel": "chan", "owner": "me", "cause": "event", "attempt": 1}
     usual |= {"interruptions": 0, "run_at_us": MINUTE, "options": {}, "max_retries": 0, "logs_ok": True}
-    return make(QueueRow, **usual | {"retry_delay_us": SECOND_US} | fields)
+    return make(QueueRow, **usual | {"kind": "event", "retry_delay_us": SECOND_US} | fields)
 
 
 def job(**fields):
-    usual = {"job_name": "job", "channel": ADHOC, "cause": "schedule", "spec": "* * * * *"}
+    usual = {"kind": "job", "job_name": "job", "channel": ADHOC, "cause": "schedule", "spec": "* * * * *"}
     return event(**usual | {"job_spec": fields.get("spec", usual["spec"])} | fields)
 
 

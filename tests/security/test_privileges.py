@@ -43,7 +43,7 @@ MAY = [
         monthly month_end nth_dow business_day in_zone in_months except_dates claim_due reschedule relay_due
         _is_schedule _construct _date_list _watermark_answer _watermark_statements""",
     ),
-    ([ANYONE], "EXECUTE", "_is_live_job _is_plain _describe_job _may_send _inherits _is_waiting"),
+    ([ANYONE], "EXECUTE", "_is_live_job _is_plain _describe_job _may_send _inherits _is_waiting _owns _kind"),
     ([ANYONE], "EXECUTE", "_mark_committed _reset_session"),
     ([ADMIN, USER, MONITOR], "SELECT", "jobs channels"),
     ([ADMIN, USER, MONITOR], "EXECUTE", "_viewer _run_is_live"),

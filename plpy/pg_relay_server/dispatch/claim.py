@@ -91,7 +91,7 @@ class Claim:
             self._hooks.serve(to_decide, self._now_us)
             self.settled += len(to_decide)
             return
-        if to_decide and to_decide[0].row.is_step:  # A line with one task has nothing else.
+        if to_decide and to_decide[0].row.kind == "task":  # A line with one task has nothing else.
             to_decide = self._hooks.prepare_tasks(to_decide)
 
         changes = Changes()

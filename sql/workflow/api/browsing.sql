@@ -9,12 +9,13 @@ DECLARE
 BEGIN
     RETURN ARRAY(
         (SELECT DISTINCT r.run_id FROM pgrelay._workflow_run AS r
-         WHERE r.name = p_name AND r.run_id < v_before AND (v_viewer.sees_all OR (r.owner = v_viewer.name AND NOT r.by_admin))
+         WHERE r.name = p_name AND r.run_id < v_before
+           AND (v_viewer.sees_all OR pgrelay._owns(v_viewer.name, r.owner, r.by_admin))
          ORDER BY r.run_id DESC LIMIT p_limit)
         UNION
         SELECT q.workflow_run_id FROM pgrelay.queue AS q
         WHERE q.workflow_id IS NOT NULL AND q.options ->> 'name' = p_name AND q.workflow_run_id < v_before
-          AND (v_viewer.sees_all OR (q.owner = v_viewer.name AND NOT q.by_admin))
+          AND (v_viewer.sees_all OR pgrelay._owns(v_viewer.name, q.owner, q.by_admin))
         ORDER BY 1 DESC LIMIT p_limit);
 END
 $$;
@@ -44,7 +45,7 @@ DECLARE
 BEGIN
     SELECT s.fan, (s.fan -> 'list')::bigint AS list_id, (s.fan -> 'started')::integer AS started,
            s.status IN ('waiting', 'running') AS is_open,
-           v_viewer.is_admin OR (r.owner = v_viewer.name AND NOT r.by_admin) AS manages
+           v_viewer.is_admin OR pgrelay._owns(v_viewer.name, r.owner, r.by_admin) AS manages
     INTO v_run FROM pgrelay._workflow_state AS r, pgrelay._steps_of(r.run_id, r.graph_id, r.state) AS s
     WHERE r.run_id = p_run_id AND s.number = v_step AND s.fan IS NOT NULL;
     IF NOT FOUND OR NOT (v_viewer.sees_all OR v_run.manages) THEN

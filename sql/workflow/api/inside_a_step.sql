@@ -7,7 +7,7 @@ DECLARE
     v_row_id bigint := (pgrelay._own_lease()).queue_id;
     v_task pgrelay.queue;
 BEGIN
-    SELECT * INTO v_task FROM pgrelay.queue WHERE id = v_row_id AND workflow_run_id IS NOT NULL;
+    SELECT * INTO v_task FROM pgrelay.queue WHERE id = v_row_id AND pgrelay._kind(queue) = 'task';
     IF NOT FOUND OR v_task.options ->> 'phase' <> ALL (p_phases) THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('pgrelay.%s() cannot be called %s', p_function,

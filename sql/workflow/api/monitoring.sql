@@ -34,7 +34,7 @@ BEGIN
                 format('Workflow "%s" is late by %s: it has fallen behind, and its next run waits for room.',
                        v_job.job_name, pgrelay._spell_duration(v_now - v_job.run_at)),
                 'If the gap grows, make its runs quicker, or raise p_max_runs.',
-                CASE WHEN NOT v_job.by_admin THEN v_job.owner::text END, NULL, NULL, NULL;
+                pgrelay._owning_user(v_job.owner, v_job.by_admin), NULL, NULL, NULL;
         END IF;
         CONTINUE WHEN v_job.options ? 'slow_after' IS NOT TRUE AND v_run.first_run_at > v_now - interval '1 minute';
         v_usual := pgrelay._usual_duration(v_job.job_name, v_job.id);
@@ -55,7 +55,7 @@ BEGIN
             coalesce(pgrelay._how_to_end(v_blocker), format(
                 'pgrelay.workflow_steps shows what it waits for. If this is normal, set p_slow_after. To end it, run '
                 'SELECT pgrelay.cancel_workflow(%s);', v_run.workflow_run_id)),
-            CASE WHEN NOT v_run.by_admin THEN v_run.owner END, NULL, NULL, NULL;
+            pgrelay._owning_user(v_run.owner, v_run.by_admin), NULL, NULL, NULL;
     END LOOP;
 END
 $$;
@@ -73,14 +73,14 @@ BEGIN
         FROM pgrelay.channel AS c CROSS JOIN LATERAL pgrelay._due_lines(c.name) AS head
         CROSS JOIN LATERAL (
             SELECT id, run_at, options ->> 'name' AS name, options ->> 'step_name' AS step, workflow_run_id,
-                   CASE WHEN NOT by_admin THEN owner END AS owner
+                   pgrelay._owning_user(owner, by_admin) AS owner
             FROM pgrelay.queue WHERE id = head.id AND run_at < v_now - interval '1 minute' LIMIT 1) AS q
         WHERE c.name IN ('pg_relay.workflow', 'pg_relay.step') AND NOT c.paused AND NOT pgrelay._all_paused()
           AND q.name IS NOT NULL AND (p_owner IS NULL OR q.owner = p_owner)
         ORDER BY q.name, q.run_at),
     at_work AS MATERIALIZED (
         SELECT q.options ->> 'name' AS name FROM pgrelay.lease AS l JOIN pgrelay.queue AS q ON q.id = l.queue_id
-        WHERE q.workflow_run_id IS NOT NULL AND pgrelay._lease_is_live(l)),
+        WHERE pgrelay._kind(q) = 'task' AND pgrelay._lease_is_live(l)),
     general AS MATERIALIZED (SELECT * FROM pgrelay._why_nothing_starts())
     SELECT 'overdue', s.name, 'problem', s.run_at,
            format('%s %s of workflow "%s" is late by %s: %s.', coalesce('Step "' || s.step || '" in run', 'Run'),

@@ -39,7 +39,7 @@ BEGIN ATOMIC
                                          AND g.status = 'error' ORDER BY g.attempt DESC LIMIT 1)
                 WHEN q.options ->> 'phase' = 'wait_for' THEN 'p_wait_for is not true yet' END
     FROM pgrelay.queue AS q LEFT JOIN pgrelay.lease AS l ON l.run_id = q.run_id
-    WHERE q.workflow_run_id = p_run_id AND q.options ? 'phase';
+    WHERE q.workflow_run_id = p_run_id AND pgrelay._kind(q) = 'task';
 END;
 
 -- Each step of a run, as a whole. Its attempts add up over the rounds.

@@ -9,7 +9,7 @@ SELECT j.id AS job_id, j.job_name AS name, coalesce((j.options -> 'max_runs')::i
         FROM pgrelay._workflow_graph AS g WHERE g.id = (j.options -> 'graph')::bigint) AS steps
 FROM pgrelay.queue AS j
 CROSS JOIN LATERAL (
-    SELECT (SELECT is_admin FROM viewer) OR (j.owner = (SELECT name FROM viewer) AND NOT j.by_admin)
+    SELECT (SELECT is_admin FROM viewer) OR pgrelay._owns((SELECT name FROM viewer), j.owner, j.by_admin)
 ) AS m (manages)
 WHERE pgrelay._is_live_job(j) AND j.channel = 'pg_relay.workflow' AND ((SELECT sees_all FROM viewer) OR m.manages);
 COMMENT ON VIEW pgrelay.workflows IS 'The steps of each workflow that the caller may see. pgrelay.jobs has the rest.';
@@ -24,7 +24,7 @@ SELECT r.run_id, r.name, r.status,
        CASE WHEN m.manages THEN r.message END AS message
 FROM pgrelay._workflow_state AS r
 CROSS JOIN LATERAL (
-    SELECT (SELECT is_admin FROM viewer) OR (r.owner = (SELECT name FROM viewer) AND NOT r.by_admin)
+    SELECT (SELECT is_admin FROM viewer) OR pgrelay._owns((SELECT name FROM viewer), r.owner, r.by_admin)
 ) AS m (manages)
 WHERE (SELECT sees_all FROM viewer) OR m.manages;
 COMMENT ON VIEW pgrelay.workflow_runs IS 'The runs of workflows that the caller may see, waiting and in progress too.';
@@ -39,7 +39,7 @@ DECLARE
     v_viewer record := pgrelay._viewer();
     v_run record;
 BEGIN
-    SELECT r.graph_id, r.state, v_viewer.is_admin OR (r.owner = v_viewer.name AND NOT r.by_admin) AS manages
+    SELECT r.graph_id, r.state, v_viewer.is_admin OR pgrelay._owns(v_viewer.name, r.owner, r.by_admin) AS manages
     INTO v_run FROM pgrelay._workflow_state AS r WHERE r.run_id = p_run_id;
     RETURN QUERY
     SELECT s.step, CASE WHEN v_run.manages THEN x.value END, x.status, x.attempt, x.started_at, x.finished_at,

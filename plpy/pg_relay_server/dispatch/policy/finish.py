@@ -148,7 +148,7 @@ def _makes_up(run: EndedRun) -> bool:
     Its success is audited whatever p_log says: only that tells retry() and `missed` that the work is done.
     """
     row = run.row
-    is_owed = row.refire or (run.cause == "schedule" and not row.is_job_row)
+    is_owed = row.refire or (run.cause == "schedule" and row.kind != "job")
     redoes_period = run.period is not None and run.period.is_fixed and run.cause != "schedule"
     return row.job_name is not None and (run.attempt > 1 or is_owed or redoes_period)
 
@@ -174,7 +174,7 @@ def _tell_of_success(run: EndedRun, result: Result, changes: Changes) -> None:
 
 
 def _tell_workflow(run: EndedRun, result: Result, changes: Changes) -> None:
-    if run.row.is_step:
+    if run.row.kind == "task":
         changes.ended_steps.append(Audit(run, result))
 
 
@@ -199,7 +199,7 @@ def _postpone(run: EndedRun, seconds: float, calendar: Calendar, changes: Change
     row, result = run.row, Result("skipped", f"it asked to run again in {seconds:g} s")
     again_us = None if row.withdrawn else run.finished_us + round(seconds * SECOND_US)
     overrun_slots = _conclude(run._replace(attempt=run.attempt - 1), result, again_us, calendar, changes)
-    if row.is_job_row and row.spec is None and not run.rescheduled:
+    if row.kind == "job" and row.spec is None and not run.rescheduled:
         changes.update(row.id, {"uncount": run.attempt == 1})  # Its next launch counts it.
     changes.audits.append(Audit(run._replace(skipped_slots=run.skipped_slots + overrun_slots), result))
 
@@ -209,7 +209,7 @@ def _put_back(run: EndedRun, interruptions: int, started: bool, changes: Changes
     row = run.row
     if not run.rescheduled:
         changes.update(row.id, {"run_at_us": run.due_us, "interruptions": interruptions})
-        changes.update(row.id, {"refire": started or None, "uncount": row.is_job_row and run.attempt == 1})
+        changes.update(row.id, {"refire": started or None, "uncount": row.kind == "job" and run.attempt == 1})
         return
     # The new schedule stands, so the run that is owed gets a row of its own. Its claim will count nothing.
     changes.update(row.id, {})
@@ -236,13 +236,13 @@ def _conclude(
         changes.update(row.id, {"attempt": run.attempt + 1})
         if not row.backfill:
             changes.update(row.id, {"paused": row.paused})
-        if not row.is_job_row:
+        if row.kind != "job":
             changes.update(row.id, {"period": run.period})
-    elif row.is_step:
+    elif row.kind == "task":
         changes.delete(row.id)
     elif row.backfill:
         periods.continue_backfill(row, run.finished_us, calendar, changes)
-    elif row.is_job_row or (row.job_name is None and result.status not in ("ok", "expired")):
+    elif row.kind == "job" or (row.kind != "extra_run" and result.status not in ("ok", "expired")):
         resolve(run, result, changes)  # A failed event stays, so that retry() has its payload.
     else:
         changes.delete(row.id)

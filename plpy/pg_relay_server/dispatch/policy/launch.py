@@ -31,7 +31,7 @@ def advance(candidate: Candidate, now_us: int, calendar: Calendar, changes: Chan
 
     if candidate.expired:
         end(EXPIRED)
-        (changes.deleted_jobs if row.is_job_row else changes.deleted).append(row.id)
+        (changes.deleted_jobs if row.kind == "job" else changes.deleted).append(row.id)
         return None
 
     lateness_us = now_us - row.run_at_us
@@ -55,7 +55,7 @@ def advance(candidate: Candidate, now_us: int, calendar: Calendar, changes: Chan
             next_us, missed = timely_us, max(missed - 1, 0)
         late = f"it was {lateness_us / SECOND_US:.1f} s late, which is more than p_max_lateness"
         skipped = end(Result("skipped", late), missed)
-        if row.is_job_row:
+        if row.kind == "job":
             changes.move_on(skipped, next_us)
         else:
             changes.delete(row.id)
@@ -65,7 +65,7 @@ def advance(candidate: Candidate, now_us: int, calendar: Calendar, changes: Chan
 
 def _may_be_skipped(row: QueueRow) -> bool:
     """An occurrence or a retry may be too late. A manual run, a backfill or an interrupted run is owed."""
-    return (row.is_job_row or row.attempt > 1) and not row.backfill and not row.refire
+    return (row.kind == "job" or row.attempt > 1) and not row.backfill and not row.refire
 
 
 def refused(reason: str) -> Outcome:

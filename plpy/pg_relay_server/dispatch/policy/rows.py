@@ -1,13 +1,16 @@
 """What the store reads, and the policy decides on. Instants and durations are microseconds."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pg_relay_server.dispatch.protocol import Backend, Run, SessionKind
 
 SECOND_US = 1_000_000
 ADHOC = "pg_relay.adhoc"
 WORKFLOWS, STEPS = "pg_relay.workflow", "pg_relay.step"
+
+Kind = Literal["event", "job", "extra_run", "workflow_run", "task", "report"]
+"""What pgrelay._kind() says of a row."""
 
 
 class Claimer(NamedTuple):
@@ -64,6 +67,7 @@ class QueueRow(NamedTuple):
     """A locked row of pgrelay.queue. For a retry or manual run, the options are those of its job."""
 
     id: int
+    kind: Kind
     history_id: int
     """The key of its audit rows: its job's id, or else its own."""
     job_name: str | None
@@ -101,17 +105,8 @@ class QueueRow(NamedTuple):
     message_prefix: str | None
 
     @property
-    def is_step(self) -> bool:
-        """It is one of the tasks of a workflow's step."""
-        return "phase" in self.options
-
-    @property
     def catches_up(self) -> bool:
         return "catch_up" in self.options
-
-    @property
-    def is_job_row(self) -> bool:
-        return self.job_name is not None and self.id == self.history_id
 
 
 class Candidate(NamedTuple):

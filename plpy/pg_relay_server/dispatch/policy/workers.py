@@ -86,7 +86,7 @@ def start_of(launch: Launch) -> Start:
     # A run that keeps crashing the server must share the blame with no other. In another database, no commit
     # mark could show how far a worker has got. And a pooled worker takes a queue only of admins' short work.
     is_alone = kind is None or row.refire or kind.database is not None or not can_wait(run)
-    is_trusted = (not run.detached or row.is_step) and (candidate.by_admin or run.job_name is None)
+    is_trusted = (not run.detached or row.kind == "task") and (candidate.by_admin or run.job_name is None)
     return Start(row.id, run.run_id, kind, not is_alone and (kind != POOLED or is_trusted), launch)
 
 

@@ -46,7 +46,7 @@ def _candidate(record: Record, run_id: int, plain: Run) -> Candidate:
         record,
         run_id=run_id,
         queue_id=row.history_id,
-        job_name=row.options["name"] if row.is_step else row.job_name,
+        job_name=row.options["name"] if row.kind == "task" else row.job_name,
         action_type=plain.action_type,
         action=plain.action,
         settings=settings,

@@ -43,6 +43,7 @@ def message_key(scheduled_for: str) -> str:
 # The fields of a QueueRow, from the row q, its job's row j (or itself again) and the channel c.
 ROW_COLUMNS = f"""
     (q).id, (j).id AS history_id, (j).job_name, c.name AS channel, (j).owner, pgrelay._cause(q) AS cause,
+    pgrelay._kind(q) AS kind,
     (q).attempt, (q).interruptions, pgrelay._to_micros((q).run_at) AS run_at_us,
     CASE WHEN (q).scheduled_for IS NOT NULL THEN pgrelay._to_micros((q).scheduled_for) END AS scheduled_us,
     (q).spec, coalesce((j).timezone, current_setting('TimeZone')) AS zone,

@@ -55,7 +55,7 @@ def max_runs(job: QueueRow) -> int:
 
 def is_last(launch: Launch) -> bool:
     """Its spec has no occurrence left. The job is then never due, and ends with this run."""
-    return launch.candidate.row.is_job_row and launch.next_us is None
+    return launch.candidate.row.kind == "job" and launch.next_us is None
 
 
 def hand_over(launch: Launch, now_us: int, calendar: Calendar, changes: Changes) -> Period | None:
@@ -64,7 +64,7 @@ def hand_over(launch: Launch, now_us: int, calendar: Calendar, changes: Changes)
     A manual run may have to wait for room, so it gets its period only when it starts.
     """
     row = launch.candidate.row
-    if row.is_job_row:
+    if row.kind == "job":
         changes.update(row.id, {"run_at_us": launch.next_us, "launched_us": now_us})
     elif row.backfill:
         periods.continue_backfill(row, now_us, calendar, changes)

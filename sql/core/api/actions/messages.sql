@@ -35,7 +35,7 @@ CREATE OR REPLACE FUNCTION pgrelay._tell(
     p_status text, p_sqlstate text, p_message text) RETURNS bigint
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    v_is_job boolean := p_row.job_name IS NOT NULL;
+    v_is_job boolean := pgrelay._kind(p_row) = 'job';
     v_payload text := CASE WHEN NOT v_is_job AND octet_length(p_row.payload) <= 65536 THEN p_row.payload END;
     v_verb text := CASE p_status WHEN 'ok' THEN 'succeeded' ELSE 'failed' END;
     v_lead text := format('%s %s in database %s', CASE WHEN v_is_job THEN format('Job "%s"', p_row.job_name)

@@ -32,7 +32,7 @@ DECLARE
 BEGIN
     RETURN ARRAY(
         SELECT j.job_name FROM pgrelay.queue AS j
-        WHERE pgrelay._is_live_job(j) AND (v_viewer.sees_all OR (j.owner = v_viewer.name AND NOT j.by_admin))
+        WHERE pgrelay._is_live_job(j) AND (v_viewer.sees_all OR pgrelay._owns(v_viewer.name, j.owner, j.by_admin))
           AND (p_after IS NULL OR j.job_name > p_after)
           AND (p_containing IS NULL OR strpos(lower(j.job_name COLLATE "default"), lower(p_containing)) > 0)
           AND CASE p_only WHEN 'failing' THEN j.last_status = 'error'
@@ -107,8 +107,9 @@ BEGIN
         v_ids := ARRAY(
             WITH event AS NOT MATERIALIZED (
                 SELECT *, pgrelay._is_waiting(q) AS is_waiting FROM pgrelay.queue AS q
+                -- With _kind(), the planner would expect few events, and sort them all.
                 WHERE q.job_name IS NULL AND q.job_id IS NULL AND q.workflow_run_id IS NULL
-                  AND (v_viewer.sees_all OR (q.owner = v_viewer.name AND NOT q.by_admin))
+                  AND (v_viewer.sees_all OR pgrelay._owns(v_viewer.name, q.owner, q.by_admin))
                   AND (p_channel IS NULL OR q.channel = p_channel) AND (p_before IS NULL OR q.id < p_before))
             (SELECT id FROM event
              WHERE CASE WHEN p_state IS NULL THEN true

@@ -30,9 +30,9 @@ BEGIN
     UNION ALL
     SELECT coalesce((pgrelay._subjects_of(j))[3], (pgrelay._subjects_of(j))[2]), j.job_name,
            pgrelay._given_options(pgrelay._subjects_of(j), pgrelay._options_of(j)), j.paused,
-           CASE WHEN NOT j.by_admin THEN j.owner END
+           pgrelay._owning_user(j.owner, j.by_admin)
     FROM pgrelay.queue AS j
-    WHERE pgrelay._is_live_job(j) AND (v_viewer.is_admin OR (j.owner = v_viewer.name AND NOT j.by_admin))
+    WHERE pgrelay._is_live_job(j) AND (v_viewer.is_admin OR pgrelay._owns(v_viewer.name, j.owner, j.by_admin))
     UNION ALL
     SELECT 'alert', a.name, jsonb_agg(jsonb_build_object('name', o.name, 'value', o.value) ORDER BY o.name), false, NULL
     FROM pgrelay._alert AS a, LATERAL (

@@ -13,7 +13,7 @@ BEGIN
     RETURN pgrelay._nearest(left(p_typed, 200), ARRAY(
         WITH visible AS NOT MATERIALIZED (
             SELECT job_name FROM pgrelay.queue
-            WHERE pgrelay._is_live_job(queue) AND (v_viewer.sees_all OR (owner = v_viewer.name AND NOT by_admin)))
+            WHERE pgrelay._is_live_job(queue) AND (v_viewer.sees_all OR pgrelay._owns(v_viewer.name, owner, by_admin)))
         (SELECT job_name FROM visible WHERE job_name >= p_typed ORDER BY job_name LIMIT 300)
         UNION (SELECT job_name FROM visible WHERE job_name < p_typed ORDER BY job_name DESC LIMIT 300)
         UNION (SELECT job_name FROM visible WHERE pgrelay._looks_like(job_name, p_typed) LIMIT 1)));

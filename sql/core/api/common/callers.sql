@@ -46,10 +46,20 @@ CREATE OR REPLACE FUNCTION pgrelay._caller_is_admin() RETURNS boolean
 LANGUAGE sql STABLE
 RETURN pg_has_role(pgrelay._caller()::name, 'pgrelay_admin', 'USAGE');
 
--- A former admin keeps no hold on the rows it made then, because those run as pgrelay.
+-- Whether a role owns a row, and so may read and change it without being an admin. A former admin keeps no hold on
+-- the rows it made then, because those run as pgrelay. The planner inlines this, and "C" lets it use an index on owner.
+CREATE OR REPLACE FUNCTION pgrelay._owns(p_role text, p_owner text, p_by_admin boolean) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN p_owner = p_role COLLATE "C" AND NOT p_by_admin;
+
+-- The role that _owns() a row, or NULL if none does.
+CREATE OR REPLACE FUNCTION pgrelay._owning_user(p_owner text, p_by_admin boolean) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN pgrelay._owns(p_owner, p_owner, p_by_admin) THEN p_owner END;
+
 CREATE OR REPLACE FUNCTION pgrelay._caller_manages(p_owner text, p_by_admin boolean) RETURNS boolean
 LANGUAGE sql STABLE
-RETURN pgrelay._caller_is_admin() OR (p_owner = pgrelay._caller() AND NOT p_by_admin);
+RETURN pgrelay._caller_is_admin() OR pgrelay._owns(pgrelay._caller(), p_owner, p_by_admin);
 
 -- The caller, for a view: it calls functions with its reader's privileges, which do not reach _caller().
 CREATE OR REPLACE FUNCTION pgrelay._viewer(OUT name text, OUT is_admin boolean, OUT sees_all boolean)

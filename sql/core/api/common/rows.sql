@@ -1,6 +1,18 @@
 -- What a row of pgrelay.queue is, and which line it waits in. The planner inlines each of these, and so finds the
 -- predicates and the expression of the indexes in them.
 
+-- An 'event'; a 'job'; an 'extra_run' of a job, which is a retry, a manual run or a backfill; a 'workflow_run'; a
+-- 'task' of one of its steps; or a task's 'report', forwarded because the run's row was locked. A query that needs a
+-- partial index, such as that on job_name, must test that index's columns itself.
+CREATE OR REPLACE FUNCTION pgrelay._kind(p_row pgrelay.queue) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN p_row.job_name IS NOT NULL THEN 'job'
+            WHEN p_row.job_id IS NOT NULL THEN 'extra_run'
+            WHEN p_row.workflow_run_id IS NULL THEN 'event'
+            WHEN p_row.workflow_id IS NOT NULL THEN 'workflow_run'
+            WHEN p_row.options ? 'report_to' THEN 'report'
+            ELSE 'task' END;
+
 -- An event with no options: when it starts, and when it succeeds, there is nothing to decide.
 CREATE OR REPLACE FUNCTION pgrelay._is_plain_event(p_row pgrelay.queue) RETURNS boolean
 LANGUAGE sql IMMUTABLE

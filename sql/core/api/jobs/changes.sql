@@ -6,7 +6,7 @@ LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqsc
 BEGIN
     INSERT INTO pgrelay._job_change (changed_by, job_id, name, owner, by_admin, change, before, after)
     SELECT pgrelay._caller(), j.id, j.job_name, j.owner, j.by_admin, p_change, p_before, p_after
-    FROM pgrelay.queue AS j WHERE j.id = p_job_id AND j.job_name IS NOT NULL;
+    FROM pgrelay.queue AS j WHERE j.id = p_job_id AND pgrelay._kind(j) = 'job';
 END
 $$;
 
@@ -43,9 +43,9 @@ FROM (
     SELECT * FROM pgrelay._job_change WHERE (SELECT sees_all FROM viewer)
     UNION ALL
     SELECT * FROM pgrelay._job_change
-    WHERE NOT (SELECT sees_all FROM viewer) AND owner = (SELECT name FROM viewer) AND NOT by_admin
+    WHERE NOT (SELECT sees_all FROM viewer) AND pgrelay._owns((SELECT name FROM viewer), owner, by_admin)
 ) AS c
 CROSS JOIN LATERAL (
-    SELECT (SELECT is_admin FROM viewer) OR (c.owner = (SELECT name FROM viewer) AND NOT c.by_admin)
+    SELECT (SELECT is_admin FROM viewer) OR pgrelay._owns((SELECT name FROM viewer), c.owner, c.by_admin)
 ) AS m (manages);
 COMMENT ON VIEW pgrelay.job_changes IS 'Who registered, changed, paused, resumed, ran, retried, stopped or withdrew each job.';

@@ -76,10 +76,10 @@ BEGIN
             SELECT * FROM pgrelay._job WHERE (SELECT sees_all FROM viewer)
             UNION ALL
             SELECT * FROM pgrelay._job
-            WHERE NOT (SELECT sees_all FROM viewer) AND owner = (SELECT name FROM viewer) AND NOT by_admin
+            WHERE NOT (SELECT sees_all FROM viewer) AND pgrelay._owns((SELECT name FROM viewer), owner, by_admin)
         ) AS j
         CROSS JOIN LATERAL (
-            SELECT (SELECT is_admin FROM viewer) OR (j.owner = (SELECT name FROM viewer) AND NOT j.by_admin)
+            SELECT (SELECT is_admin FROM viewer) OR pgrelay._owns((SELECT name FROM viewer), j.owner, j.by_admin)
         ) AS m (manages)
     $view$, pgrelay._option_columns('{job,recurring,once}', 'j.options', 'm.manages'));
 END

@@ -44,7 +44,7 @@ BEGIN
     RETURN QUERY
     SELECT 'doubtful_spec', j.job_name, 'warning', (j.doubt ->> 'since')::timestamptz,
            format('Job "%s" may not run when it was meant to: %s.', j.job_name, j.doubt ->> 'message'),
-           j.doubt ->> 'hint', CASE WHEN NOT j.by_admin THEN j.owner END, NULL, NULL, NULL
+           j.doubt ->> 'hint', pgrelay._owning_user(j.owner, j.by_admin), NULL, NULL, NULL
     FROM (SELECT * FROM pgrelay.queue WHERE doubt IS NOT NULL AND resolution IS NULL ORDER BY id OFFSET 0) AS j
     WHERE j.node_id = pgrelay._this_node() AND (p_owner IS NULL OR j.owner = p_owner);
 END

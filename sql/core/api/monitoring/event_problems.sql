@@ -18,13 +18,13 @@ BEGIN
         SELECT q.id, q.resolved_at FROM pgrelay.queue AS q
         WHERE q.job_name IS NULL AND q.job_id IS NULL AND q.channel = p_channel AND q.resolution = 'failed'
           AND (q.told_at >= q.resolved_at) IS NOT TRUE
-          AND q.node_id = pgrelay._this_node() AND (p_owner IS NULL OR (q.owner = p_owner AND NOT q.by_admin))
+          AND q.node_id = pgrelay._this_node() AND (p_owner IS NULL OR pgrelay._owns(p_owner, q.owner, q.by_admin))
         ORDER BY q.resolved_at, q.merged LIMIT v_most_counted) AS e;
     IF v_count = 0 THEN
         SELECT 'warning', count(*), min(e.resolved_at), max(e.id) INTO severity, v_count, since, v_sample_id FROM (
             SELECT q.id, q.resolved_at FROM pgrelay.queue AS q
             WHERE q.job_name IS NULL AND q.channel = p_channel AND q.resolution = 'failed'
-              AND q.node_id = pgrelay._this_node() AND (p_owner IS NULL OR (q.owner = p_owner AND NOT q.by_admin))
+              AND q.node_id = pgrelay._this_node() AND (p_owner IS NULL OR pgrelay._owns(p_owner, q.owner, q.by_admin))
             ORDER BY q.job_name, q.channel, q.resolved_at LIMIT v_most_counted) AS e;
     END IF;
     IF v_count > 0 THEN
@@ -77,7 +77,7 @@ BEGIN ATOMIC
     SELECT q.id, q.attempt, q.merged, q.scheduled_for FROM pgrelay.queue AS q
     WHERE q.channel = p_channel AND q.job_name IS NULL AND q.job_id IS NULL
       AND q.resolution IS NULL AND q.resolved_at IS NULL AND q.attempt > 1
-      AND q.node_id = pgrelay._this_node() AND (p_owner IS NULL OR (q.owner = p_owner AND NOT q.by_admin));
+      AND q.node_id = pgrelay._this_node() AND (p_owner IS NULL OR pgrelay._owns(p_owner, q.owner, q.by_admin));
 END;
 
 -- NULLs unless every attempt on the channel has failed for five minutes, or one of its merge keys keeps failing.

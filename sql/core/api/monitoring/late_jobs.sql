@@ -5,12 +5,12 @@ CREATE OR REPLACE FUNCTION pgrelay._late_idle_jobs(p_owner text)
 RETURNS TABLE (id bigint, name text, owner text, due_at timestamptz)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT j.id, j.job_name, CASE WHEN NOT j.by_admin THEN j.owner END, j.run_at FROM pgrelay.queue AS j
+    SELECT j.id, j.job_name, pgrelay._owning_user(j.owner, j.by_admin), j.run_at FROM pgrelay.queue AS j
     WHERE j.job_name IS NOT NULL AND j.resolution IS NULL AND NOT j.paused
       AND j.run_at < statement_timestamp() - interval '1 minute'
       AND j.run_id IS DISTINCT FROM 0  -- That is a workflow which waits for its own run.
       AND j.node_id IS NOT DISTINCT FROM (SELECT pgrelay._this_node())  -- With =, the planner may take queue_due.
-      AND (p_owner IS NULL OR (j.owner = p_owner AND NOT j.by_admin))
+      AND (p_owner IS NULL OR pgrelay._owns(p_owner, j.owner, j.by_admin))
       AND j.channel NOT IN (SELECT c.name FROM pgrelay.channel AS c WHERE c.paused)
       AND j.job_name NOT IN (
           SELECT l.job_name FROM pgrelay.lease AS l WHERE l.job_name IS NOT NULL AND l.node_id = pgrelay._this_node());
@@ -26,7 +26,7 @@ DECLARE
     v_before timestamptz := clock_timestamp() - interval '1 minute';
 BEGIN
     RETURN QUERY
-    SELECT j.job_id, j.name, CASE WHEN NOT j.by_admin THEN j.owner END,
+    SELECT j.job_id, j.name, pgrelay._owning_user(j.owner, j.by_admin),
            CASE WHEN run.lacks_connection THEN l.due_at ELSE j.next_run_at END,
            CASE WHEN run.lacks_connection THEN coalesce(
                (pgrelay._why_claimers_were_away(c, l.due_at)).cause, 'it is waiting for a connection') END,
@@ -65,7 +65,7 @@ BEGIN
         EXIT WHEN NOT FOUND;
         CONTINUE WHEN v_run.run_at >= v_before;
         RETURN QUERY
-        SELECT v_run.id, j.job_name::text, CASE WHEN NOT j.by_admin THEN j.owner::text END, v_run.run_at,
+        SELECT v_run.id, j.job_name::text, pgrelay._owning_user(j.owner, j.by_admin), v_run.run_at,
                CASE pgrelay._cause(v_run) WHEN 'manual' THEN 'A manual run' WHEN 'backfill' THEN 'A backfill'
                                           WHEN 'retry' THEN 'A retry' ELSE 'A run' END || ' of job'
         FROM pgrelay.queue AS j
@@ -90,7 +90,7 @@ BEGIN
     SELECT 'it has fallen behind, and catches up one occurrence at a time',
            'If the gap grows, make its runs quicker or its occurrences fewer. Without p_catch_up, one run covers them all.'
     INTO cause, hint FROM pgrelay.queue AS j
-    WHERE j.id = p_id AND j.job_name IS NOT NULL AND j.options ? 'catch_up'
+    WHERE j.id = p_id AND pgrelay._kind(j) = 'job' AND j.options ? 'catch_up'
       AND j.last_run_at > greatest(j.run_at, clock_timestamp() - interval '1 minute');
 END
 $$;

@@ -114,7 +114,7 @@ BEGIN
     SELECT 'missed', j.job_name, pgrelay._severity_of_failure(j, m.since), m.since, said.message,
            format('No later run covers it, and pgrelay.dismiss_gap(%L, %L) accepts that. '
                   'Or remove the cause, then run SELECT pgrelay.retry(%s);', j.job_name, tstzrange(m.from_at, m.to_at), m.run_id),
-           CASE WHEN NOT j.by_admin THEN j.owner END, NULL, NULL, NULL
+           pgrelay._owning_user(j.owner, j.by_admin), NULL, NULL, NULL
     FROM pgrelay._first_missed_periods() AS m JOIN pgrelay.queue AS j ON j.id = ANY (ARRAY[m.job_id])
     CROSS JOIN LATERAL (
         SELECT CASE count(*)

@@ -52,7 +52,7 @@ BEGIN
            CASE WHEN k.kind = 'failing' THEN pgrelay._severity_of_failure(unwell.job, j.failing_since)
                 WHEN pgrelay._was_told(unwell.job) THEN 'warning' ELSE 'problem' END,
            coalesce(j.failing_since, j.last_run_at), format('%s: %s', said.lead, said.reason), said.hint,
-           CASE WHEN NOT j.by_admin THEN j.owner END, NULL,
+           pgrelay._owning_user(j.owner, j.by_admin), NULL,
            said.lead || ': ' || g.message, g.hint || ' ' || said.hint
     FROM unwell CROSS JOIN LATERAL (SELECT (unwell.job).*) AS j
     LEFT JOIN pgrelay.log AS g ON g.id = pgrelay._latest_error(unwell.job)
@@ -85,7 +85,7 @@ BEGIN
            format('The latest occurrence of job "%s" was skipped: it was later than p_max_lateness allows.', j.job_name),
            concat(format('To do that work now, run SELECT pgrelay.retry(%s);', j.last_run_id),
                   CASE WHEN j.resolution = 'done' THEN format(' pgrelay.cancel(%s) dismisses it.', j.id) END),
-           CASE WHEN NOT j.by_admin THEN j.owner END, NULL, NULL, NULL
+           pgrelay._owning_user(j.owner, j.by_admin), NULL, NULL, NULL
     FROM (SELECT * FROM pgrelay.queue WHERE job_name IS NOT NULL AND last_status <> 'ok' OFFSET 0) AS j
     WHERE j.last_status = 'skipped' AND NOT j.paused AND coalesce(j.resolution, 'done') = 'done'
       AND j.node_id = pgrelay._this_node() AND (p_owner IS NULL OR j.owner = p_owner);
@@ -99,7 +99,7 @@ DECLARE
 BEGIN
     RETURN QUERY
     WITH paused AS MATERIALIZED (
-        SELECT j.job_name, CASE WHEN NOT j.by_admin THEN j.owner END AS owner, pgrelay._paused_at(j) AS since
+        SELECT j.job_name, pgrelay._owning_user(j.owner, j.by_admin) AS owner, pgrelay._paused_at(j) AS since
         FROM pgrelay.queue AS j
         WHERE j.job_name IS NOT NULL AND j.resolution IS NULL AND j.paused
           AND j.node_id = (SELECT pgrelay._this_node()) AND (p_owner IS NULL OR j.owner = p_owner)
@@ -194,7 +194,7 @@ BEGIN
                      'pgrelay.running shows what it is doing. If this is normal, set p_slow_after. To end it, run '
                          || 'SELECT pgrelay.stop_job(' || quote_literal(v_job.job_name) || ');',
                      'pgrelay.running shows what it is doing.'),
-            CASE WHEN NOT v_job.by_admin THEN v_job.owner END,
+            pgrelay._owning_user(v_job.owner, v_job.by_admin),
             CASE WHEN v_job.job_name IS NULL THEN v_lease.channel END, NULL, NULL;
     END LOOP;
 END

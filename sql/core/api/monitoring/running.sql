@@ -91,7 +91,7 @@ BEGIN
         FROM pgrelay.lease AS l
         CROSS JOIN LATERAL (SELECT * FROM pgrelay.queue WHERE id = l.queue_id LIMIT 1) AS q
         WHERE q.run_id = l.run_id AND l.outcome IS NULL AND pgrelay._lease_is_live(l)
-          AND (v_viewer.sees_all OR (q.owner = v_viewer.name AND NOT q.by_admin)))
+          AND (v_viewer.sees_all OR pgrelay._owns(v_viewer.name, q.owner, q.by_admin)))
     SELECT l.run_id, coalesce(l.job_name, l.workflow), l.channel, l.launched_at, clock_timestamp() - l.launched_at,
            pgrelay._usual_duration(l.job_name, l.job_id), l.pid, a.wait_event, pgrelay._blockers(l.pid),
            pgrelay._progress(l.pid), a.wait_event_type, pgrelay._node_name(l.node_id), l.of_run, l.step_name
@@ -104,7 +104,7 @@ BEGIN
                    q.options, q.node_id
             FROM pgrelay.queue AS q
             WHERE q.workflow_id IS NOT NULL AND q.first_run_at IS NOT NULL
-              AND (v_viewer.sees_all OR (q.owner = v_viewer.name AND NOT q.by_admin))),
+              AND (v_viewer.sees_all OR pgrelay._owns(v_viewer.name, q.owner, q.by_admin))),
         -- By job, so that thousands of runs neither ask again nor are joined to it row by row.
         typical AS MATERIALIZED (
             SELECT jsonb_object_agg(w.workflow_id, pgrelay._usual_duration(w.workflow, w.workflow_id)) AS took

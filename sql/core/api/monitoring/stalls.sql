@@ -53,7 +53,7 @@ DECLARE
     v_now timestamptz := clock_timestamp();
     v_since timestamptz := v_now - interval '1 minute';
 BEGIN
-    IF p_channel.paused OR starts_with(p_channel.name, 'pg_relay.') OR coalesce(p_head.job_name, p_head.job_id::text) IS NOT NULL
+    IF p_channel.paused OR starts_with(p_channel.name, 'pg_relay.') OR pgrelay._kind(p_head) IN ('job', 'extra_run')
        OR (pgrelay._why_unserved(p_channel)).cause IS NOT NULL THEN
         RETURN false;
     END IF;

@@ -38,7 +38,7 @@ LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY
     WITH head AS MATERIALIZED (
-        SELECT c AS channel, c.name, q.run_at, CASE WHEN NOT q.by_admin THEN q.owner END AS owner
+        SELECT c AS channel, c.name, q.run_at, pgrelay._owning_user(q.owner, q.by_admin) AS owner
         FROM pgrelay.channel AS c CROSS JOIN LATERAL pgrelay._kept_waiting(c.name, p_owner, '1 minute') AS oldest
         JOIN pgrelay.queue AS q ON q.id = oldest.id
         WHERE NOT c.paused AND c.action_type <> 'adhoc' AND NOT pgrelay._all_paused())

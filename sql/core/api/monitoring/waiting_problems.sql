@@ -7,7 +7,7 @@ BEGIN ATOMIC
     SELECT oldest.id, oldest.run_at FROM pgrelay._due_lines(p_channel) AS head CROSS JOIN LATERAL (
         SELECT q.id, q.run_at FROM pgrelay.queue AS q
         WHERE pgrelay._waits_in(q, head.line) AND q.run_at <= statement_timestamp()
-          AND (p_owner IS NULL OR (q.owner = p_owner AND NOT q.by_admin))
+          AND (p_owner IS NULL OR pgrelay._owns(p_owner, q.owner, q.by_admin))
         ORDER BY q.run_at, q.id LIMIT 1) AS oldest
     ORDER BY oldest.run_at, oldest.id LIMIT 1;
 END;
@@ -239,7 +239,7 @@ LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY
     WITH head AS MATERIALIZED (
-        SELECT c.name, c.paused, q.id, q.run_at, CASE WHEN NOT q.by_admin THEN q.owner END AS owner,
+        SELECT c.name, c.paused, q.id, q.run_at, pgrelay._owning_user(q.owner, q.by_admin) AS owner,
                pgrelay._spell_duration(clock_timestamp() - q.run_at) AS waited,
                pgrelay._has_stalled(c, q) AS has_stalled
         FROM pgrelay.channel AS c CROSS JOIN LATERAL pgrelay._kept_waiting(

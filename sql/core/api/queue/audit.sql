@@ -23,11 +23,11 @@ $$;
 CREATE OR REPLACE FUNCTION pgrelay._cause(p_row pgrelay.queue) RETURNS text
 LANGUAGE sql IMMUTABLE
 RETURN CASE
-    WHEN p_row.workflow_run_id IS NOT NULL THEN 'step'
+    WHEN pgrelay._kind(p_row) IN ('workflow_run', 'task', 'report') THEN 'step'
     WHEN p_row.attempt > 1 THEN 'retry'
     WHEN p_row.backfill IS NOT NULL THEN 'backfill'
-    WHEN p_row.job_id IS NOT NULL AND p_row.scheduled_for IS NULL THEN 'manual'
-    WHEN p_row.job_id IS NOT NULL OR p_row.job_name IS NOT NULL THEN 'schedule'
+    WHEN pgrelay._kind(p_row) = 'extra_run' AND p_row.scheduled_for IS NULL THEN 'manual'
+    WHEN pgrelay._kind(p_row) IN ('job', 'extra_run') THEN 'schedule'
     ELSE 'event'
 END;
 
@@ -40,6 +40,6 @@ LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
         'started_at', clock_timestamp(), 'finished_at', clock_timestamp(), 'skipped_slots', 0,
         'attempt', p_row.attempt, 'node_id', p_row.node_id, 'status', 'cancelled', 'cause', pgrelay._cause(p_row),
         'channel', p_row.channel, 'owner', p_row.owner, 'message', p_message,
-        'period', CASE WHEN p_row.job_id IS NOT NULL AND p_row.attempt > 1 THEN p_row.period END,
+        'period', CASE WHEN pgrelay._kind(p_row) = 'extra_run' AND p_row.attempt > 1 THEN p_row.period END,
         'job_name', (SELECT job_name FROM pgrelay.queue WHERE id = coalesce(p_row.job_id, p_row.id))))])
 $$;

@@ -13,8 +13,9 @@ BEGIN
             SELECT q.channel,
                    count(*) FILTER (WHERE pgrelay._is_waiting(q) AND q.run_at <= statement_timestamp()) AS due,
                    -- A workflow's run has no lease, and its job has the run_id 0 while it waits for that run.
-                   count(*) FILTER (WHERE q.run_id > 0 OR (q.workflow_id IS NOT NULL AND q.first_run_at IS NOT NULL)) AS running,
-                   count(*) FILTER (WHERE q.resolution = 'failed' AND q.job_name IS NULL AND q.job_id IS NULL) AS failed
+                   count(*) FILTER (WHERE q.run_id > 0
+                                       OR (pgrelay._kind(q) = 'workflow_run' AND q.first_run_at IS NOT NULL)) AS running,
+                   count(*) FILTER (WHERE q.resolution = 'failed' AND pgrelay._kind(q) = 'event') AS failed
             FROM pgrelay.queue AS q
             WHERE (SELECT sees_all FROM viewer) OR q.owner = (SELECT name FROM viewer)
             GROUP BY q.channel

@@ -145,8 +145,8 @@ BEGIN
             MESSAGE = format('channel "%s" is the p_on_failure of channel "%s"', p_name, v_reporter),
             HINT = 'Register that channel again without it, or drop that one first.';
     END IF;
-    SELECT count(*) FILTER (WHERE job_name IS NULL AND job_id IS NULL),
-           array_agg(job_name ORDER BY job_name) FILTER (WHERE job_name IS NOT NULL)
+    SELECT count(*) FILTER (WHERE pgrelay._kind(queue) NOT IN ('job', 'extra_run')),
+           array_agg(job_name ORDER BY job_name) FILTER (WHERE pgrelay._kind(queue) = 'job')
     INTO v_events, v_jobs
     FROM pgrelay.queue WHERE p_name IN (channel, on_failure, options ->> 'on_success') AND resolved_at IS NULL;
     IF pgrelay._has_workflows() THEN

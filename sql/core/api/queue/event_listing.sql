@@ -15,9 +15,9 @@ SELECT q.id, q.channel, CASE WHEN m.manages THEN q.payload END AS payload,
        q.owner, q.created_at, q.expire_at, q.resolved_at, coalesce(q.merged, 0) AS merged
 FROM pgrelay.queue AS q
 CROSS JOIN LATERAL (
-    SELECT (SELECT is_admin FROM viewer) OR (q.owner = (SELECT name FROM viewer) AND NOT q.by_admin)
+    SELECT (SELECT is_admin FROM viewer) OR pgrelay._owns((SELECT name FROM viewer), q.owner, q.by_admin)
 ) AS m (manages)
-WHERE q.job_name IS NULL AND q.job_id IS NULL AND q.workflow_run_id IS NULL
+WHERE pgrelay._kind(q) = 'event'
   AND ((SELECT sees_all FROM viewer) OR m.manages);
 COMMENT ON VIEW pgrelay.events IS 'The waiting, running, failed and cancelled events that the caller may see.';
 
@@ -34,7 +34,7 @@ BEGIN
         WHERE resolved_at > coalesce(p_failed_after, '-infinity') AND resolution = 'failed' AND channel = p_channel
           AND job_name IS NULL AND job_id IS NULL AND node_id = pgrelay._this_node()
           AND coalesce(expire_at > clock_timestamp(), true)
-          AND (v_is_admin OR (owner = v_caller AND NOT by_admin))
+          AND (v_is_admin OR pgrelay._owns(v_caller, owner, by_admin))
         ORDER BY id FOR UPDATE));
 END
 $$;

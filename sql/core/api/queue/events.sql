@@ -92,8 +92,8 @@ BEGIN
     WHERE id = p_id OR (job_id = p_id AND resolution IS NULL);
     PERFORM pgrelay._audit_withdrawal(v_row, format(
         '%s by %s', CASE WHEN v_row.resolution IN ('failed', 'done') THEN 'dismissed'
-                         WHEN v_row.job_name IS NULL THEN 'cancelled' ELSE 'unscheduled' END, pgrelay._caller()));
-    PERFORM pgrelay._record_change(p_id, 'unscheduled', pgrelay._definition(v_row)) WHERE v_row.job_name IS NOT NULL;
+                         WHEN pgrelay._kind(v_row) <> 'job' THEN 'cancelled' ELSE 'unscheduled' END, pgrelay._caller()));
+    PERFORM pgrelay._record_change(p_id, 'unscheduled', pgrelay._definition(v_row)) WHERE pgrelay._kind(v_row) = 'job';
     -- An action may cancel a later event of its own batch; _run_batch() stops when it sees this.
     PERFORM set_config('pgrelay.cancelled', 'on', true);
     RETURN true;

@@ -9,7 +9,7 @@ DECLARE
     v_run pgrelay.log;
 BEGIN
     SELECT * INTO v_row FROM pgrelay.queue
-    WHERE id = p_id AND job_id IS NULL AND workflow_run_id IS NULL AND pgrelay._caller_manages(owner, false);
+    WHERE id = p_id AND pgrelay._kind(queue) IN ('job', 'event') AND pgrelay._caller_manages(owner, false);
     SELECT * INTO v_run FROM pgrelay.log
     WHERE pgrelay._caller_manages(owner, false) AND id = coalesce(
         v_row.last_run_id, (SELECT max(id) FROM pgrelay.log WHERE queue_id = p_id GROUP BY queue_id));
@@ -113,7 +113,7 @@ BEGIN
     END IF;
     SELECT * INTO v_row FROM pgrelay.queue
     WHERE id = v_run.queue_id AND pgrelay._caller_manages(owner, by_admin) FOR UPDATE;
-    IF NOT FOUND OR (v_row.job_name IS NOT NULL AND v_row.resolution = 'cancelled') THEN
+    IF NOT FOUND OR (pgrelay._kind(v_row) = 'job' AND v_row.resolution = 'cancelled') THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('the %s of %s is no longer queued',
                              CASE WHEN v_run.job_name IS NULL THEN 'event' ELSE 'job' END, pgrelay._spell_run(v_run)),
@@ -123,7 +123,7 @@ BEGIN
     END IF;
     PERFORM pgrelay._require_home(v_row);
 
-    IF v_row.job_name IS NOT NULL THEN
+    IF pgrelay._kind(v_row) = 'job' THEN
         PERFORM pgrelay._record_change(v_row.id, 'retried', NULL, jsonb_build_object('run_id', v_run.id));
         PERFORM pgrelay._retry_job(v_row, v_run);
     ELSIF v_row.run_id IS NOT NULL THEN
