@@ -51,7 +51,8 @@ GRANT EXECUTE ON FUNCTION pgrelay._problem_kinds, pgrelay._job_counts TO pgrelay
 GRANT EXECUTE ON FUNCTION pgrelay._as_like, pgrelay.dismiss_gap TO pgrelay_admin, pgrelay_user;
 GRANT EXECUTE ON FUNCTION pgrelay._first_problems TO pgrelay_admin, pgrelay_user, pgrelay_monitor;
 -- A view calls functions with its reader's privileges.
-GRANT EXECUTE ON FUNCTION pgrelay._viewer, pgrelay._run_is_live TO pgrelay_admin, pgrelay_user, pgrelay_monitor;
+GRANT EXECUTE ON FUNCTION pgrelay._viewer, pgrelay._run_status, pgrelay._leased_row_state
+TO pgrelay_admin, pgrelay_user, pgrelay_monitor;
 GRANT EXECUTE ON FUNCTION
     pgrelay._is_live_job, pgrelay._is_plain, pgrelay._describe_job, pgrelay._may_send, pgrelay._inherits,
     pgrelay._is_waiting, pgrelay._owns, pgrelay._kind

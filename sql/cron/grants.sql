@@ -6,7 +6,7 @@ BEGIN
         SELECT oid FROM pg_catalog.pg_proc
         WHERE pronamespace = 'cron'::regnamespace AND proowner <> 'pgrelay_owner'::regrole
           AND proname IN ('schedule', 'schedule_in_database', 'alter_job', 'unschedule', '_schedule_with_ticket',
-                          '_alter_with_ticket', '_unschedule_with_ticket', '_write_job', '_run_is_live')
+                          '_alter_with_ticket', '_unschedule_with_ticket', '_write_job', '_run_status')
     LOOP
         EXECUTE format('ALTER FUNCTION %s OWNER TO pgrelay_owner', v_function);
     END LOOP;
@@ -26,7 +26,7 @@ GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA cron TO pgrelay_owner;
 GRANT EXECUTE ON FUNCTION
     cron.schedule(text, text), cron.schedule(text, text, text), cron.schedule_in_database, cron.alter_job,
     cron.unschedule(bigint), cron.unschedule(text), cron._schedule_with_ticket, cron._alter_with_ticket,
-    cron._unschedule_with_ticket, cron._check_given, cron._sees_all, cron._shows_hidden_rows, cron._run_is_live,
+    cron._unschedule_with_ticket, cron._check_given, cron._sees_all, cron._shows_hidden_rows, cron._run_status,
     pgrelay._take_cron_ticket, pgrelay._cron_widening_views
 TO PUBLIC;
 GRANT INSERT (id) ON pgrelay._cron_ticket TO PUBLIC;

@@ -80,18 +80,17 @@ def test_back_off_doubles_up_to_an_hour():
 
 
 @pytest.mark.parametrize(
-    ("facts", "status", "started"),
+    ("end", "status", "started"),
     [
-        ({}, "interrupted", True),
-        ({"committed": True, "ending": "timeout"}, "ok", True),
-        ({"committed": True, "ending": "stop"}, "ok", True),
-        ({"queued_behind": True, "ending": "timeout"}, "interrupted", False),
-        ({"ending": "timeout"}, "error", True),
-        ({"ending": "stop"}, "cancelled", True),
+        ("lost", "interrupted", True),
+        ("committed", "ok", True),
+        ("unstarted", "interrupted", False),
+        ("timeout", "error", True),
+        ("stop", "cancelled", True),
     ],
 )
-def test_recovery_believes_what_happened_over_what_was_intended(facts, status, started):
-    outcome = recover.outcome_of(suspect(**facts))
+def test_recovery_gives_each_end_its_outcome(end, status, started):
+    outcome = recover.outcome_of(suspect(how_it_ended=end))
     assert (outcome.result.status, outcome.started) == (status, started)
 
 

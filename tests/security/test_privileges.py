@@ -46,7 +46,7 @@ MAY = [
     ([ANYONE], "EXECUTE", "_is_live_job _is_plain _describe_job _may_send _inherits _is_waiting _owns _kind"),
     ([ANYONE], "EXECUTE", "_mark_committed _reset_session"),
     ([ADMIN, USER, MONITOR], "SELECT", "jobs channels"),
-    ([ADMIN, USER, MONITOR], "EXECUTE", "_viewer _run_is_live"),
+    ([ADMIN, USER, MONITOR], "EXECUTE", "_viewer _run_status _leased_row_state"),
     ([ADMIN, USER, MONITOR], "SELECT", "problems running job_changes"),
     ([ADMIN, USER, MONITOR], "EXECUTE", "_visible_problems _first_problems _visible_runs"),
     ([PROCESSOR], "EXECUTE", "_report_trouble _check_alerts"),
@@ -80,7 +80,7 @@ MAY = [
         [ANYONE],
         "EXECUTE",
         """cron.schedule cron.schedule_in_database cron.alter_job cron.unschedule cron._schedule_with_ticket
-        cron._alter_with_ticket cron._unschedule_with_ticket cron._check_given cron._run_is_live
+        cron._alter_with_ticket cron._unschedule_with_ticket cron._check_given cron._run_status
         cron._sees_all cron._shows_hidden_rows _take_cron_ticket _cron_widening_views""",
     ),
     ([ANYONE], "INSERT", "pgrelay._cron_ticket.id"),

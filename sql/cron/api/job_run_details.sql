@@ -1,7 +1,7 @@
 -- A view calls functions with its reader's privileges, and anyone may be the reader of these.
-CREATE OR REPLACE FUNCTION cron._run_is_live(p_run_id bigint) RETURNS boolean
+CREATE OR REPLACE FUNCTION cron._run_status(p_run_id bigint) RETURNS text
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT pgrelay._run_is_live(p_run_id)
+    SELECT pgrelay._run_status(p_run_id)
 $$;
 
 -- Audit rows of what never started (skipped, expired, unscheduled) have no counterpart in pg_cron.
@@ -29,12 +29,14 @@ FROM (
       AND (g.status IN ('ok', 'error', 'interrupted') OR (g.status = 'cancelled' AND g.backend_pid IS NOT NULL))
     UNION ALL
     SELECT coalesce(q.job_id, q.id), l.run_id, l.worker_pid, q.owner,
-           CASE WHEN NOT cron._run_is_live(l.run_id) THEN 'failed'
+           CASE WHEN status = 'ok' THEN 'succeeded'
+                WHEN status <> 'running' THEN 'failed'
                 WHEN l.worker_pid IS NULL THEN 'connecting'
                 ELSE 'running' END,
            NULL, l.launched_at, NULL
     FROM pgrelay.lease AS l JOIN pgrelay.queue AS q ON q.id = l.queue_id AND q.run_id = l.run_id
-    WHERE l.channel = 'pg_relay.adhoc'
+    CROSS JOIN LATERAL cron._run_status(l.run_id) AS status
+    WHERE l.channel = 'pg_relay.adhoc' AND status <> 'unstarted'
 ) AS r (jobid, runid, job_pid, owner, status, return_message, start_time, end_time)
 -- A job may have changed hands since the run, and its former owner must not read what it does now.
 LEFT JOIN pgrelay.queue AS j ON j.id = r.jobid AND j.owner = r.owner;

@@ -80,7 +80,7 @@ BEGIN
         ORDER BY q.name, q.run_at),
     at_work AS MATERIALIZED (
         SELECT q.options ->> 'name' AS name FROM pgrelay.lease AS l JOIN pgrelay.queue AS q ON q.id = l.queue_id
-        WHERE pgrelay._kind(q) = 'task' AND pgrelay._lease_is_live(l)),
+        WHERE pgrelay._kind(q) = 'task' AND pgrelay._lease_status(l) = 'running'),
     general AS MATERIALIZED (SELECT * FROM pgrelay._why_nothing_starts())
     SELECT 'overdue', s.name, 'problem', s.run_at,
            format('%s %s of workflow "%s" is late by %s: %s.', coalesce('Step "' || s.step || '" in run', 'Run'),

@@ -29,16 +29,20 @@ WHERE (SELECT true FROM pgrelay._workflow_run AS later
 
 -- The tasks of a run that are in the queue.
 CREATE OR REPLACE FUNCTION pgrelay._tasks_of(p_run_id bigint) RETURNS TABLE (
-    step integer, item integer, is_running boolean, attempt integer, started_at timestamptz, message text)
+    step integer, item integer, status text, attempt integer, started_at timestamptz, message text)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT (q.options -> 'step')::integer, (q.options -> 'item')::integer,
-           l.run_id IS NOT NULL AND q.options ->> 'phase' <> 'wait_for', q.attempt,
+           CASE WHEN q.options ->> 'phase' = 'wait_for' OR state IS NULL THEN 'waiting'
+                WHEN state = 'done' THEN CASE q.options ->> 'phase' WHEN 'work' THEN 'ok' ELSE 'running' END
+                WHEN state = 'failed' THEN 'error' ELSE state END,
+           q.attempt,
            coalesce(pgrelay._from_micros((q.options ->> 'since_us')::bigint), l.launched_at),
            CASE WHEN q.attempt > 1 THEN (SELECT g.message FROM pgrelay.log AS g WHERE g.queue_id = q.id
                                          AND g.status = 'error' ORDER BY g.attempt DESC LIMIT 1)
                 WHEN q.options ->> 'phase' = 'wait_for' THEN 'p_wait_for is not true yet' END
     FROM pgrelay.queue AS q LEFT JOIN pgrelay.lease AS l ON l.run_id = q.run_id
+    CROSS JOIN LATERAL pgrelay._leased_row_state(q.run_id) AS state
     WHERE q.workflow_run_id = p_run_id AND pgrelay._kind(q) = 'task';
 END;
 
@@ -58,7 +62,7 @@ BEGIN
     SELECT d.number, d.definition ->> 'name', ARRAY(SELECT jsonb_array_elements_text(d.definition -> 'after')), d.fan,
            CASE WHEN e.has_result THEN r.status
                 WHEN d.letter = 'b' THEN 'blocked' WHEN d.letter = 'l' THEN 'skipped' WHEN d.letter = 'n' THEN 'cancelled'
-                WHEN t.is_running OR (d.letter = 'a' AND t.step IS NULL) THEN 'running' ELSE 'waiting' END,
+                ELSE coalesce(t.status, CASE d.letter WHEN 'a' THEN 'running' ELSE 'waiting' END) END,
            (coalesce(r.all_attempts, 0) + CASE WHEN d.letter = 'a' THEN coalesce(t.attempt, 1) ELSE 0 END)::integer,
            CASE WHEN e.has_result THEN r.started_at
                 WHEN d.letter = 'a' THEN coalesce(t.started_at, pgrelay._from_micros((d.fan ->> 'since_us')::bigint)) END,
@@ -90,8 +94,8 @@ DECLARE
 BEGIN
     RETURN QUERY
     SELECT i.position, i.value,
-           coalesce(r.status, CASE WHEN (t.task -> 'is_running')::boolean THEN 'running'
-                                   WHEN p_is_open THEN 'waiting' ELSE 'cancelled' END),
+           coalesce(r.status, nullif(t.task ->> 'status', 'waiting'),
+                    CASE WHEN p_is_open THEN 'waiting' ELSE 'cancelled' END),
            i.earlier_attempts + coalesce(r.attempts, (t.task -> 'attempt')::integer, 0),
            coalesce(r.started_at, (t.task ->> 'started_at')::timestamptz), r.finished_at,
            CASE WHEN r.status IS NOT NULL THEN pgrelay._value_of(p_run_id, r.task_id, r.output) END,

@@ -29,26 +29,26 @@ def ending_of(lease: Suspect) -> tuple[str, str | None] | None:
 
 
 def outcome_of(lease: Suspect) -> Outcome:
-    """For a lease whose backends are both gone. What is known to have happened outranks what was intended."""
+    """For a lease whose backends are both gone."""
     if lease.outcome:
         kept = json.loads(lease.outcome)
         result = read(Result, kept["result"], final=kept["final"])
         return Outcome(result, finished_us=kept["finished_us"], pid=kept["pid"])
-    if lease.committed:
+    if lease.how_it_ended == "committed":
         return Outcome(_COMMITTED, finished_us=lease.committed_us)
     outcome = _cut_short(lease)
     return outcome._replace(result=outcome.result._replace(**json.loads(lease.said or "{}")))
 
 
 def _cut_short(lease: Suspect) -> Outcome:
-    if lease.ending == "stop":
+    if lease.how_it_ended == "stop":
         return Outcome(Result("cancelled", lease.ending_detail))
-    if lease.ending == "unstarted" or lease.queued_behind:
+    if lease.how_it_ended == "unstarted":
         return UNSTARTED
-    if lease.ending == "timeout":
+    if lease.how_it_ended == "timeout":
         return timed_out(lease.timeout_seconds or 0, blocker=lease.ending_detail)
     message = lease.ending_detail or "its Processor died, or lost the database"
-    return Outcome(Result("interrupted", message), blameless=lease.ending == "shutdown")
+    return Outcome(Result("interrupted", message), blameless=lease.how_it_ended == "shutdown")
 
 
 def held_after_crash(runs: list[Crashed]) -> list[int]:

@@ -191,12 +191,11 @@ class Suspect(NamedTuple):
     timeout_seconds: float | None
     orphaned_seconds: float | None
     row_exists: bool
+    how_it_ended: str
+    """What pgrelay._how_it_ended() says. It counts only if the lease is dead."""
     said: str | None = None
     """JSON: the notices and context that its Processor reported when it lost the run."""
-    committed: bool = False
     committed_us: int | None = None
-    queued_behind: bool = False
-    """It was prefetched, and a run before it on its worker has not succeeded."""
 
     @property
     def is_dead(self) -> bool:

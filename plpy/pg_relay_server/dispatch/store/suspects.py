@@ -40,10 +40,9 @@ _EXAMINE = Statement(
 
 _HOW_FAR_IT_GOT = Statement(
     """
-    SELECT pgrelay._has_committed(l) AS committed,
+    SELECT pgrelay._how_it_ended(l) AS how_it_ended,
            (SELECT pgrelay._to_micros(m.finished_at) FROM pgrelay._commit_mark AS m
-            WHERE m.run_id = l.run_id) AS committed_us,
-           pgrelay._is_queued_behind(l) AS queued_behind
+            WHERE m.run_id = l.run_id) AS committed_us
     FROM pgrelay.lease AS l WHERE l.run_id = ANY ($1) ORDER BY l.run_id
     """,
     "bigint[]",

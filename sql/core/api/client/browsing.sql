@@ -38,7 +38,7 @@ BEGIN
           AND CASE p_only WHEN 'failing' THEN j.last_status = 'error'
                           WHEN 'paused' THEN j.paused
                           WHEN 'running' THEN j.job_name = ANY (ARRAY(
-                              SELECT job_name FROM pgrelay.lease
+                              SELECT job_name FROM pgrelay.lease WHERE pgrelay._run_status(run_id) = 'running'
                               UNION SELECT options ->> 'name' FROM pgrelay.queue
                               WHERE workflow_id IS NOT NULL AND first_run_at IS NOT NULL))
                           WHEN 'coming' THEN NOT j.paused AND j.channel NOT IN (SELECT name FROM pgrelay.channel WHERE paused)
@@ -97,8 +97,7 @@ DECLARE
     v_viewer record := pgrelay._viewer();
     v_nodes smallint[] := pgrelay._this_node() || ARRAY(SELECT id FROM pgrelay.node);
     v_leased bigint[] := ARRAY(
-        SELECT l.queue_id FROM pgrelay.lease AS l
-        WHERE p_state IN ('running', 'waiting') AND pgrelay._run_is_live(l.run_id) = (p_state = 'running'));
+        SELECT l.queue_id FROM pgrelay.lease AS l WHERE p_state IS NOT NULL AND pgrelay._leased_row_state(l.run_id) = p_state);
     v_by_id boolean;
     v_ids bigint[];
 BEGIN
@@ -118,7 +117,7 @@ BEGIN
                         ELSE resolution = p_state AND resolved_at IS NOT NULL END
              ORDER BY CASE WHEN v_by_id THEN id END DESC LIMIT CASE WHEN v_by_id THEN p_limit ELSE v_few END)
             UNION ALL
-            SELECT id FROM event WHERE id = ANY (v_leased) AND (p_state = 'running' OR resolution IS NULL));
+            SELECT id FROM event WHERE id = ANY (v_leased) AND (p_state <> 'waiting' OR resolution IS NULL));
         EXIT WHEN v_by_id OR cardinality(v_ids) < v_few;
     END LOOP;
     RETURN ARRAY(SELECT id FROM unnest(v_ids) AS id ORDER BY id DESC LIMIT p_limit);
@@ -139,9 +138,13 @@ BEGIN
     going AS (
         SELECT q.channel, count(*) FROM own AS q
         WHERE q.id = ANY (ARRAY(
-            SELECT queue_id FROM pgrelay.lease
+            SELECT queue_id FROM pgrelay.lease WHERE pgrelay._run_status(run_id) = 'running'
             UNION ALL SELECT id FROM pgrelay.queue WHERE workflow_id IS NOT NULL AND first_run_at IS NOT NULL))
-        GROUP BY q.channel)
+        GROUP BY q.channel),
+    just_failed AS MATERIALIZED (
+        SELECT q.channel FROM pgrelay.queue AS q
+        WHERE q.id = ANY (ARRAY(SELECT queue_id FROM pgrelay.lease WHERE pgrelay._leased_row_state(run_id) = 'failed'))
+          AND pgrelay._kind(q) = 'event' AND (v_viewer.sees_all OR q.owner = v_viewer.name))
     SELECT c.name,
            (SELECT count(*) FROM (
                 SELECT FROM unnest(v_nodes) AS n (id), pgrelay._due_lines(c.name, n.id) AS head, LATERAL (
@@ -155,6 +158,7 @@ BEGIN
                 SELECT FROM own AS q
                 WHERE q.job_name IS NULL AND q.channel = c.name AND q.resolution = 'failed' AND q.job_id IS NULL
                 ORDER BY q.job_name, q.channel, q.resolved_at LIMIT p_most) AS counted)
+           + (SELECT count(*) FROM just_failed AS f WHERE f.channel = c.name)
     FROM unnest(p_names) AS c (name) LEFT JOIN going ON going.channel = c.name;
 END
 $$;

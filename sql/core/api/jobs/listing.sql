@@ -1,19 +1,10 @@
--- A view calls functions with its reader's privileges, which do not show when other roles' backends started.
-CREATE OR REPLACE FUNCTION pgrelay._run_is_live(p_run_id bigint) RETURNS boolean
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    PERFORM pg_stat_clear_snapshot();
-    RETURN EXISTS (SELECT FROM pgrelay.lease AS l WHERE l.run_id = p_run_id AND pgrelay._lease_is_live(l));
-END
-$$;
-
--- Jobs as people should see them: one whose lease has died shows as the next claim will restore it.
+-- Jobs as people should see them: one whose run is over shows as recovery will leave it.
 CREATE OR REPLACE VIEW pgrelay._job AS
 SELECT j.id AS job_id, j.job_name AS name, j.spec,
        -- A spec's own zone overrules the job's, which is always a doubt.
        CASE WHEN j.timezone IS NOT NULL THEN coalesce(j.doubt ->> 'own_zone', j.timezone) END AS timezone,
        CASE WHEN j.resolution = 'broken' THEN 'broken'
-            WHEN l.is_live THEN 'running'
+            WHEN l.status = 'running' THEN 'running'
             WHEN j.channel = 'pg_relay.workflow' AND (
                 SELECT true FROM pgrelay.queue AS r WHERE r.workflow_id = j.id AND r.first_run_at IS NOT NULL LIMIT 1
             ) THEN 'running'
@@ -24,7 +15,8 @@ SELECT j.id AS job_id, j.job_name AS name, j.spec,
             WHEN (j.spec IS NULL OR j.run_at = l.due_at) AND l.run_id = j.run_id AND l.spec_version = j.spec_version
                 THEN NULL
             ELSE nullif(j.run_at, 'infinity') END AS next_run_at,
-       j.last_run_at, j.last_status,
+       CASE WHEN s.has_result THEN l.launched_at ELSE j.last_run_at END AS last_run_at,
+       CASE WHEN s.has_result THEN l.status ELSE j.last_status END AS last_status,
        j.run_count - (s.restored AND l.attempt = 1)::integer AS run_count,
        CASE WHEN NOT (s.restored AND l.attempt = 1 AND j.run_count = 1) THEN j.first_run_at END AS first_run_at,
        j.payload, nullif(j.channel, 'pg_relay.adhoc') AS channel, j.expire_at, j.detached, j.run_as, j.timeout,
@@ -32,14 +24,14 @@ SELECT j.id AS job_id, j.job_name AS name, j.spec,
        j.on_failure, j.log_mode, j.paused, j.owner, j.by_admin, j.node_id, j.options
 FROM pgrelay.queue AS j
 LEFT JOIN LATERAL (
-    SELECT l.run_id, l.due_at, l.attempt, l.spec_version, l.ending, pgrelay._run_is_live(l.run_id) AS is_live
+    SELECT l.run_id, l.due_at, l.attempt, l.spec_version, l.launched_at, pgrelay._run_status(l.run_id) AS status
     FROM pgrelay.lease AS l WHERE l.job_name = j.job_name AND l.node_id = j.node_id
-    OFFSET 0  -- So that is_live is asked once.
+    OFFSET 0  -- So that the status is asked once.
 ) AS l ON true
 CROSS JOIN LATERAL (
-    SELECT coalesce(l.run_id = j.run_id AND l.spec_version = j.spec_version AND NOT l.is_live
-                    AND coalesce(l.ending, '') NOT IN ('stop', 'timeout'), false)
-) AS s (restored)
+    SELECT coalesce(l.run_id = j.run_id AND l.spec_version = j.spec_version AND l.status IN ('interrupted', 'unstarted'), false),
+           l.status IN ('ok', 'error', 'cancelled', 'interrupted')
+) AS s (restored, has_result)
 WHERE pgrelay._is_live_job(j);
 
 CREATE OR REPLACE FUNCTION pgrelay._describe_job(p_spec text) RETURNS text
@@ -142,15 +134,12 @@ BEGIN
            AND (v_sees_all OR g.owner = v_caller)
          ORDER BY g.started_at DESC, g.id DESC LIMIT p_limit)
         UNION ALL
-        SELECT l.run_id, coalesce(q.job_id, q.id), l.job_name, l.scheduled_for, l.launched_at, NULL,
-               CASE WHEN pgrelay._lease_is_live(l) THEN 'running'
-                    WHEN l.ending = 'stop' THEN 'cancelled'
-                    WHEN l.ending = 'timeout' THEN 'error'
-                    ELSE 'interrupted' END,
+        SELECT l.run_id, coalesce(q.job_id, q.id), l.job_name, l.scheduled_for, l.launched_at, NULL, l_status,
                NULL, NULL, NULL, NULL, NULL, NULL, l.cause, l.attempt, l.skipped_slots, l.worker_pid, l.node_id,
                q.owner
         FROM pgrelay.lease AS l JOIN pgrelay.queue AS q ON q.id = l.queue_id AND q.run_id = l.run_id
-        WHERE l.job_name IS NOT NULL AND (p_name IS NULL OR l.job_name = p_name)
+        CROSS JOIN LATERAL pgrelay._lease_status(l) AS l_status
+        WHERE l_status <> 'unstarted' AND l.job_name IS NOT NULL AND (p_name IS NULL OR l.job_name = p_name)
           AND (v_sees_all OR q.owner = v_caller)
         UNION ALL
         SELECT q.workflow_run_id, q.workflow_id, q.options ->> 'name', q.scheduled_for, q.first_run_at, NULL, 'running',

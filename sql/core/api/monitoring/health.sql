@@ -40,7 +40,7 @@ BEGIN
     FROM pgrelay.channel AS c CROSS JOIN LATERAL pgrelay._oldest_due(c.name, NULL) AS oldest
     WHERE NOT c.paused;
 
-    SELECT count(*) INTO running FROM pgrelay.lease AS l WHERE l.node_id = v_node AND pgrelay._lease_is_live(l);
+    SELECT count(*) INTO running FROM pgrelay.lease AS l WHERE l.node_id = v_node AND pgrelay._lease_status(l) = 'running';
 
     absent_nodes := 0;
     IF pgrelay._in_cluster() THEN

@@ -34,11 +34,12 @@ BEGIN
     FROM pgrelay.lease AS l
     CROSS JOIN LATERAL (SELECT * FROM pgrelay._job AS j WHERE j.name = l.job_name AND j.node_id = l.node_id LIMIT 1) AS j
     JOIN pgrelay.channel AS c ON c.name = l.channel
+    CROSS JOIN LATERAL pgrelay._lease_status(l) AS status
     CROSS JOIN LATERAL (
-        SELECT j.state = 'scheduled'
-                   OR (l.outcome IS NOT NULL AND coalesce(l.orphaned_at < clock_timestamp() - interval '1 second', true)),
-               j.state <> 'scheduled' AND l.due_at < v_before AND l.processor_id IS NOT NULL AND l.worker_pid IS NULL
-                   AND l.outcome IS NULL AND c.action_type IN ('adhoc', 'sql', 'health'),
+        SELECT status <> 'running'
+                   AND (l.outcome IS NULL OR coalesce(l.orphaned_at < clock_timestamp() - interval '1 second', true)),
+               status = 'running' AND l.due_at < v_before AND l.processor_id IS NOT NULL AND l.worker_pid IS NULL
+                   AND c.action_type IN ('adhoc', 'sql', 'health'),
                j.options ? 'catch_up' OR (l.launched_at > j.next_run_at AND EXISTS (
                    SELECT FROM pgrelay.queue AS r
                    WHERE r.job_id = j.job_id AND r.run_at < j.next_run_at AND r.resolution IS NULL AND r.run_id IS NULL))
@@ -77,7 +78,7 @@ BEGIN
                > v_before) IS NOT TRUE
           AND NOT EXISTS (SELECT FROM pgrelay.lease AS l
                           WHERE l.job_name = j.job_name AND l.node_id = j.node_id
-                            AND l.outcome IS NULL AND pgrelay._lease_is_live(l))
+                            AND pgrelay._lease_status(l) = 'running')
           AND NOT EXISTS (SELECT FROM pgrelay.queue AS r WHERE r.workflow_id = j.id AND r.first_run_at IS NOT NULL);
     END LOOP;
 END

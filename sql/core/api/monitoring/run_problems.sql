@@ -175,7 +175,7 @@ BEGIN
         v_frozen := pgrelay._why_frozen(CASE WHEN v_lease.processor_id IS NOT NULL THEN v_lease.claimer_pid END);
         v_limit := least(pgrelay._slow_after(v_job, v_usual), v_lease.deadline_at - v_lease.launched_at + '2 seconds',
                          CASE WHEN v_frozen.cause IS NOT NULL THEN interval '1 minute' END);
-        CONTINUE WHEN v_since + v_limit >= v_now OR NOT pgrelay._lease_is_live(v_lease);
+        CONTINUE WHEN v_since + v_limit >= v_now OR pgrelay._lease_status(v_lease) <> 'running';
 
         v_channels := v_channels || CASE WHEN v_job.job_name IS NULL THEN v_lease.channel END;
         v_blocker := pgrelay._root_blocker(pgrelay._executing_pid(v_lease));

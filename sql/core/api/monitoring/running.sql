@@ -90,7 +90,7 @@ BEGIN
                q.options ->> 'name' AS workflow, q.options ->> 'step_name' AS step_name
         FROM pgrelay.lease AS l
         CROSS JOIN LATERAL (SELECT * FROM pgrelay.queue WHERE id = l.queue_id LIMIT 1) AS q
-        WHERE q.run_id = l.run_id AND l.outcome IS NULL AND pgrelay._lease_is_live(l)
+        WHERE q.run_id = l.run_id AND pgrelay._lease_status(l) = 'running'
           AND (v_viewer.sees_all OR pgrelay._owns(v_viewer.name, q.owner, q.by_admin)))
     SELECT l.run_id, coalesce(l.job_name, l.workflow), l.channel, l.launched_at, clock_timestamp() - l.launched_at,
            pgrelay._usual_duration(l.job_name, l.job_id), l.pid, a.wait_event, pgrelay._blockers(l.pid),

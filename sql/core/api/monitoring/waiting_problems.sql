@@ -84,7 +84,7 @@ DECLARE
 BEGIN
     cause := format('run %s of %s', p_lease.run_id,
                     coalesce('job "' || p_lease.job_name || '"', 'channel "' || p_lease.channel || '"'));
-    IF p_lease.outcome IS NOT NULL OR NOT pgrelay._lease_is_live(p_lease) THEN
+    IF pgrelay._lease_status(p_lease) <> 'running' THEN
         SELECT coalesce(pgrelay._row_locker(q.id), pgrelay._row_locker(q.job_id)) INTO v_blocker
         FROM pgrelay.queue AS q WHERE q.id = p_lease.queue_id;
         cause := cause || ', which is over and has yet to be recorded'

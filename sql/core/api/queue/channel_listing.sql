@@ -12,10 +12,11 @@ BEGIN
         LEFT JOIN (
             SELECT q.channel,
                    count(*) FILTER (WHERE pgrelay._is_waiting(q) AND q.run_at <= statement_timestamp()) AS due,
-                   -- A workflow's run has no lease, and its job has the run_id 0 while it waits for that run.
-                   count(*) FILTER (WHERE q.run_id > 0
+                   -- A workflow's run has no lease.
+                   count(*) FILTER (WHERE pgrelay._run_status(q.run_id) = 'running'
                                        OR (pgrelay._kind(q) = 'workflow_run' AND q.first_run_at IS NOT NULL)) AS running,
-                   count(*) FILTER (WHERE q.resolution = 'failed' AND pgrelay._kind(q) = 'event') AS failed
+                   count(*) FILTER (WHERE pgrelay._kind(q) = 'event'
+                                      AND 'failed' IN (q.resolution, pgrelay._leased_row_state(q.run_id))) AS failed
             FROM pgrelay.queue AS q
             WHERE (SELECT sees_all FROM viewer) OR q.owner = (SELECT name FROM viewer)
             GROUP BY q.channel

@@ -4,9 +4,7 @@
 CREATE OR REPLACE VIEW pgrelay.events WITH (security_barrier) AS
 WITH viewer AS MATERIALIZED (SELECT * FROM pgrelay._viewer())
 SELECT q.id, q.channel, CASE WHEN m.manages THEN q.payload END AS payload,
-       -- One whose lease has died shows as the next claim will restore it.
-       CASE WHEN (SELECT pgrelay._run_is_live(q.run_id) WHERE q.run_id IS NOT NULL) THEN 'running'
-            ELSE coalesce(q.resolution, 'waiting') END AS state,
+       coalesce(nullif(pgrelay._leased_row_state(q.run_id), 'waiting'), q.resolution, 'waiting') AS state,
        q.run_at, q.attempt,
        CASE WHEN m.manages THEN q.concurrency_key END AS concurrency_key,
        CASE WHEN m.manages THEN q.merge_key END AS merge_key,
@@ -17,7 +15,8 @@ FROM pgrelay.queue AS q
 CROSS JOIN LATERAL (
     SELECT (SELECT is_admin FROM viewer) OR pgrelay._owns((SELECT name FROM viewer), q.owner, q.by_admin)
 ) AS m (manages)
-WHERE pgrelay._kind(q) = 'event'
+-- An event that has succeeded is as good as gone.
+WHERE pgrelay._kind(q) = 'event' AND pgrelay._leased_row_state(q.run_id) IS DISTINCT FROM 'done'
   AND ((SELECT sees_all FROM viewer) OR m.manages);
 COMMENT ON VIEW pgrelay.events IS 'The waiting, running, failed and cancelled events that the caller may see.';
 
