@@ -132,12 +132,12 @@ def _draw_load(output: Output, coming: Forecast, grid: _Grid) -> None:
     load = coming.load()
     peaks = [max(load[column * grid.step + minute] for minute in range(grid.step)) for column in grid.columns]
     usual, worst = sorted(peaks)[len(peaks) // 2], max(peaks)
-    marks = [str(peak or " ") for peak in peaks]
+    cells = [str(peak or " ") for peak in peaks]
     if worst > 9:
         bars = " ▁▂▃▄▅▆▇█" if output.draws else " _.-=+*%#"
-        marks = [bars[math.ceil(peak * 8 / worst)] for peak in peaks]
+        cells = [bars[math.ceil(peak * 8 / worst)] for peak in peaks]
     styles = ["dim" if peak <= max(usual, 1) else "bold red" if peak == worst else "yellow" for peak in peaks]
-    output.line((grid.name(_LOAD_LABEL), "bold"), *_joined(list(zip(marks, styles, strict=True))))
+    output.line((grid.name(_LOAD_LABEL), "bold"), *_joined(list(zip(cells, styles, strict=True))))
 
 
 def _joined(cells: list[tuple[str, str]]) -> list[Span]:

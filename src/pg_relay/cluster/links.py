@@ -71,7 +71,7 @@ def await_first_copy(receiver: Node) -> None:
     )
 
 
-def await_delivery(sender: Node, receivers: Iterable[Node]) -> None:
+def await_replication(sender: Node, receivers: Iterable[Node]) -> None:
     """Returns once the receivers have applied all that the sender has committed."""
     # The position of a commit of our own, which is later than any that is waiting to be flushed.
     sender.rows("SELECT pg_current_xact_id(), set_config('synchronous_commit', 'local', true)")

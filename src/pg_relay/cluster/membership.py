@@ -49,7 +49,7 @@ def join(
             links.await_first_copy(other)
             links.await_first_copy(new)
         new.rows("UPDATE pgrelay._identity SET joined = true WHERE NOT joined")
-        links.await_delivery(others[0], [*others[1:], new])
+        links.await_replication(others[0], [*others[1:], new])
 
 
 def upgrade(
@@ -115,7 +115,7 @@ def remove(
         _settle(staying)
         for node in sorted(staying, key=lambda each: each is not heir):
             node.rows("SELECT pgrelay._inherit(true)")
-            links.await_delivery(node, staying)
+            links.await_replication(node, staying)
         for node in staying:
             node.rows("SELECT pgrelay._forget_removed()")
         for node in reached:
@@ -243,12 +243,12 @@ def _drain(node: Node, leaving_ids: Collection[int], staying: Sequence[Node]) ->
                               WHERE l.node_id = pgrelay._this_node() AND l.outcome IS NULL
                                 AND pgrelay._lease_is_live(l))""",
     )
-    links.await_delivery(node, [each for each in staying if links.is_subscribed(each, node)])
+    links.await_replication(node, [each for each in staying if links.is_subscribed(each, node)])
 
 
 def _settle(nodes: Sequence[Node]) -> None:
     for node in nodes:
-        links.await_delivery(node, nodes)
+        links.await_replication(node, nodes)
 
 
 def _cut_links(node: Node, other_ids: Collection[int]) -> None:

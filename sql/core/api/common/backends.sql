@@ -52,7 +52,7 @@ RETURN coalesce(p_lease.launched_at + (p_uptime - p_lease.launched_uptime) * int
     - p_lease.deadline_at;
 
 -- The one definer function that a superuser owns: a p_login job may run as one. It signals nothing but
--- the worker of a lease that is marked as ending, logged in as the role that the lease expects.
+-- the worker of a lease whose `ending` is set, logged in as the role that the lease expects.
 CREATE OR REPLACE FUNCTION pgrelay._end_worker(p_run_id bigint) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET client_min_messages = error AS $$
 BEGIN

@@ -15,7 +15,7 @@ def claims(spec: str, words: list[str]) -> bool:
         return False
     if len(words) == 1 and words[0].lower() in _MACROS:
         return True
-    if "*" in spec or any(mark in spec for mark in "/?#$"):
+    if "*" in spec or any(sign in spec for sign in "/?#$"):
         return True
     if words[0][0] == "@" and words[0][1:2].isalpha():
         return True
