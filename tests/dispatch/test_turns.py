@@ -36,6 +36,12 @@ def test_an_admins_fan_out_leaves_room_for_another_admins_workflow():
     assert dealt(Lane.of_workers(32), {big: 28}, big, small) == [0, 1]
 
 
+def test_one_admins_source_may_start_beside_another_that_has_filled_the_lane():
+    first, second = (Source(WORKFLOW, name, by_admin=True) for name in ("first", "second"))
+    assert dealt(Lane.of_workers(32), {ADMIN: 32}, ADMIN, first, second, A) == [0, 1, 0, 0]
+    assert dealt(Lane.of_workers(1), {ADMIN: 1}, first) == [0]
+
+
 def test_sources_that_arrive_together_get_equal_shares():
     assert dealt(Lane.of_workers(8), {}, A, B, C) == [2, 2, 2]
 
@@ -112,7 +118,7 @@ def test_the_sharing_rules_hold_for_any_mix_of_floods(seed):
                 lines.answered(entry, Front(was_served=True, more=True))
 
         assert users() <= lane.size - lane.reserve + (lane.reserve > 0)
-        assert running.total() <= lane.size + (users() > lane.size - lane.reserve)
+        assert running.total() <= lane.size + (lane.reserve > 0)
         assert running.total() >= lane.size - lane.reserve, "a slot was left unused"
         # An admin's job that falls due now has all of the reserve that admins are not using.
         admins = running.total() - users()

@@ -11,7 +11,7 @@ from pg_relay.processor.notices import Notices
 from pg_relay.processor.postgres.allowance import FIRST_FEW, Crowded
 from pg_relay.processor.postgres.connecting import Refused, Server, Unreachable
 from pg_relay.processor.postgres.session import ConnectionLost, Session, cancel
-from pg_relay_server.dispatch.protocol import INLINE, POOLED, SQL_ACTION_TYPES, Attachment, Result, Run
+from pg_relay_server.dispatch.protocol import POOLED, SQL_ACTION_TYPES, Attachment, Result, Run
 
 # Holding the run this long before giving it back keeps a full server from being asked in a tight loop.
 NO_CONNECTION_SECONDS = 1.0
@@ -39,9 +39,11 @@ class _CannotStart(Exception):
 
 
 class Attempt:
-    def __init__(self, run: Run, lane: str, context: Context, server: Server, worker: Session | None) -> None:
+    def __init__(
+        self, run: Run, is_urgent: bool, context: Context, server: Server, worker: Session | None
+    ) -> None:
         self.run = run
-        self._lane = lane
+        self._is_urgent = is_urgent
         self.context = context
         self.worker = worker
         self._begun = self.over = False
@@ -130,8 +132,7 @@ class Attempt:
         return self.worker
 
     async def _open_worker(self) -> Session:
-        """Inline runs are urgent, so that long ones cannot keep them from a crowded server."""
-        urgent = self._lane == INLINE
+        urgent = self._is_urgent
         if self.run.session_kind == POOLED:
             return await self.context.pool.take_or_open(self.server, urgent=urgent)
         urgent |= self.server.workers.count <= FIRST_FEW  # The pool has those, and this run cannot use them.

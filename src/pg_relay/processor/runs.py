@@ -12,7 +12,7 @@ from pg_relay.processor.postgres.connecting import Server
 from pg_relay.processor.postgres.session import Session
 from pg_relay_server.dispatch.policy.lines import Entry
 from pg_relay_server.dispatch.policy.sweeps import BUILT_IN
-from pg_relay_server.dispatch.protocol import DELIVERY, POOLED, Report, Result, Run
+from pg_relay_server.dispatch.protocol import DELIVERY, INLINE, POOLED, Report, Result, Run
 
 MAX_PREFETCH = 32
 EARLY_PREFETCH = 128
@@ -57,9 +57,12 @@ class Runs:
         """The runs of one slot."""
         context, queue = self._context, deque[Attempt]()
         context.capacity.take(entry.share)
+        # Long runs may have crowded the server. Short ones, and the first of an admin's source, still get in.
+        lane, source = entry.share
+        is_urgent = lane == INLINE or (source.by_admin and context.capacity.running[lane][source] == 1)
         self._last_chances += runs[0].last_chance
         for run in runs:
-            attempt = self.active[run.run_id] = Attempt(run, entry.share.lane, context, server, worker)
+            attempt = self.active[run.run_id] = Attempt(run, is_urgent, context, server, worker)
             context.launched_us[run.run_id] = run.launched_us
             queue.append(attempt)
         context.spawn(self._work_through(queue, entry))

@@ -112,18 +112,18 @@ class _Room:
         """A source with no run may borrow one slot of the reserve, so that a flood shuts nobody out.
 
         Only one is lent at a time, and meanwhile admins may go one over the lane's size. So the whole reserve
-        is always within their reach. An admin's workflow leaves half of it to the other admins' work.
+        is always within their reach. An admin's workflow leaves half of it to the other admins' work. One
+        admin's jobs may fill the lane, and then another admin's source may go one over to get started.
         """
         lane = self._lane
-        is_lent = sum(runs for each, runs in self._running.items() if not each.by_admin) > (
-            lane.size - lane.reserve
-        )
-        if source.by_admin:
-            room = self._free + is_lent
-            return (
-                max(room - lane.reserve // 2, int(room > 0 and not own)) if source.kind == WORKFLOW else room
-            )
-        return max(self._free - lane.reserve, int(self._free > 0 and not own and not is_lent))
+        users_runs = sum(runs for each, runs in self._running.items() if not each.by_admin)
+        is_lent = users_runs > lane.size - lane.reserve
+        if not source.by_admin:
+            return max(self._free - lane.reserve, int(self._free > 0 and not own and not is_lent))
+        is_filled_by_one = lane.reserve > 0 and lane.size in self._running.values()
+        left_to_others = lane.reserve // 2 if source.kind == WORKFLOW else 0
+        may_start = not own and self._free + (is_lent or is_filled_by_one) > 0
+        return max(self._free + is_lent - left_to_others, int(may_start))
 
     def _beside_channels(self, own: int) -> int:
         """The reserve goes one slot to a source. A source also stops when it has three times what is free.
