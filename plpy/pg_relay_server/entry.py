@@ -1,4 +1,4 @@
-"""SQL's one way into the engine. Each PL/Python function compiles its own copy, hence only one."""
+"""SQL's one way into the calendar. Each PL/Python function compiles its own copy, hence only one."""
 
 from bisect import bisect_left, bisect_right
 

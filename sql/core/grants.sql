@@ -95,7 +95,7 @@ GRANT EXECUTE ON FUNCTION
     pgrelay._register_processor, pgrelay._announce,
     pgrelay._poll, pgrelay._tidy, pgrelay._run_action, pgrelay._run_batch,
     pgrelay._take_events, pgrelay._record_events, pgrelay._tag_prefix, pgrelay._to_micros, pgrelay._snapshot_health,
-    pgrelay._end_stuck_backends, pgrelay._limit_batch, pgrelay._timeout_of, pgrelay._end_plain_successes
+    pgrelay._end_stuck_backends, pgrelay._limit_batch, pgrelay._timeout_of, pgrelay._end_routine_successes
 TO pgrelay;
 
 GRANT USAGE ON TYPE pgrelay._period, pgrelay._line TO pgrelay_owner;

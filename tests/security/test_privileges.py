@@ -116,7 +116,7 @@ MAY = [
         _to_micros _snapshot_health _end_stuck_backends _limit_batch _timeout_of _announce""",
     ),
     ([PROCESSOR], "EXECUTE", "_label_batch _batch_sender"),
-    ([PROCESSOR], "EXECUTE", "_end_plain_successes"),
+    ([PROCESSOR], "EXECUTE", "_end_routine_successes"),
     ([], "", "import_pg_cron init_cluster node log_id_seq"),
 ]
 

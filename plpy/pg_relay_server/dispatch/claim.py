@@ -17,7 +17,7 @@ from pg_relay_server.dispatch.store.changes import write
 from pg_relay_server.dispatch.store.statement import Record
 from pg_relay_server.instants import sendable
 
-# The payloads and actions of one claim, which costs about 10 ms a megabyte. It takes one row more than fits.
+# A claim stops after the row whose payload and action take it past this. Each megabyte costs about 10 ms.
 MAX_BYTES = 512 * 1024
 # The events that one claim merges into others. A longer backlog takes several claims, before its run starts.
 MAX_MERGED = 5000
@@ -57,7 +57,7 @@ class Claim:
             locked = due.lock(want, self._now_us, count, self._idle.roles_to_pass_over(), is_processor)
         runs_before, settled_before = len(self.runs), self.settled
         if locked.rows:
-            self._start(self._within_bytes(locked.rows, channel), slots, _plain_run(want, channel), number)
+            self._start(self._within_bytes(locked.rows, channel), slots, _template(want, channel), number)
         leased, settled = len(self.runs) - runs_before, self.settled - settled_before
         if leased and channel.has_rate_limit:
             lines.note_starts(want.line.channel, leased)
@@ -85,9 +85,9 @@ class Claim:
                 return rows[:count]
         return rows
 
-    def _start(self, rows: list[Due], slots: int, plain: Run, number: int) -> None:
-        to_decide = candidates.of([row for row in rows if not row.is_routine], plain, self._now_us)
-        if plain.channel == WORKFLOWS:
+    def _start(self, rows: list[Due], slots: int, template: Run, number: int) -> None:
+        to_decide = candidates.of([row for row in rows if not row.is_routine], template, self._now_us)
+        if template.channel == WORKFLOWS:
             self._hooks.serve(to_decide, self._now_us)
             self.settled += len(to_decide)
             return
@@ -99,7 +99,7 @@ class Claim:
         write(changes)
         self.settled += len(changes.audits)
         decided = {each.candidate.row.id: workers.start_of(each) for each in self._admit(launches)}
-        routine = plain.session_kind, plain.session_kind is not None and workers.can_wait(plain)
+        routine = template.session_kind, template.session_kind is not None and workers.can_wait(template)
         ready = [
             Start(row.id, row.run_id, *routine) if row.is_routine else decided.get(row.id) for row in rows
         ]
@@ -107,7 +107,7 @@ class Claim:
             start for start in self._idle.assign(list(filter(None, ready)), slots) if self._merge(start)
         ]
         if starts:
-            self._lease(starts, plain._replace(want=number, launched_us=self._now_us))
+            self._lease(starts, template._replace(want=number, launched_us=self._now_us))
 
     def _admit(self, launches: list[Launch]) -> list[Launch]:
         """One event for each merge key, and one run on its last chance.
@@ -133,8 +133,10 @@ class Claim:
         self.settled += not self._merges_left
         return self._merges_left > 0
 
-    def _lease(self, starts: list[Start], plain: Run) -> None:
-        granted = leases.grant(starts, self._now_us, plain.timeout_seconds or 0, self._claimer.processor_id)
+    def _lease(self, starts: list[Start], template: Run) -> None:
+        granted = leases.grant(
+            starts, self._now_us, template.timeout_seconds or 0, self._claimer.processor_id
+        )
         refused = {}
         for start in starts:
             if (lease := granted.get(start.row_id)) is None:
@@ -142,12 +144,12 @@ class Claim:
             if refusal := start.launch and start.launch.candidate.refusal:
                 refused[lease["run_id"]] = launch.refused(refusal)
             else:
-                self.runs.append(_run_of(start, lease, plain))
+                self.runs.append(_run_of(start, lease, template))
         end_leases(refused, self._hooks)
         self.settled += len(refused)
 
 
-def _plain_run(want: Want, channel: Channel) -> Run:
+def _template(want: Want, channel: Channel) -> Run:
     """The run that a routine row of the line becomes, but for what its lease will say."""
     return Run(
         0,
@@ -160,18 +162,18 @@ def _plain_run(want: Want, channel: Channel) -> Run:
     )
 
 
-def _run_of(start: Start, lease: Record, plain: Run) -> Run:
+def _run_of(start: Start, lease: Record, template: Run) -> Run:
     row_id = lease.pop("id")
     worker_pid = start.worker and start.worker.pid
     if start.launch is None:
-        return plain._replace(**lease, queue_id=row_id, worker_pid=worker_pid)
+        return template._replace(**lease, queue_id=row_id, worker_pid=worker_pid)
     candidate, period = start.launch.candidate, start.launch.period
     if candidate.merge_hash is None:
         del lease["payload"]
     return candidate.run._replace(
         **lease,
         period=period and (sendable(period.from_us), sendable(period.to_us)),
-        want=plain.want,
-        launched_us=plain.launched_us,
+        want=template.want,
+        launched_us=template.launched_us,
         worker_pid=worker_pid,
     )

@@ -43,7 +43,7 @@ def _take_results(poll: Poll, hooks: Hooks, began_us: int) -> Answer:
     """Ends the runs that the poll reports, and those that recovery finds dead."""
     processor_id = poll.processor_id
     receipts.keep(poll.reports)
-    reports = leases.end_plain_successes(poll.reports, processor_id)
+    reports = leases.end_routine_successes(poll.reports, processor_id)
     abandoned = [report for report in reports if report.result.status in ("lost", "shutdown", "timeout")]
     looks_at_leases = poll.recover or bool(abandoned)
     disowned = leases.disowned(poll.launches, processor_id)

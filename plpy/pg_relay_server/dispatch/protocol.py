@@ -29,6 +29,7 @@ class Line(NamedTuple):
     track: str
     detached: bool = False
     source: str = ""
+    """Empty when the source is the channel itself."""
 
 
 class SessionKind(NamedTuple):

@@ -59,7 +59,7 @@ def recover(channels: Sequence[str] | None, hooks: Hooks) -> Recovery:
 
     locked = end_leases(outcomes, hooks)
     for run_id in locked:
-        # The lease that shows that this run never began may be gone by the next look.
+        # We know that this run never began from the lease ahead of it on its worker, which may soon be gone.
         if not outcomes[run_id].started:
             leases.keep(run_id, outcomes[run_id])
     return Recovery(dying, orphaned + len(locked), len(outcomes) - len(locked))

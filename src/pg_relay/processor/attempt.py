@@ -135,7 +135,8 @@ class Attempt:
         urgent = self._is_urgent
         if self.run.session_kind == POOLED:
             return await self.context.pool.take_or_open(self.server, urgent=urgent)
-        urgent |= self.server.workers.count <= FIRST_FEW  # The pool has those, and this run cannot use them.
+        # A process may always have its first few connections, but the pool's are no use to a login.
+        urgent |= self.server.workers.count <= FIRST_FEW
         return await self.server.open_worker(self.run.login_kind, urgent=urgent)
 
     async def wait_for_connection(self, take: Callable[[], Awaitable[_Connection]]) -> _Connection:

@@ -109,7 +109,7 @@ class Polls:
             for worker in offered:
                 worker.close()
             context.outbox.put_back(told)
-            self._settle(dealt, [Front(more=True, cursor=want.cursor) for want in poll.wants], None)
+            self._give_back_slots(dealt, [Front(more=True, cursor=want.cursor) for want in poll.wants], None)
             if sweeping:
                 sweeping[0].failed()
             if time.monotonic() - asked_at >= ANSWER_SECONDS:
@@ -118,7 +118,7 @@ class Polls:
 
         clock = Clock(asked_at, answer.now_us)
         self._results_taken(told, answer)
-        self._settle(dealt, answer.fronts, clock)
+        self._give_back_slots(dealt, answer.fronts, clock)
         if sweeping:
             self._swept(sweeping[0], answer, clock)
         if answer.may_have_queued and not (poll.sweep == Sweep() and context.sweeps.is_complete):
@@ -179,7 +179,9 @@ class Polls:
         for run_id in told.workers.keys() & answer.deferred:
             told.workers[run_id].close()
 
-    def _settle(self, dealt: list[tuple[Entry, int]], fronts: Sequence[Front], clock: Clock | None) -> None:
+    def _give_back_slots(
+        self, dealt: list[tuple[Entry, int]], fronts: Sequence[Front], clock: Clock | None
+    ) -> None:
         """Gives back every slot that was dealt. Each run that is launched takes one again."""
         context = self._context
         for (entry, slots), front in zip(dealt, fronts, strict=True):

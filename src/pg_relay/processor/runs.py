@@ -135,7 +135,10 @@ class Runs:
             context.want_poll()
 
     def _gather(self, entry: Entry) -> None:
-        """With half of a busy channel's requests answered, the database works while the other half travel."""
+        """Frees the slot of a run that has ended: at once, unless it is one of a channel's many deliveries.
+
+        Those wait until half have ended, so that one poll replaces them while the other half are in flight.
+        """
         self._gathered[entry] += 1
         share, ended = entry.share, self._gathered[entry]
         on_their_way = self._context.capacity.running[share.lane][share.source] - ended
@@ -154,7 +157,8 @@ class Runs:
             context.capacity.release(entry.share, slots)
             context.lines.vacated(entry.line.channel)
             context.lines.look_again(entry.line)
-            # A job on a sql channel ends in its own transaction, so no poll says what followed from it.
+            # Other lines may now be due: --once must be sure, a job may have queued a retry or a message
+            # with no poll to say so, and another line may have been waiting for this run's key.
             if context.config.once or entry.line.source or context.lines.has_held(besides=entry.line):
                 context.sweeps.hurry([entry.line.channel, *BUILT_IN])
         self._gathered.clear()

@@ -195,7 +195,10 @@ def _retry_time(run: EndedRun, result: Result) -> int | None:
 
 
 def _postpone(run: EndedRun, seconds: float, calendar: Calendar, changes: Changes) -> None:
-    """It is a retry of the attempt before. Nothing has ended, so a job keeps its last status."""
+    """Runs the row again later with the same attempt number, by queuing a retry of the attempt before.
+
+    Nothing has ended, so a job keeps its last status.
+    """
     row, result = run.row, Result("skipped", f"it asked to run again in {seconds:g} s")
     again_us = None if row.withdrawn else run.finished_us + round(seconds * SECOND_US)
     overrun_slots = _conclude(run._replace(attempt=run.attempt - 1), result, again_us, calendar, changes)
@@ -211,8 +214,9 @@ def _put_back(run: EndedRun, interruptions: int, started: bool, changes: Changes
         changes.update(row.id, {"run_at_us": run.due_us, "interruptions": interruptions})
         changes.update(row.id, {"refire": started or None, "uncount": row.kind == "job" and run.attempt == 1})
         return
-    # The new schedule stands, so the run that is owed gets a row of its own. Its claim will count nothing.
-    changes.update(row.id, {})
+    # The job was rescheduled meanwhile and keeps its new time, so the run that is owed gets a row of its own.
+    # Launching that row adds nothing to run_count.
+    changes.update(row.id, {})  # Every update clears run_id.
     if not row.withdrawn:
         uncounted = run.period and run.period._replace(is_fixed=False)
         _add_run(run._replace(period=uncounted), run.due_us, run.attempt, changes)

@@ -134,7 +134,7 @@ class Lines:
         return dealt
 
     def want(self, entry: Entry, slots: int) -> Want:
-        """From here to the answer, whatever else is heard of the line can only move its cursor back."""
+        """Clears the cursor. `_lower` then keeps the earlier of the answer's and any wake-up's meanwhile."""
         cursor, entry.cursor = entry.cursor or self._recently, None
         return Want(entry.line, entry.action_type, slots, cursor, entry.search)
 
@@ -190,7 +190,7 @@ class Lines:
         return self._clock.server_us - COMMIT_LAG_US, 0
 
     def _first_in_turn(self, lane: str, with_batches: bool) -> Iterator[Entry]:
-        """The lines that have been due longest, in each rank, as far as enough sources that have no run."""
+        """The due lines of each rank, longest waiting first. It stops once they could use every free slot."""
         running = self._capacity.running[lane]
         for rank, entries in self._due.items():
             wanted = min(self._capacity.free[lane] + 1, SOURCES_IN_A_DEAL) if rank[0] == lane else 0

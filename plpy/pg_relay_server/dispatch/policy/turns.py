@@ -5,6 +5,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from math import ceil
 from typing import NamedTuple
 
 CHANNEL, JOBS, WORKFLOW = "channel", "jobs", "workflow"
@@ -101,7 +102,8 @@ class _Room:
 
     def for_source(self, source: Source) -> int:
         own = self._running[source]
-        if self._is_outranked(source):  # They count as one, or each in turn would borrow every free slot.
+        # Outranked channels count as one source. Otherwise each, having no run, could borrow a slot.
+        if self._is_outranked(source):
             own = sum(runs for other, runs in self._running.items() if self._is_outranked(other))
         return self._beside_admins(source, own) if self._lane.for_admins else self._beside_channels(own)
 
@@ -137,4 +139,5 @@ class _Room:
         if idle_sources <= 0 or not lane.reserve:
             return self._free
         spare = self._free - min(lane.reserve, idle_sources)
-        return max(min(spare, (3 * self._free - own + 3) // 4), int(self._free > 0 and not own))
+        fair = ceil((3 * self._free - own) / 4)  # The n for which own + n = 3 * (free - n).
+        return max(min(spare, fair), int(self._free > 0 and not own))

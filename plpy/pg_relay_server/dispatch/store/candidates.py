@@ -30,14 +30,14 @@ _READ = Statement(
 )
 
 
-def of(rows: list[Due], plain: Run, now_us: int) -> list[Candidate]:
-    """In the order of `rows`. `plain` is the run that a plain event of their channel would become."""
-    found = _READ([row.id for row in rows], plain.channel, now_us) if rows else []
+def of(rows: list[Due], template: Run, now_us: int) -> list[Candidate]:
+    """In the order of `rows`. `template` is the run that a routine row of their channel would become."""
+    found = _READ([row.id for row in rows], template.channel, now_us) if rows else []
     records = {record["id"]: record for record in found}
-    return [_candidate(records[row.id], row.run_id, plain) for row in rows if row.id in records]
+    return [_candidate(records[row.id], row.run_id, template) for row in rows if row.id in records]
 
 
-def _candidate(record: Record, run_id: int, plain: Run) -> Candidate:
+def _candidate(record: Record, run_id: int, template: Run) -> Candidate:
     row = read_row(record)
     # Numbers stay text: jsonb holds some that Python would round, or refuse to read or write.
     settings = record["settings"] and json.loads(record["settings"], parse_int=str, parse_float=str)
@@ -47,12 +47,12 @@ def _candidate(record: Record, run_id: int, plain: Run) -> Candidate:
         run_id=run_id,
         queue_id=row.history_id,
         job_name=row.options["name"] if row.kind == "task" else row.job_name,
-        action_type=plain.action_type,
-        action=plain.action,
+        action_type=template.action_type,
+        action=template.action,
         settings=settings,
         atomic=row.options.get("atomic", False),
         role_defaults=row.options.get("role_defaults", False),
         subject=row.options.get("subject"),
-        last_chance=plain.action_type == "worker" and row.interruptions >= MAX_INTERRUPTIONS - 1,
+        last_chance=template.action_type == "worker" and row.interruptions >= MAX_INTERRUPTIONS - 1,
     )
     return read(Candidate, record, row=row, run=run)

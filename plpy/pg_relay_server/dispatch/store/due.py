@@ -42,7 +42,7 @@ def _locking(rows: str) -> str:
                    coalesce(octet_length(q.payload), (q.options -> 'claim_bytes')::integer,
                             (SELECT octet_length(payload) FROM pgrelay.queue WHERE id = q.job_id),
                             0) AS bytes,
-                   pgrelay._is_plain_event(q) AND q.merge_hash IS NULL AND q.interruptions = 0
+                   pgrelay._is_routine_event(q) AND q.merge_hash IS NULL AND q.interruptions = 0
                    AND NOT q.refire AND (q.expire_at <= pgrelay._from_micros($2)) IS NOT TRUE AS is_routine
             FROM {rows}
               AND (q.login IS NOT TRUE OR q.run_as <> ALL ($6)) AND ($7 OR q.options ? 'atomic' IS NOT TRUE)

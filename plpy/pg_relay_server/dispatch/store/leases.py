@@ -66,8 +66,8 @@ _GRANT = Statement(
     *("json", "bigint", "float8", "float8", "uuid", "bigint", "text"),
 )
 
-_END_PLAIN = Statement(
-    "SELECT pgrelay._end_plain_successes($1, $2, $3, $4)", "bigint[]", "text[]", "text[]", "uuid"
+_END_ROUTINE = Statement(
+    "SELECT pgrelay._end_routine_successes($1, $2, $3, $4)", "bigint[]", "text[]", "text[]", "uuid"
 )
 
 _LAUNCHED = Statement(
@@ -90,7 +90,7 @@ _SET_TRANSACTION = Statement(
 _OWN = "SELECT run_id FROM pgrelay.lease WHERE run_id = ANY ($1) AND ($2 IS NULL OR processor_id = $2)"
 _EXISTING = Statement(_OWN, "bigint[]", "uuid")
 
-# With no backend left on it, any claim ends the run as soon as its rows are free.
+# This takes both backends off the lease, so that any recovery ends the run as soon as its rows are free.
 _KEEP = Statement(
     f"""
     UPDATE pgrelay.lease SET
@@ -129,7 +129,8 @@ _TAKE_BACK = Statement(
     *("bigint[]", "uuid", "bigint"),
 )
 
-# Recovery cannot time out a lease that is locked, perhaps by the run itself; hanging up ends that run.
+# Recovery cannot time out a lease that is locked, perhaps by the run itself. So an overdue run is left out,
+# and its Processor ends it by closing its worker.
 _WORTH_WAITING_FOR = Statement(
     f"""
     {_OWN} AND ending IS NULL AND (worker_pid IS NULL OR pgrelay._alive(worker_pid, worker_started_at))
@@ -180,14 +181,16 @@ def _lease_for(start: Start) -> Record:
     return lease
 
 
-def end_plain_successes(reports: Sequence[Report], processor_id: str) -> list[Report]:
-    """Audits and removes the plain events that have succeeded. Returns the other reports."""
+def end_routine_successes(reports: Sequence[Report], processor_id: str) -> list[Report]:
+    """Audits and removes the routine events that have succeeded. Returns the other reports."""
     successes = [
         (run_id, result.command_tag, result.detail)
         for run_id, result, pid in reports
         if result.status == "ok" and not (pid or result.message or result.notices)
     ]
-    ended = set(_END_PLAIN.value(*map(list, zip(*successes, strict=True)), processor_id) if successes else ())
+    ended = set(
+        _END_ROUTINE.value(*map(list, zip(*successes, strict=True)), processor_id) if successes else ()
+    )
     return [report for report in reports if report.run_id not in ended]
 
 
@@ -225,8 +228,8 @@ def abandon(report: Report, processor_id: str) -> str | None:
     Returns why the run really ended, or None if the Processor must say this again.
     """
     result = report.result
-    said = as_json({"notices": result.notices, "context": result.context})
-    for ending in _ABANDON.column([report.run_id], processor_id, result.status, result.message, said):
+    notices = as_json({"notices": result.notices, "context": result.context})  # For recovery's audit row.
+    for ending in _ABANDON.column([report.run_id], processor_id, result.status, result.message, notices):
         return str(ending)
     return None if existing([report.run_id], processor_id) else report.result.status
 

@@ -14,7 +14,7 @@ RETURN CASE WHEN p_row.job_name IS NOT NULL THEN 'job'
             ELSE 'task' END;
 
 -- An event with no options: when it starts, and when it succeeds, there is nothing to decide.
-CREATE OR REPLACE FUNCTION pgrelay._is_plain_event(p_row pgrelay.queue) RETURNS boolean
+CREATE OR REPLACE FUNCTION pgrelay._is_routine_event(p_row pgrelay.queue) RETURNS boolean
 LANGUAGE sql IMMUTABLE
 RETURN num_nonnulls(p_row.job_name, p_row.job_id, p_row.options, p_row.period) = 0;
 
@@ -39,7 +39,7 @@ RETURN pgrelay._is_waiting(p_row) AND p_row.node_id = p_node AND p_row.channel =
     AND p_row.track = p_line.track AND (p_row.detached IS TRUE) = p_line.detached
     AND pgrelay._source(p_row) COLLATE "C" = p_line.source;
 
--- Sorts before every line of the channel, and is none of them: only jobs and workflows have the track 'inline'.
+-- Sorts before every line of the channel, and is none of them: a row on the track 'inline' never has an empty source.
 CREATE OR REPLACE FUNCTION pgrelay._before_lines_of(p_channel text) RETURNS pgrelay._line
 LANGUAGE sql IMMUTABLE
 RETURN ROW(p_channel, 'inline', false, '')::pgrelay._line;

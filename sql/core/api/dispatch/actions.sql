@@ -49,7 +49,7 @@ BEGIN
     SET CONSTRAINTS ALL IMMEDIATE;
     PERFORM pgrelay._reset_session();
     v_tag := pgrelay._tag_prefix(p_action) || v_rows::text;
-    IF p_job_name IS NULL AND pg_catalog.cardinality(pgrelay._end_plain_successes(ARRAY[p_run_id], ARRAY[v_tag])) = 1 THEN
+    IF p_job_name IS NULL AND pg_catalog.cardinality(pgrelay._end_routine_successes(ARRAY[p_run_id], ARRAY[v_tag])) = 1 THEN
         RETURN false;
     ELSIF NOT pgrelay.finish(p_run_id, p_command_tag := v_tag) THEN
         RAISE object_not_in_prerequisite_state USING MESSAGE = 'the run has lost its lease';

@@ -1,7 +1,7 @@
 -- The way in to claim-and-advance, which is Python: see plpy/pg_relay_server/dispatch.
 
--- Instants cross into Python as epoch microseconds, which no DateStyle can change. They are held
--- within the calendar, so that a run_at of infinity, set by hand, cannot fail every claim.
+-- Instants cross into Python as epoch microseconds, which no DateStyle can change. They are clamped
+-- to the calendar, so that a run_at of infinity, set by hand, cannot fail every claim.
 CREATE OR REPLACE FUNCTION pgrelay._to_micros(p_at timestamptz) RETURNS bigint
 LANGUAGE sql STABLE
 RETURN (extract(epoch FROM timestamptz_larger(timestamptz_smaller(p_at, '10000-01-01 00:00+00'),
@@ -12,7 +12,7 @@ CREATE OR REPLACE FUNCTION pgrelay._from_micros(p_micros bigint) RETURNS timesta
 LANGUAGE sql STABLE
 RETURN to_timestamp((p_micros / 1000000)::float8) + (p_micros % 1000000)::float8 * interval '1 microsecond';
 
--- Where a cursor in a line points. One at the calendar's start also reaches the rows that are held to it.
+-- Where a cursor in a line points. One at the calendar's start also reaches the earlier rows that were clamped to it.
 CREATE OR REPLACE FUNCTION pgrelay._cursor_at(p_micros bigint) RETURNS timestamptz
 LANGUAGE sql STABLE
 RETURN CASE WHEN p_micros > -2208988800000000 THEN pgrelay._from_micros(p_micros) ELSE '-infinity' END;

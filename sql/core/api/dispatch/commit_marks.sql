@@ -1,7 +1,7 @@
 -- Exactly once: a run leaves a mark in its own transaction, and recovery believes the mark.
 
--- Any role may call this, since a job can run as any role; only the worker on the lease succeeds. It says
--- when it started, which a later backend with the same pid cannot know, and which is slow to look up.
+-- Any role may call this, since a job can run as any role; only the worker on the lease succeeds. The worker passes
+-- its backend's start time, which a later backend with the same pid cannot know, and which is slow to look up.
 -- A new worker calls it with NULL, to have it planned before its first run.
 -- The mark is an INSERT because an UPDATE of the lease could fail under repeatable read.
 CREATE OR REPLACE FUNCTION pgrelay._mark_committed(p_run_id bigint, p_started_us bigint) RETURNS void

@@ -33,9 +33,9 @@ BEGIN
 END
 $$;
 
--- Ends those of these runs that are of plain events and that this backend executes, and returns them. The others are
+-- Ends those of these runs that are of routine events and that this backend executes, and returns them. The others are
 -- left to the policy, and so is one whose rows another transaction has locked. A poll also gives its Processor's id.
-CREATE OR REPLACE FUNCTION pgrelay._end_plain_successes(
+CREATE OR REPLACE FUNCTION pgrelay._end_routine_successes(
     p_run_ids bigint[], p_tags text[], p_details text[] DEFAULT NULL, p_processor_id uuid DEFAULT NULL) RETURNS bigint[]
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
@@ -51,7 +51,7 @@ BEGIN
         SELECT l.queue_id, l.launched_at, l.worker_pid
         FROM pgrelay.lease AS l JOIN pgrelay.queue AS q ON q.id = ANY (ARRAY[l.queue_id])
         WHERE l.run_id = r.run_id AND coalesce(l.worker_pid, l.claimer_pid) = pg_backend_pid() AND l.ending IS NULL
-          AND (p_processor_id IS NULL OR l.processor_id = p_processor_id) AND pgrelay._is_plain_event(q)
+          AND (p_processor_id IS NULL OR l.processor_id = p_processor_id) AND pgrelay._is_routine_event(q)
           AND (q.run_id, q.node_id) IS NOT DISTINCT FROM (l.run_id, pgrelay._this_node())
         FOR UPDATE SKIP LOCKED) AS run;
     IF v_ended.ids IS NULL THEN
@@ -88,7 +88,7 @@ BEGIN
     IF NOT FOUND THEN
         RETURN false;
     ELSIF v_status = 'ok' AND num_nonnulls(p_message, p_sqlstate) = 0
-          AND pgrelay._end_plain_successes(ARRAY[p_run_id], ARRAY[p_command_tag], ARRAY[p_detail]) <> '{}' THEN
+          AND pgrelay._end_routine_successes(ARRAY[p_run_id], ARRAY[p_command_tag], ARRAY[p_detail]) <> '{}' THEN
         RETURN true;
     END IF;
     RETURN pgrelay._dispatch('finish', json_build_object(

@@ -14,7 +14,8 @@ _RUN_ACTION = "SELECT pgrelay._run_action($1, $2, $3, $4, $5)"
 async def execute(attempt: Attempt) -> Result:
     run, worker, notices = attempt.run, await attempt.connect(), attempt.notices
     action = run.action or ""
-    # The action's commit audits it, so a skipped table can fail it only while that commit is ours to make.
+    # An ANALYZE that skips a table for lack of rights only warns, and we call that a failure. The action's
+    # commit would audit it as ok, so such an action runs in a transaction that we commit after looking.
     may_skip, skipped = mentions_analyze(action), SkippedTables(run, action)
     await attempt.attach(worker)
     worker.on_notice = lambda notice: None if may_skip and skipped.takes(notice) else collect(notices, notice)
