@@ -47,7 +47,9 @@ def job(**fields):
 
 
 def candidate(row, **fields):
-    run = Run(row.id, row.history_id, row.channel, "adhoc", row.attempt, timeout_seconds=300)
+    run = Run(
+        row.id, row.history_id, row.channel, "adhoc", row.attempt, job_name=row.job_name, timeout_seconds=300
+    )
     return make(Candidate, row=row, run=run, **{"by_admin": True} | fields)
 
 

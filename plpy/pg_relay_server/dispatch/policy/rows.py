@@ -42,7 +42,7 @@ class Due(NamedTuple):
     run_id: int
     bytes: int
     is_routine: bool
-    """It is a plain event, and the policy has nothing to decide."""
+    """It is an event that the policy has nothing to decide on."""
 
 
 class Period(NamedTuple):
