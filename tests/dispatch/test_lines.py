@@ -14,6 +14,7 @@ from pg_relay_server.dispatch.protocol import (
     START,
     Front,
     Head,
+    KeySearch,
     Line,
     Sweep,
     Swept,
@@ -98,10 +99,31 @@ def test_a_wake_up_of_an_unknown_line_makes_nothing_due(lines):
 def test_a_place_under_a_limit_is_offered_to_the_line_that_has_waited_for_it(lines, capacity):
     lines.swept([head(), head(JOB)], NOW)
     assert len(claim(lines, capacity, held_by="limit")) == 2
-    lines.vacated("another channel")
+    lines.vacated(Line("another channel", "event"))
     assert not lines.has_due
-    lines.vacated("chan")
+    lines.vacated(Line("chan", "event"))
     assert set(claim(lines, capacity)) == {EVENTS, JOB}
+
+
+def test_the_end_of_a_run_frees_the_other_lines_of_its_own_source(lines, capacity):
+    lines.swept([head(), head(JOB), head(JOB._replace(source="user:jobs:bob"))], NOW)
+    assert len(claim(lines, capacity, held_by="rows")) == 3
+    lines.vacated(JOB._replace(track="keyed"))
+    assert claim(lines, capacity) == [JOB]
+
+
+@pytest.mark.parametrize("may_rest", [True, False])
+def test_a_long_search_that_finds_no_free_key_is_followed_by_a_rest(capacity, may_rest):
+    lines = Lines(capacity, may_rest=may_rest)
+    lines.swept([head()], NOW)
+    for _ in range(100):
+        claim(lines, capacity, more=True, search=KeySearch(1, 1, 1))
+    claim(lines, capacity, held_by="rows")
+    lines.swept([head()], NOW._replace(local_at=103.9))
+    ((entry, slots),) = lines.deal()
+    assert lines.want(entry, slots).front_only == may_rest
+    lines.swept([head()], NOW._replace(local_at=104.1))
+    assert not lines.want(entry, slots).front_only
 
 
 @pytest.mark.parametrize(("seconds", "is_throttled"), [(30, True), (3600, False)])

@@ -5,7 +5,7 @@ import pytest
 from pg_relay_server.dispatch.policy.rows import ADHOC
 from pg_relay_server.dispatch.policy.workers import early_claim
 from pg_relay_server.dispatch.protocol import INLINE, POOLED, Burst, Line, Want
-from tests.jobs import schedule, value
+from tests.jobs import call, schedule, value
 from tests.support import wait_for
 from verification.stepping import Stepper
 
@@ -47,3 +47,13 @@ def test_no_job_of_a_burst_starts_before_it_is_due(db, processor):
 )
 def test_the_lead_follows_the_size_of_the_first_large_burst(jobs_by_instant, expected):
     assert early_claim([Burst(at, INLINE, POOLED, jobs) for at, jobs in jobs_by_instant.items()]) == expected
+
+
+def test_an_early_claims_starts_count_against_a_rate_limit_from_its_instant(db):
+    call(db, "register_channel", "chan", "sql", "SELECT 1", rate_limit=5)
+    assert not Stepper(db).claim().runs
+    schedule(db, channel="chan")
+    source = value(db, "SELECT pgrelay._source(q) FROM pgrelay.queue AS q")
+    wants = [Want(Line("chan", INLINE, source=source), "sql", 1)]
+    (run,) = Stepper(db).tell(wants=wants, as_of_us=value(db, DUE_IN, "300 ms")).runs
+    assert value(db, "SELECT pgrelay._to_micros(started_at) FROM pgrelay._recent_start") >= run.launched_us

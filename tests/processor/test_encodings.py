@@ -39,3 +39,15 @@ def test_bytes_that_are_no_characters_are_refused(db):
     ):
         with pytest.raises(psycopg.errors.CharacterNotInRepertoire):
             db.execute("SELECT pgrelay." + use.format(r"convert_from('\xe9', 'SQL_ASCII')"))
+
+
+def test_a_name_that_only_the_server_can_encode_still_runs(server, processor):
+    with (
+        temporary_database(server.dsn(), "ENCODING EUC_JP LOCALE 'C' TEMPLATE template0") as dsn,
+        open_connection(dsn, client_encoding="UTF8") as db,
+    ):
+        db.execute(install_script())
+        call(db, "register_channel", "締め①", "sql", "SELECT 1", batch=False)
+        event = notify(db, "締め①")
+        assert processor("--once", dsn=dsn).wait() == 0
+        assert [row.status for row in history(db, event)] == ["ok"]

@@ -125,3 +125,14 @@ def test_a_higher_priority_goes_first_and_the_lower_still_gets_one_turn_in_ten(d
     assert processor("--once", "--workers", 1).wait() == 0
     order = column(db, "SELECT channel FROM pgrelay.log ORDER BY finished_at")
     assert order == ["high"] * 9 + ["low"] + ["high"] * 9 + ["low"] * 2
+
+
+def test_a_scheduled_run_waits_for_one_run_of_its_backfill_at_most(db, processor):
+    call(db, "schedule_job", "job", "* * * * * *", "SELECT pg_sleep(0.27)")
+    db.execute("SELECT pgrelay.backfill('job', now() - interval '1 hour', now() - interval '58 minutes')")
+    processor()
+    wait_for(lambda: value(db, "SELECT count(*) >= 12 FROM pgrelay.log"))
+    # Four fit in a second, and a fifth may have begun as the occurrence came due.
+    assert "b" * 6 not in value(
+        db, "SELECT string_agg(left(cause, 1), '' ORDER BY started_at) FROM pgrelay.log"
+    )

@@ -132,3 +132,14 @@ def test_what_a_worker_reports_cannot_fail_anybodys_claim(db, worker, connect):
                 report(**result)
         report(status="error", message={"\0": 1}, detail="\0", notices="not a list")
     assert (statuses(db, event), claim(db), statuses(db, event)) == ([], [], ["error"])
+
+
+def test_a_workers_open_claim_holds_up_no_job_with_another_key(db, worker):
+    db.execute(
+        "SELECT pgrelay.notify('open', p_concurrency_key := 'k' || n) FROM generate_series(1, 2000) AS n"
+    )
+    for n in range(30):
+        due_job(db, f"close {n}", concurrency_key=f"ledger {n}")
+    with worker.transaction():
+        assert len(call(worker, "claim", 2000, 0, "{open}")) == 2000
+        assert len(claim(db, 30)) == 30

@@ -65,3 +65,25 @@ def test_a_row_moved_to_infinity_by_hand_stops_no_claim(db):
     db.execute("UPDATE pgrelay.queue SET run_at = 'infinity' WHERE id = %s", [schedule(db, "parked")])
     db.execute("UPDATE pgrelay.queue SET run_at = '-infinity' WHERE id = %s", [notify(db, "chan", "first")])
     assert column(db, "SELECT payload FROM pgrelay.claim(10, 10)") == ["first"]
+
+
+def test_the_largest_limit_is_no_error(db):
+    for name in "ab":
+        channel(db, name)
+        notify(db, name, concurrency_key=name)
+    db.execute("SET statement_timeout = '30s'")
+    assert len(call(db, "claim", 2**31 - 1, 0)) == 2
+
+
+@pytest.mark.parametrize("key", ["NULL", "'k' || n"])
+def test_events_on_their_last_chance_start_one_at_a_time_and_hide_no_others(db, key):
+    call(db, "register_channel", "chan", "worker", None)
+    backlog(db, "chan", 4, key)
+    db.execute("UPDATE pgrelay.queue SET interruptions = 2")
+    backlog(db, "chan", 200, key.replace("n", "1"))
+    db.execute(
+        f"SELECT pgrelay.notify('chan', 'behind', p_concurrency_key := {key}) FROM generate_series(5, 200) n"
+    )
+    db.execute("SET statement_timeout = '30s'")
+    assert len(call(db, "claim", 4, 0, "{chan}")) == 4
+    assert value(db, "SELECT count(*) FROM pgrelay.queue WHERE interruptions = 2 AND run_id IS NOT NULL") == 1

@@ -149,3 +149,10 @@ def test_a_backlog_too_long_for_one_claim_runs_once_with_its_newest_payload(db, 
     assert processor("--once").wait() == 0
     assert (column(db, "TABLE ran"), waiting(db)) == (["5500"], [])
     assert value(db, "SELECT merged FROM pgrelay.log") == 5499
+
+
+def test_a_claim_counts_the_payloads_that_merging_brings_in(db):
+    send = "SELECT pgrelay.notify('chan', %s, p_merge_key := n::text) FROM generate_series(1, 9) AS n"
+    for size in 1, 300_000:
+        db.execute(send, ["x" * size])
+    assert [len(run.payload) for run in call(db, "claim", 9, 0)] == [300_000] * 2

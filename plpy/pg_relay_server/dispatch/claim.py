@@ -20,6 +20,7 @@ from pg_relay_server.instants import sendable
 # A claim stops after the row whose payload and action take it past this. Each megabyte costs about 10 ms.
 MAX_BYTES = 512 * 1024
 # The events that one claim merges into others. A longer backlog takes several claims, before its run starts.
+# The payloads that merging brings in use up the same budget, at the rate of MAX_BYTES for all of it.
 MAX_MERGED = 5000
 
 
@@ -51,22 +52,25 @@ class Claim:
         slots = want.slots if channel.room is None else max(min(want.slots, channel.room), 0)
         # A prefetched run starts some time after it is counted, which a rate limit cannot allow.
         count = slots if channel.has_rate_limit else self._idle.rows_for(want, slots)
-        is_processor = self._claimer.processor_id is not None
-        locked = due.Locked([], want.search)
-        if count:
-            locked = due.lock(want, self._now_us, count, self._idle.roles_to_pass_over(), is_processor)
+        pass_over = due.PassOver(
+            self._idle.roles_to_pass_over(),
+            atomic_jobs=self._claimer.processor_id is None,
+            last_chances=self._has_last_chance and want.action_type == "worker",
+        )
+        locked = due.lock(want, self._now_us, count, pass_over) if count else due.Locked([], want.search)
         runs_before, settled_before = len(self.runs), self.settled
         if locked.rows:
             self._start(self._within_bytes(locked.rows, channel), slots, _template(want, channel), number)
         leased, settled = len(self.runs) - runs_before, self.settled - settled_before
         if leased and channel.has_rate_limit:
-            lines.note_starts(want.line.channel, leased)
+            lines.note_starts(want.line.channel, leased, self._now_us)
 
         head_us, next_us = lines.head_and_next(want, self._now_us)
         is_due = head_us is not None and head_us <= self._now_us
         is_at_limit = channel.room is not None and slots == max(channel.room, 0) and leased >= slots
         left_some = leased > 0 and (len(locked.rows) == count or leased < len(locked.rows))
-        more = is_due and not is_at_limit and (left_some or settled > 0 or locked.search is not None)
+        searches_on = locked.search not in (None, want.search)
+        more = is_due and not is_at_limit and (left_some or settled > 0 or searches_on)
         held_by = None if more or not is_due else channel.held_by if is_at_limit else "rows"
         recently_us = self._now_us - COMMIT_LAG_US
         return Front(
@@ -128,10 +132,11 @@ class Claim:
         """Whether the row may go ahead: it has no merge key, or has absorbed all the key's others."""
         if start.launch is None or start.launch.candidate.merge_hash is None:
             return True
-        if self._merges_left:
-            self._merges_left -= merging.absorb(start.row_id, self._merges_left)
-        self.settled += not self._merges_left
-        return self._merges_left > 0
+        absorbed, size = merging.absorb(start.row_id, self._merges_left) if self._merges_left else (0, 0)
+        has_absorbed_all = absorbed < self._merges_left
+        self._merges_left = max(self._merges_left - absorbed - size * MAX_MERGED // MAX_BYTES, 0)
+        self.settled += not has_absorbed_all
+        return has_absorbed_all
 
     def _lease(self, starts: list[Start], template: Run) -> None:
         granted = leases.grant(

@@ -15,6 +15,8 @@ from pg_relay_server.dispatch.recover import recover
 from pg_relay_server.dispatch.store import lines
 from pg_relay_server.dispatch.store.statement import Statement, now_us
 
+# Dealing costs 6 µs a slot, used or not.
+_MOST_SLOTS = 10_000
 # So that a caller's claims take turns, its session keeps the last few lines served, and each lane's rota.
 _LINES_REMEMBERED = 64
 _RECALL = Statement("SELECT current_setting('pgrelay.turns', true)")
@@ -25,7 +27,8 @@ def claim(claimer: Claimer, limits: Mapping[str, int], hooks: Hooks) -> list[Run
     recover(claimer.channels, hooks)
     names, rotas = json.loads(_RECALL.value() or "[[], {}]")
     served = dict.fromkeys(Line(*name) for name in names)
-    capacity = Capacity({name: Lane(size) for name, size in limits.items()} | {WORKFLOW_ROWS: WORKFLOW_LANE})
+    lanes = {name: Lane(min(size, _MOST_SLOTS)) for name, size in limits.items()}
+    capacity = Capacity(lanes | {WORKFLOW_ROWS: WORKFLOW_LANE})
     capacity.rotas |= {lane: Rota(*rota) for lane, rota in rotas.items()}
 
     clock, places = Clock(0, now_us()), {line: place for place, line in enumerate(served)}
@@ -38,7 +41,8 @@ def claim(claimer: Claimer, limits: Mapping[str, int], hooks: Hooks) -> list[Run
             runs_before = len(claim.runs)
             front = claim.take(table.want(entry, slots))
             table.answered(entry, front, clock)
-            capacity.release(entry.share, slots - (len(claim.runs) - runs_before))
+            is_spent = entry.share.lane == WORKFLOW_ROWS and front.more  # Its rows become no runs.
+            capacity.release(entry.share, 0 if is_spent else slots - (len(claim.runs) - runs_before))
             if front.was_served:
                 served.pop(entry.line, None)
                 served[entry.line] = None

@@ -163,6 +163,7 @@ class Want(NamedTuple):
     slots: int
     cursor: Position = START
     search: KeySearch | None = None
+    front_only: bool = False
 
 
 class Front(NamedTuple):

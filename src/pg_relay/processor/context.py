@@ -43,7 +43,7 @@ class Context:
         )
         self.promised: Counter[str] = Counter()
         """By lane, the slots that have been dealt to lines, and that a poll has yet to fill or give back."""
-        self.lines = Lines(self.capacity)
+        self.lines = Lines(self.capacity, may_rest=not config.once)
         self.sweeps = Sweeps()
         self.launched_us: dict[int, int] = {}
         """For each run, from its launch until the database has its result."""

@@ -56,10 +56,16 @@ class Outbox:
                 answer.set_result(attachment.run_id in attached)
 
 
-def storable_json(value: Any, encoding: str) -> str:
-    """Text from elsewhere, such as a mail server, may have characters that this database cannot hold."""
-    text = json.dumps(value)
-    return json.dumps(_storable(value, encoding)) if "\\u" in text else text
+def storable_json(poll: dict[str, Any], encoding: str) -> str:
+    """Text from elsewhere, such as a mail server, may have characters that this database cannot hold.
+
+    Names came from the database, and stay as they are even if Python's codec lacks a character of theirs.
+    """
+    text = json.dumps(poll)
+    if "\\u" not in text:
+        return text
+    told = {part: poll[part] for part in ("reports", "notes", "lost_batches") if part in poll}
+    return json.dumps(poll | _storable(told, encoding))
 
 
 def _storable(value: Any, encoding: str) -> Any:

@@ -155,7 +155,7 @@ class Runs:
             self._gathering = None
         for entry, slots in self._gathered.items():
             context.capacity.release(entry.share, slots)
-            context.lines.vacated(entry.line.channel)
+            context.lines.vacated(entry.line)
             context.lines.look_again(entry.line)
             # Other lines may now be due: --once must be sure, a job may have queued a retry or a message
             # with no poll to say so, and another line may have been waiting for this run's key.

@@ -36,6 +36,8 @@ COMMIT_LAG_US = 250_000
 # Sweeps leave out the lines that are due later than this, and no timer is set for them.
 HORIZON_SECONDS = 60
 FORGET_SECONDS = 600
+# A step of the search for a free key takes about 4 ms. Each that finds none earns a rest ten times as long.
+SEARCH_REST_SECONDS = 0.04
 # How many rows of workflows and their runs one poll attends to.
 WORKFLOW_LANE = Lane(100)
 
@@ -59,6 +61,8 @@ class Entry:
     cursor: Position | None = START
     """No waiting row is expected before it. None while a claim is on its way, whose answer will say."""
     search: KeySearch | None = None
+    fruitless_steps: int = 0
+    next_search_at: float = 0
     timer_at: float | None = None
     seen_at: float = 0
     turn: int = 0
@@ -72,8 +76,9 @@ class Entry:
 
 
 class Lines:
-    def __init__(self, capacity: Capacity) -> None:
-        self._capacity = capacity
+    def __init__(self, capacity: Capacity, *, may_rest: bool = True) -> None:
+        """A claimer that exits when it finds nothing must not rest between searches."""
+        self._capacity, self._may_rest = capacity, may_rest
         self._entries: dict[Line, Entry] = {}
         self._due: defaultdict[tuple[str, bool, bool, int], dict[Entry, None]] = defaultdict(dict)
         self._timers: list[tuple[float, int, Entry]] = []
@@ -108,10 +113,13 @@ class Lines:
                 self._lower(entry, back_to)
             self._make_due(entry)
 
-    def vacated(self, channel: str) -> None:
-        """A run of the channel has ended, and each line that waits for its limit may ask for the place."""
+    def vacated(self, line: Line) -> None:
+        """A run has ended. Lines that waited for its channel's limit, or maybe for its job, may ask again."""
         for entry, reason in list(self._held.items()):
-            if reason == "limit" and entry.line.channel == channel:
+            is_same_owner = line.source != "" and entry.line.source == line.source
+            if entry.line.channel == line.channel and (
+                reason == "limit" or (reason == "rows" and is_same_owner)
+            ):
                 self._make_due(entry)
 
     def ripen(self, until_at: float) -> None:
@@ -136,11 +144,17 @@ class Lines:
     def want(self, entry: Entry, slots: int) -> Want:
         """Clears the cursor. `_lower` then keeps the earlier of the answer's and any wake-up's meanwhile."""
         cursor, entry.cursor = entry.cursor or self._recently, None
-        return Want(entry.line, entry.action_type, slots, cursor, entry.search)
+        is_resting = self._may_rest and self._clock.local_at < entry.next_search_at
+        return Want(entry.line, entry.action_type, slots, cursor, entry.search, is_resting)
 
     def answered(self, entry: Entry, front: Front, clock: Clock | None = None) -> None:
         self._clock = clock or self._clock
         entry.search, entry.seen_at = front.search, self._clock.local_at
+        if front.search:
+            entry.fruitless_steps += not front.was_served
+        elif entry.fruitless_steps:
+            entry.next_search_at = entry.seen_at + SEARCH_REST_SECONDS * entry.fruitless_steps
+            entry.fruitless_steps = 0
         self._lower(entry, front.cursor or self._recently)
         self._held.pop(entry, None)
         if front.was_served:

@@ -68,8 +68,7 @@ class Sweeps:
     def hurry(self, channels: Iterable[str] = BUILT_IN) -> None:
         """Rows may have turned up in lines that are not known to be due, most likely on these channels."""
         self.whole.due_at = self._named.due_at = 0
-        if len(self._hints) < MAX_HINTS:
-            self._hints |= dict.fromkeys(channels)
+        self._hints |= {name: None for name in channels if len(self._hints) < MAX_HINTS or name in BUILT_IN}
 
     @property
     def next_at(self) -> float:

@@ -6,9 +6,9 @@ look further, a step in each claim. One hops from key to key, and is quick when 
 over the due rows, and is quick when those are few. The search is over when either reaches its end.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
+from pg_relay_server.dispatch.policy.finish import MAX_INTERRUPTIONS
 from pg_relay_server.dispatch.policy.rows import Due
 from pg_relay_server.dispatch.protocol import KeySearch, Want
 from pg_relay_server.dispatch.store.queue import is_free
@@ -30,7 +30,7 @@ _DUE_ROWS = """
 def _locking(rows: str) -> str:
     """Locks up to $5 of the `rows`, oldest first, and gives the fields of a Due as arrays.
 
-    It passes over jobs that log in as a role in $6, and unless $7, atomic ones. A retry or manual run also
+    $6 to $8 are the fields of a PassOver, and $9 is the channel's action type. A retry or manual run also
     locks its job's row, so that two claims cannot take two runs of one job at the same moment. Run ids rise
     in the order of the rows, which later tells recovery which runs were queued behind which.
     """
@@ -45,21 +45,22 @@ def _locking(rows: str) -> str:
                    pgrelay._is_routine_event(q) AND q.merge_hash IS NULL AND q.interruptions = 0
                    AND NOT q.refire AND (q.expire_at <= pgrelay._from_micros($2)) IS NOT TRUE AS is_routine
             FROM {rows}
-              AND (q.login IS NOT TRUE OR q.run_as <> ALL ($6)) AND ($7 OR q.options ? 'atomic' IS NOT TRUE)
+              AND (q.login IS NOT TRUE OR q.run_as <> ALL ($6)) AND ($7 AND q.options ? 'atomic') IS NOT TRUE
+              AND NOT ($8 AND q.interruptions >= {MAX_INTERRUPTIONS - 1})
               AND (coalesce(q.job_name, q.merge_key) IS NULL OR {is_free("q.job_name", "q.merge_hash")})
             ORDER BY q.run_at, q.id OFFSET 0 FOR UPDATE SKIP LOCKED) AS q
         WHERE (q.job_id IS NULL OR (
                   SELECT true FROM pgrelay.queue AS j WHERE j.id = q.job_id AND {is_free("j.job_name")}
                   FOR UPDATE SKIP LOCKED))
-          AND (q.key_hash IS NULL OR pgrelay._take_guard(q.key_hash, q.by_admin))
-          AND (q.merge_hash IS NULL OR pgrelay._take_guard(q.merge_hash, q.by_admin))
+          AND (q.key_hash IS NULL OR pgrelay._take_guard(q.key_hash, q.by_admin, $9))
+          AND (q.merge_hash IS NULL OR pgrelay._take_guard(q.merge_hash, q.by_admin, $9))
         LIMIT $5) AS locked"""
 
 
-_LOCKING = (*_IN_LINE, "integer", "text[]", "boolean")
+_LOCKING = (*_IN_LINE, "integer", "text[]", "boolean", "boolean", "text")
 _LOCK_FRONT = Statement(_locking(_DUE_ROWS), *_LOCKING)
 
-# For the keys $8, or else those at the front. IS TRUE hides the test from the planner, which could
+# For the keys $10, or else those at the front. IS TRUE hides the test from the planner, which could
 # otherwise prefer a partial index to the primary key.
 _OLDEST_OF_FREE_KEYS = f"""
     pgrelay.queue AS q WHERE q.id = ANY (ARRAY(
@@ -70,8 +71,8 @@ _OLDEST_OF_FREE_KEYS = f"""
 _LOCK_KEYED = Statement(
     f"""
     WITH front AS MATERIALIZED (
-        SELECT coalesce($8, array_agg(DISTINCT key_hash)) AS keys, count(*) = $5 + {_SPARE_ROWS} AS is_full
-        FROM (SELECT q.key_hash FROM {_DUE_ROWS} AND $8 IS NULL
+        SELECT coalesce($10, array_agg(DISTINCT key_hash)) AS keys, count(*) = $5 + {_SPARE_ROWS} AS is_full
+        FROM (SELECT q.key_hash FROM {_DUE_ROWS} AND $10 IS NULL
               ORDER BY q.run_at, q.id LIMIT $5 + {_SPARE_ROWS}) AS q)
     SELECT * FROM front, ({_locking(_OLDEST_OF_FREE_KEYS)}) AS locked
     """,
@@ -94,21 +95,30 @@ _SEARCH = Statement(
 )
 
 
+class PassOver(NamedTuple):
+    """The rows that this claimer cannot take just now."""
+
+    logins: list[str]
+    """Jobs that log in as these roles."""
+    atomic_jobs: bool
+    last_chances: bool
+
+
 class Locked(NamedTuple):
     rows: list[Due]
     search: KeySearch | None = None
     """Set while there are keys that the search has yet to reach."""
 
 
-def lock(want: Want, now_us: int, count: int, except_logins: Sequence[str], may_be_atomic: bool) -> Locked:
+def lock(want: Want, now_us: int, count: int, pass_over: PassOver) -> Locked:
     """Up to `count` rows, with the guards of their keys."""
-    where, filters = (want.line, now_us, *want.cursor), (list(except_logins), may_be_atomic)
+    where, filters = (want.line, now_us, *want.cursor), (*pass_over, want.action_type)
     if want.line.track != "keyed":
         return Locked(_rows(_LOCK_FRONT(*where, count, *filters)[0]))
 
     front = _LOCK_KEYED(*where, count, *filters, None)[0]
     rows = _rows(front)
-    if len(rows) == count or not front["is_full"]:
+    if len(rows) == count or not front["is_full"] or want.front_only:
         return Locked(rows, want.search if front["is_full"] else None)
 
     key_hash, *position = want.search or (_LOWEST_KEY, *want.cursor)

@@ -57,7 +57,9 @@ _OPEN_CHANNEL = Statement(
     *("text[]", "text[]", "pgrelay._line", "text", "bigint"),
 )
 
-_NOTE_STARTS = Statement("SELECT pgrelay._note_starts($1, $2)", "text", "integer")
+_NOTE_STARTS = Statement(
+    "SELECT pgrelay._note_starts($1, $2, pgrelay._from_micros($3))", "text", "integer", "bigint"
+)
 
 # For line $1: its first row from the cursor $2 on, and its first after the time $3.
 _FIRST_FROM = """(SELECT pgrelay._to_micros(q.run_at) FROM pgrelay.queue AS q
@@ -115,8 +117,8 @@ def open_channel(claimer: Claimer, want: Want, at_us: int) -> Channel | None:
     return Channel(**found[0]) if found else None
 
 
-def note_starts(channel: str, count: int) -> None:
-    _NOTE_STARTS(channel, count)
+def note_starts(channel: str, count: int, at_us: int) -> None:
+    _NOTE_STARTS(channel, count, at_us)
 
 
 def head_and_next(want: Want, at_us: int) -> tuple[int | None, int | None]:

@@ -30,15 +30,17 @@ _ABSORB = Statement(
         attempt = greatest(e.attempt, total.attempt),
         expire_at = nullif(greatest(coalesce(e.expire_at, 'infinity'), total.expire_at), 'infinity')
     FROM total LEFT JOIN newest ON true WHERE e.id = $1 AND total.rows > 0
-    RETURNING total.rows
+    RETURNING total.rows, coalesce(octet_length(e.payload), 0) AS bytes
     """,
     *("bigint", "integer"),
 )
 
 
-def absorb(event_id: int, limit: int) -> int:
-    """Removes up to `limit` waiting events with the merge key of this locked one, and returns how many.
+def absorb(event_id: int, limit: int) -> tuple[int, int]:
+    """Removes up to `limit` waiting events with the merge key of this locked one.
 
-    They were committed before its run begins, so the run sees whatever their senders changed.
+    They were committed before its run begins, so the run sees whatever their senders changed. Returns how
+    many they were, and if any, the size of the payload that it now has.
     """
-    return sum(_ABSORB.column(event_id, limit))
+    found = _ABSORB(event_id, limit)
+    return (found[0]["rows"], found[0]["bytes"]) if found else (0, 0)

@@ -2,22 +2,24 @@
 -- first locks its guard, and keeps that until it commits. Nobody waits for a guard: the row is left for a later claim.
 --
 -- A guard is one of the fixed rows of pgrelay._guard, chosen by a hash. Unlike an advisory lock, no other role can
--- take one. Two keys may share a guard, which only makes their claims take turns. Users' keys have half of the
--- guards, and admins' keys and the channels have the other half.
+-- take one. Two keys may share a guard, which only makes their claims take turns. The guards are in four ranges, so that
+-- neither a user's keys nor a Python worker's open claim can hold up an admin's job. A key that is used in two ranges
+-- rests on the unique indexes of pgrelay.lease alone.
 
-CREATE OR REPLACE FUNCTION pgrelay._guard_number(p_hash bigint, p_by_admin boolean) RETURNS bigint
+CREATE OR REPLACE FUNCTION pgrelay._guard_number(p_hash bigint, p_by_admin boolean, p_action_type text) RETURNS bigint
 LANGUAGE sql IMMUTABLE
-RETURN (p_hash & 8191) + 8192 * p_by_admin::integer;
+RETURN (p_hash & 4095) + 4096 * p_by_admin::integer + 8192 * (p_action_type = 'worker')::integer;
 
 CREATE OR REPLACE FUNCTION pgrelay._hash_of_limits(p_channel pgrelay.channel) RETURNS bigint
 LANGUAGE sql IMMUTABLE
 RETURN hashtext(p_channel.name);
 
 -- pgspot: PS001, PS005 its callers have pinned the search_path, and every keyed row would pay for doing it twice.
-CREATE OR REPLACE FUNCTION pgrelay._take_guard(p_hash bigint, p_by_admin boolean) RETURNS boolean
+CREATE OR REPLACE FUNCTION pgrelay._take_guard(p_hash bigint, p_by_admin boolean, p_action_type text) RETURNS boolean
 LANGUAGE plpgsql VOLATILE COST 10000 AS $$
 BEGIN
-    PERFORM FROM pgrelay._guard WHERE number = pgrelay._guard_number(p_hash, p_by_admin) FOR UPDATE SKIP LOCKED;
+    PERFORM FROM pgrelay._guard WHERE number = pgrelay._guard_number(p_hash, p_by_admin, p_action_type)
+    FOR UPDATE SKIP LOCKED;
     RETURN FOUND;
 END
 $$;
@@ -31,7 +33,7 @@ BEGIN
     SELECT r.* INTO runs, held_by, rises_at FROM pgrelay._room_on(p_channel, p_now) AS r;
     IF runs <= 0 OR NOT pgrelay._has_limits(p_channel) THEN
         RETURN;
-    ELSIF pgrelay._take_guard(pgrelay._hash_of_limits(p_channel), true) THEN
+    ELSIF pgrelay._take_guard(pgrelay._hash_of_limits(p_channel), true, p_channel.action_type) THEN
         SELECT r.* INTO runs, held_by, rises_at FROM pgrelay._room_on(p_channel, p_now) AS r;
     ELSE  -- Another claim is deciding, and will soon have done so.
         SELECT 0, 'rate', p_now + interval '20 milliseconds' INTO runs, held_by, rises_at;

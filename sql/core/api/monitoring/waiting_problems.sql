@@ -173,8 +173,10 @@ BEGIN
         INTO cause, v_locker
         FROM pgrelay._guard AS g CROSS JOIN LATERAL pgrelay._locker(g.tableoid, g.xmax) AS pid
         WHERE pid IS NOT NULL AND g.number IN (
-            pgrelay._guard_number(p_row.key_hash, p_row.by_admin), pgrelay._guard_number(p_row.merge_hash, p_row.by_admin),
-            CASE WHEN pgrelay._has_limits(p_channel) THEN pgrelay._guard_number(pgrelay._hash_of_limits(p_channel), true) END)
+            pgrelay._guard_number(p_row.key_hash, p_row.by_admin, p_channel.action_type),
+            pgrelay._guard_number(p_row.merge_hash, p_row.by_admin, p_channel.action_type),
+            CASE WHEN pgrelay._has_limits(p_channel)
+                 THEN pgrelay._guard_number(pgrelay._hash_of_limits(p_channel), true, p_channel.action_type) END)
         LIMIT 1;
     END IF;
     hint := pgrelay._how_to_end(v_locker);

@@ -58,9 +58,9 @@ LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
     LIMIT 1
 $$;
 
--- The caller has locked the channel. It also removes the rows that have ceased to matter since the last call,
+-- The caller has the channel's guard. It also removes the rows that have ceased to matter since the last call,
 -- and looks at no others, which may be dead ones that VACUUM cannot remove yet.
-CREATE OR REPLACE FUNCTION pgrelay._note_starts(p_channel text, p_starts integer) RETURNS void
+CREATE OR REPLACE FUNCTION pgrelay._note_starts(p_channel text, p_starts integer, p_at timestamptz) RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     -- A claim counts back from the time at which it began, which may be a little while ago.
@@ -69,7 +69,7 @@ DECLARE
     v_now timestamptz;
 BEGIN
     SELECT * INTO v_last FROM pgrelay._recent_start WHERE channel = p_channel ORDER BY started_at DESC LIMIT 1;
-    v_now := greatest(clock_timestamp(), v_last.started_at + '1 microsecond');
+    v_now := greatest(clock_timestamp(), p_at, v_last.started_at + '1 microsecond');  -- An early claim's is to come.
     DELETE FROM pgrelay._recent_start
     WHERE channel = p_channel AND started_at >= v_last.started_at - v_keep AND started_at < v_now - v_keep;
     INSERT INTO pgrelay._recent_start VALUES (p_channel, v_now, p_starts, coalesce(v_last.total, 0) + p_starts);
