@@ -108,9 +108,9 @@ class Loop:
         control.on_close = context.want_poll
         try:
             await within(ANSWER_SECONDS, control, "LISTEN pg_relay")
+            await self._duties.register(control)
             most = str(context.config.most_connections)
             await within(ANSWER_SECONDS, control, "SELECT pgrelay._declare_connections($1)", most)
-            await self._duties.register(control)
         except BaseException:
             control.close()
             raise
