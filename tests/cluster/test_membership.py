@@ -37,7 +37,7 @@ def test_unfit_server_is_refused_with_the_fix(binaries, version, fix):
 
 def test_single_node_has_none_of_the_machinery(db, dsn):
     triggers = db.execute("SELECT tgname FROM pg_trigger WHERE tgrelid = 'pgrelay.queue'::regclass")
-    assert triggers.fetchall() == [("note_writer",)]
+    assert triggers.fetchall() == []
     plan = db.execute("EXPLAIN VERBOSE SELECT pgrelay._may_launch(false), pgrelay._home_for(false, NULL)")
     assert "Output: true, '0'::smallint" in str(plan.fetchall())
     assert db.execute("SELECT mode FROM pgrelay.configure_cluster()").fetchall() == [("single",)]

@@ -12,8 +12,9 @@ from psycopg.conninfo import make_conninfo
 from pg_relay import doctor
 from pg_relay.cli import main
 from pg_relay.processor.config import Config
-from pg_relay.processor.loop import Processor
+from pg_relay.processor.context import Context
 from pg_relay.processor.observe.metrics import Metrics
+from pg_relay.processor.observe.watch import Watch
 from tests.docs.pages import ROOT
 
 PAGE = (ROOT / "docs/operations.md").read_text(encoding="utf-8")
@@ -47,7 +48,8 @@ def test_every_check_of_the_doctor_is_listed():
 
 
 def test_the_listed_metrics_are_those_served(dsn):
-    families = asyncio.run(Metrics(Processor(Config(make_conninfo(dsn, user="pgrelay")))).read()).collect()
+    context = Context(Config(make_conninfo(dsn, user="pgrelay")))
+    families = asyncio.run(Metrics(context, Watch(context)).read()).collect()
     served = {sample.name for family in families for sample in family.samples}
     rules = (ROOT / "examples/prometheus/rules.yml").read_text()
     assert set(re.findall(r"pg_relay_\w+", rules)) <= served

@@ -39,11 +39,11 @@ CREATE OR REPLACE FUNCTION pgrelay._leases_in_the_way(p_job_name text, p_merge_h
 RETURNS TABLE (run_id bigint, shares text)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT l.run_id, 'job' FROM pgrelay._current_leases() AS l WHERE l.job_name = p_job_name
+    SELECT l.run_id, 'job' AS shares FROM pgrelay._current_leases() AS l WHERE l.job_name = p_job_name
     UNION ALL
-    SELECT l.run_id, 'merge key' FROM pgrelay._current_leases() AS l WHERE l.merge_hash = p_merge_hash
+    SELECT l.run_id, 'merge key' AS shares FROM pgrelay._current_leases() AS l WHERE l.merge_hash = p_merge_hash
     UNION ALL
-    SELECT l.run_id, 'concurrency key' FROM pgrelay._current_leases() AS l WHERE l.key_hash = p_key_hash;
+    SELECT l.run_id, 'concurrency key' AS shares FROM pgrelay._current_leases() AS l WHERE l.key_hash = p_key_hash;
 END;
 
 -- When statistics say that the queue is empty, its partial indexes all cost the same, and the planner may sort a
