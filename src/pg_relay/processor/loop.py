@@ -132,10 +132,11 @@ class Loop:
                 context.want_recovery()  # It may have been stop_job().
         elif not self._duties.serves(channel):
             return False
-        context.wake.set()
-        is_known = context.lines.woken(Line(channel, track))
-        if channel and not is_known:
+        if is_known := context.lines.woken(Line(channel, track)):
+            self._deal()
+        elif channel:
             context.sweeps.hurry([channel])
+        context.wake.set()
         return is_known
 
     def _deal(self) -> None:

@@ -60,6 +60,8 @@ class Entry:
     share: Share
     cursor: Position | None = START
     """No waiting row is expected before it. None while a claim is on its way, whose answer will say."""
+    asked_from: Position = START
+    """The cursor that the latest claim was given. Another that starts before its answer looks there too."""
     search: KeySearch | None = None
     fruitless_steps: int = 0
     next_search_at: float = 0
@@ -143,9 +145,9 @@ class Lines:
 
     def want(self, entry: Entry, slots: int) -> Want:
         """Clears the cursor. `_lower` then keeps the earlier of the answer's and any wake-up's meanwhile."""
-        cursor, entry.cursor = entry.cursor or self._recently, None
+        entry.asked_from, entry.cursor = entry.cursor or entry.asked_from, None
         is_resting = self._may_rest and self._clock.local_at < entry.next_search_at
-        return Want(entry.line, entry.action_type, slots, cursor, entry.search, is_resting)
+        return Want(entry.line, entry.action_type, slots, entry.asked_from, entry.search, is_resting)
 
     def answered(self, entry: Entry, front: Front, clock: Clock | None = None) -> None:
         self._clock = clock or self._clock

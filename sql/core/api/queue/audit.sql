@@ -19,15 +19,15 @@ EXCEPTION WHEN unique_violation THEN
 END
 $$;
 
--- Why a row is to run.
+-- Why a row is to run. Every claim and finish evaluates it, so it tests columns rather than call _kind() three times.
 CREATE OR REPLACE FUNCTION pgrelay._cause(p_row pgrelay.queue) RETURNS text
 LANGUAGE sql IMMUTABLE
 RETURN CASE
-    WHEN pgrelay._kind(p_row) IN ('workflow_run', 'task', 'report') THEN 'step'
+    WHEN p_row.workflow_run_id IS NOT NULL THEN 'step'
     WHEN p_row.attempt > 1 THEN 'retry'
     WHEN p_row.backfill IS NOT NULL THEN 'backfill'
-    WHEN pgrelay._kind(p_row) = 'extra_run' AND p_row.scheduled_for IS NULL THEN 'manual'
-    WHEN pgrelay._kind(p_row) IN ('job', 'extra_run') THEN 'schedule'
+    WHEN p_row.job_id IS NOT NULL AND p_row.scheduled_for IS NULL THEN 'manual'
+    WHEN p_row.job_id IS NOT NULL OR p_row.job_name IS NOT NULL THEN 'schedule'
     ELSE 'event'
 END;
 

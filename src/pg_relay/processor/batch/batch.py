@@ -139,9 +139,11 @@ class Batch:
         more = taken["more"] = next_us is not None and next_us <= now_us
         # The next batch starts where this one ended, and so passes no row that this one has locked.
         cursor = (taken["last_us"], taken["ids"][-1]) if more else (now_us - COMMIT_LAG_US, 0)
-        front = Front(bool(taken["ids"]), more, cursor=cursor, next_us=None if more else next_us)
+        asks_now = more and self._pace.may_start
+        self._pace.was_declined |= more and not asks_now
+        front = Front(bool(taken["ids"]), asks_now, cursor=cursor, next_us=None if more else next_us)
         self._context.lines.answered(self._entry, front, Clock(self._sent_at, now_us))
-        if more or self.is_opening or next_us is not None:
+        if asks_now or self.is_opening or front.next_us is not None:
             self._context.wake.set()
         self.is_opening = False
         if not taken["ids"]:

@@ -28,7 +28,7 @@ class Pace:
     held: int = 0
     """Lost batches that are being dealt with. Until then a new batch would only meet the same event."""
     was_declined: bool = False
-    """The channel was dealt a slot that it could not use, so it asks again when a batch ends."""
+    """The channel has due events but could not start another batch, so it asks again when one ends."""
 
     @property
     def may_start(self) -> bool:
