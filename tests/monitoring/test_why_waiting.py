@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.jobs import call, claim, make_due, notify, schedule, value
+from tests.jobs import call, claim, disconnect, make_due, notify, schedule, value
 from tests.monitoring.support import problems
 
 pytestmark = pytest.mark.usefixtures("present")
@@ -50,3 +50,13 @@ def test_a_jobs_extra_runs_are_not_said_to_have_a_key(db):
     (run,) = claim(db)
     said = explained(db, "pg_relay.adhoc")
     assert (f'it waits for run {run.run_id} of job "job"' in said, "key" in said) == (True, False)
+
+
+def test_a_run_that_was_cut_short_is_late_from_when_it_was_first_due(db, connect):
+    """After a crash its lease is kept for up to a minute, and each new launch moves the job on again."""
+    make_due(db, schedule(db), "10 minutes")
+    claimer = connect()
+    assert len(claim(claimer)) == 1
+    assert "overdue" not in [row.kind for row in problems(db)]
+    disconnect(db, claimer)
+    assert "is late by 10m" in explained(db, "job")

@@ -59,17 +59,19 @@ def witnessed(evidence: Evidence) -> list[Stall]:
     finished = [run for run in evidence.runs if run.run_id in done and run.ended]
     stalls = []
 
-    def between(subject: str, successes: list[float], allowed: float) -> None:
-        for earlier, later in pairwise(sorted([history.began_at, *successes, history.calm_at])):
-            stalls.append(Stall(subject, earlier + allowed, later))
+    def between(subject: str, successes: list[tuple[float, float]], allowed: float) -> None:
+        """From the end of one success to the start of the next."""
+        bounds = [(at, at) for at in (history.began_at, history.calm_at)]
+        for (_, ended), (started, _) in pairwise(sorted(successes + bounds)):
+            stalls.append(Stall(subject, ended + allowed, started))
 
     for subject, beats in evidence.beats.items():
-        between(subject, beats, JOB_SECONDS)
+        between(subject, [(at, at) for at in beats], JOB_SECONDS)
     for job in evidence.jobs:
         if family(job.name) not in ("paused", "withdrawn"):
             # A run is slow at five times its usual length.
-            ends = [run.ended for run in finished if run.name == job.name]
-            between(job.name, ends, JOB_SECONDS + 5 * job.seconds)
+            runs = [(run.started, run.ended) for run in finished if run.name == job.name]
+            between(job.name, runs, JOB_SECONDS + 5 * job.seconds)
     owed = evidence.owed
     stalls += [
         Stall("", run.due + BACKLOG_SECONDS, run.started) for run in finished if run.occurrence in owed

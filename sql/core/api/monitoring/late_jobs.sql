@@ -26,8 +26,7 @@ DECLARE
     v_before timestamptz := clock_timestamp() - interval '1 minute';
 BEGIN
     RETURN QUERY
-    SELECT j.job_id, j.name, pgrelay._owning_user(j.owner, j.by_admin),
-           CASE WHEN run.lacks_connection THEN l.due_at ELSE j.next_run_at END,
+    SELECT j.job_id, j.name, pgrelay._owning_user(j.owner, j.by_admin), owed.due_at,
            CASE WHEN run.lacks_connection THEN coalesce(
                (pgrelay._why_claimers_were_away(c, l.due_at)).cause, 'it is waiting for a connection') END,
            CASE WHEN run.lacks_connection THEN 'See the Processor''s log. If the server is full, raise max_connections.' END
@@ -44,9 +43,14 @@ BEGIN
                    SELECT FROM pgrelay.queue AS r
                    WHERE r.job_id = j.job_id AND r.run_at < j.next_run_at AND r.resolution IS NULL AND r.run_id IS NULL))
     ) AS run (is_over, lacks_connection, is_behind)
+    -- A run that was cut short is still owed, although its launch moved the job on.
+    CROSS JOIN LATERAL (
+        SELECT CASE WHEN run.lacks_connection THEN l.due_at
+                    WHEN status IN ('interrupted', 'unstarted') THEN least(l.due_at, j.next_run_at)
+                    ELSE j.next_run_at END) AS owed (due_at)
     WHERE l.node_id = pgrelay._this_node() AND l.job_name IS NOT NULL AND (
         run.lacks_connection
-        OR ((run.is_over OR run.is_behind) AND j.next_run_at < v_before AND NOT j.paused AND NOT c.paused));
+        OR ((run.is_over OR run.is_behind) AND owed.due_at < v_before AND NOT j.paused AND NOT c.paused));
 END
 $$;
 
