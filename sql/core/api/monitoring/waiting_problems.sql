@@ -89,7 +89,8 @@ BEGIN
         FROM pgrelay.queue AS q WHERE q.id = p_lease.queue_id;
         cause := cause || ', which is over and has yet to be recorded'
             || coalesce(', as its row is locked by ' || pgrelay._spell_backend(v_blocker), '');
-        hint := coalesce(pgrelay._how_to_end(v_blocker), 'If this lasts, end the transaction that has its row locked.');
+        hint := coalesce(pgrelay._how_to_end(v_blocker),
+                         'After a crash of the server, runs are repeated one at a time, within a minute. Otherwise its row is locked.');
         RETURN;
     END IF;
     v_blocker := pgrelay._root_blocker(pgrelay._executing_pid(p_lease));
