@@ -1,5 +1,6 @@
 """What pg_relay is measured against. A peer's library is imported only when that peer runs."""
 
+import shutil
 from importlib import metadata
 
 from pg_relay.sandbox import Binaries
@@ -15,6 +16,7 @@ NAMES = (
     "aiohttp",
     "DBOS",
     "Absurd",
+    "Celery",
 )
 _DISTRIBUTIONS = {"Absurd": "absurd-sdk", "dateutil": "python-dateutil"}
 
@@ -24,7 +26,10 @@ def installed_versions(binaries: Binaries) -> dict[str, str]:
     versions = {"ceiling": ""}
     if version := pg_cron.installed_version(binaries):
         versions["pg_cron"] = version
-    for name in ("pgqueuer", "procrastinate", "croniter", "dateutil", "aiohttp", "DBOS", "Absurd"):
+    libraries = ["pgqueuer", "procrastinate", "croniter", "dateutil", "aiohttp", "DBOS", "Absurd"]
+    if shutil.which("redis-server"):
+        libraries.append("Celery")
+    for name in libraries:
         for distribution in metadata.distributions(name=_DISTRIBUTIONS.get(name, name)):
             versions[name] = distribution.version
     return versions

@@ -24,6 +24,14 @@ _SET_UPS = {
     "pgqueuer": {f"pgqueuer (batches of {size})": size for size in (25, 100, 500)},
     "procrastinate": {f"procrastinate ({size} at a time)": size for size in (30, 100)},
 }
+# Celery's pool, and its size.
+_CELERY = {
+    "Celery (solo)": ("solo", 1),
+    "Celery (2 processes)": ("prefork", 2),
+    "Celery (8 processes)": ("prefork", 8),
+    "Celery (24 processes)": ("prefork", 24),
+    "Celery (8 threads)": ("threads", 8),
+}
 
 _EVENTS = Line(
     "events",
@@ -37,8 +45,12 @@ _HANDLERS = Line(
     "handlers",
     "{handlers:,} queued events for a Python handler",
     "events a second",
-    (Ratio("pg_relay", "pgqueuer", "≥", 1.5), Ratio("pg_relay", "procrastinate", "≥", 10)),
-    peers=(*_QUEUES,),
+    (
+        Ratio("pg_relay", "pgqueuer", "≥", 1.5),
+        Ratio("pg_relay", "procrastinate", "≥", 10),
+        Ratio("pg_relay", "Celery", "≥", 2),
+    ),
+    peers=(*_QUEUES, "Celery"),
     more_is_better=True,
 )
 _KEYED, _LIMITED = "over 1,000 keys", "on a channel limited to 8"
@@ -78,6 +90,11 @@ def _handlers(stage: Stage, record: Record) -> Steps:
         yield 3 + count / 3000
         record.add("handlers", "pg_relay", _worker_rate(stage, count))
         yield from _queues(stage, record, _HANDLERS, count, repeat)
+        leader = _HANDLERS.best(record, "Celery")
+        for set_up in filter(record.wants, [leader] if leader else _CELERY):
+            yield 3 + count / 700
+            with record.trial_of(set_up):
+                record.add("handlers", set_up, _celery_rate(stage, count, *_CELERY[set_up]))
 
 
 def _queues(stage: Stage, record: Record, line: Line, count: int, repeat: int) -> Steps:
@@ -141,6 +158,16 @@ def _peer_rate(stage: Stage, count: int, name: str, at_a_time: int) -> float:
         _settle(db)
         with python_process(peer.__name__, dsn, "server", str(at_a_time)):
             return _rate(db, count, peer.SUCCESSES)
+
+
+def _celery_rate(stage: Stage, count: int, pool: str, size: int) -> float:
+    from verification.bench.peers import celery
+
+    with stage.database() as db, celery.broker() as url:
+        celery.fill(url, count)
+        _settle(db)
+        with python_process(celery.__name__, url, stage.server.dsn(db.info.dbname), pool, str(size)):
+            return _rate(db, count, celery.SUCCESSES)
 
 
 def _settle(db: Database) -> None:
