@@ -7,6 +7,12 @@ from psycopg.conninfo import make_conninfo
 from tests.jobs import call
 from tests.support import Processor
 from tests.tasks import tasks
+from tests.tasks.folder import Folder
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return Folder(tmp_path)
 
 
 @pytest.fixture

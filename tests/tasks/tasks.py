@@ -4,10 +4,13 @@ import asyncio
 import ctypes
 import multiprocessing
 import os
+import re
 import signal
+import subprocess
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from pg_relay import App, Event
@@ -126,3 +129,43 @@ async def raises_out_of_the_loop(event):
         asyncio.get_running_loop().stop()
     else:
         await asyncio.gather(task())
+
+
+def beat(event):
+    """Notes a line every 50 ms, for ever, by which a test sees whether two attempts overlap."""
+    while True:
+        with Path(os.environ["FOLDER"], "beats").open("a") as beats:
+            beats.write(f"{event.attempt}\n")
+        time.sleep(0.05)
+
+
+@app.handler("hang")
+async def goes_on_for_ever(event):
+    note("pid", Event(0, os.getpid()))
+    match event.payload:
+        case "to_thread":
+            await asyncio.to_thread(beat, event)
+        case "own_executor":
+            await asyncio.get_running_loop().run_in_executor(ThreadPoolExecutor(1), beat, event)
+        case "wait_for":
+            await asyncio.wait_for(asyncio.to_thread(beat, event), 0.1)
+        case "blocking":
+            beat(event)
+    while True:
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(1)
+
+
+@app.handler("hang_sync")
+def goes_on_for_ever_on_a_thread(event):
+    note("pid", Event(0, os.getpid()))
+    match event.payload:
+        case "sleep":
+            beat(event)
+        case "subprocess":
+            subprocess.run(
+                ["sh", "-c", f"while :; do echo {event.attempt} >> $FOLDER/beats; sleep 0.05; done"]
+            )
+        case "gil":
+            subprocess.Popen(["sleep", "600"])
+            re.match(r"(a+)+$", "a" * 64 + "b")

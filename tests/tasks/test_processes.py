@@ -13,29 +13,6 @@ from tests.support import DEADLINE_SECONDS, wait_for
 EVERY_KIND = ["sync", "async", "atomic", "async_atomic"]
 
 
-class Folder:
-    """What the handlers of tasks.py have noted, and the gate that they wait at."""
-
-    def __init__(self, path):
-        self._path = path
-        (path / "notes").touch()
-
-    def notes(self, what):
-        lines = (self._path / "notes").read_text().splitlines()
-        return sorted(line.split()[1] for line in lines if line.startswith(what))
-
-    def reached(self, what, count):
-        return wait_for(lambda: len(notes := self.notes(what)) >= count and notes, message=what)
-
-    def open(self):
-        (self._path / "open").touch()
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return Folder(tmp_path)
-
-
 def one_of_each(db):
     return [notify(db, channel, channel) for channel in EVERY_KIND]
 
@@ -92,24 +69,14 @@ def test_the_end_of_the_grace_leaves_runs_due_and_blameless(db, work, folder):
     assert sorted(column(db, "TABLE seen")) == ["async_atomic", "atomic"]
 
 
-def test_a_timeout_cancels_a_coroutine_and_a_thread_keeps_its_lease(db, work, folder):
+def test_a_timeout_ends_every_kind_of_handler_and_nothing_of_an_atomic_one_commits(db, work, folder):
     for channel in EVERY_KIND:
         call(db, "register_channel", channel, "worker", None, timeout="1.5 s")
-    work(), work()
-    wait_for(lambda: value(db, "SELECT count(*) FROM pgrelay._claimer") == 2)
-    sync, awaited, atomic, async_atomic = one_of_each(db)
-    job = due_job(db, payload="job", channel="sync")
-    for event in awaited, async_atomic:
+    events = one_of_each(db)
+    work()
+    for event in events:
         assert [(audit.status, audit.sqlstate) for audit in results(db, event)] == [("error", "57014")]
-    assert folder.notes("cancelled") == ["async", "async_atomic"]
-
-    call(db, "run_job_now", "job")
-    slow = "SELECT subject FROM pgrelay.problems WHERE kind = 'slow'"
-    wait_for(lambda: {"job", "sync", "atomic"} <= set(column(db, slow)), timeout=10)
-    assert (len(folder.notes("start")), history(db, sync), history(db, atomic)) == (5, [], [])
-    folder.open()
-    assert [audit.status for audit in results(db, job, 2) + results(db, sync)] == ["ok"] * 3
-    assert results(db, atomic)[0].sqlstate == "57014"
+    assert (folder.notes("cancelled"), folder.notes("end")) == (["async", "async_atomic"], [])
     assert column(db, "TABLE seen") == []
 
 
@@ -170,17 +137,12 @@ def test_a_handler_may_use_multiprocessing(db, work):
 def test_a_forked_child_neither_keeps_a_killed_workers_run_nor_overlaps_its_repeat(db, work, folder, channel):
     event, first = notify(db, channel), work()
     (child,) = map(int, folder.reached("child", 1))
-    try:
-        os.kill(child, signal.SIGSTOP)  # So it is not by ending that the child frees the run.
-        first.kill()
-        work()
-        assert results(db, event)[0].status == "interrupted"
-        os.kill(child, signal.SIGCONT)
-        state = ["ps", "-o", "stat=", "-p", str(child)]
-        wait_for(lambda: subprocess.run(state, capture_output=True).stdout.strip()[:1] in (b"", b"Z"))
-    except BaseException:
-        os.kill(child, signal.SIGKILL)
-        raise
+    os.kill(child, signal.SIGSTOP)  # So it is not by a thread of its own that the child ends.
+    first.kill()
+    work()
+    assert results(db, event)[0].status == "interrupted"
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(child)], capture_output=True)
+    assert state.stdout.strip()[:1] in (b"", b"Z")
     folder.open()
     assert [audit.status for audit in results(db, event, 2)] == ["interrupted", "ok"]
 

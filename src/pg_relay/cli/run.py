@@ -101,7 +101,7 @@ def _networks(context: click.Context, parameter: click.Parameter, texts: tuple[s
 )
 @serving.once
 @serving.grace
-@option("--http", metavar="HOST:PORT", callback=options.address, help="Serve /healthz and /metrics there.")
+@serving.http
 @option(
     "--smtp-url",
     metavar="URL",
@@ -185,9 +185,10 @@ async def _serve(settings: config.Config, address: tuple[str, int] | None) -> No
     loop = Loop(context, duties, EXECUTORS)
     serving.stop_on_signals(loop)
     if address:
-        from pg_relay.processor.observe import http
+        from pg_relay.processor.observe import http, metrics
 
-        async with http.serving(context, duties.watch, *address):
+        read = metrics.Metrics(context, duties.watch).read
+        async with http.serving(http.listen(*address, serving.log), lambda: duties.watch.is_polling, read):
             await loop.run()
     else:
         await loop.run()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine
 
 import click
 
-from pg_relay.cli.options import option
+from pg_relay.cli.options import address, option
 from pg_relay.processor import config
 from pg_relay.processor.loop import Loop
 from pg_relay.processor.observe import logs
@@ -26,10 +26,11 @@ grace = option(
     metavar="SECONDS",
     help="How long runs may go on after SIGTERM.",
 )
+http = option("--http", metavar="HOST:PORT", callback=address, help="Serve /healthz and /metrics there.")
 log_level = option(
     "--log-level",
     type=click.Choice(["debug", "info", "warning"], case_sensitive=False),
-    default="info",
+    default=logs.DEFAULT_LEVEL,
     help="At debug, successful runs are logged too.",
 )
 log_format = option(

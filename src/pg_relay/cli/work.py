@@ -1,42 +1,57 @@
 """`pg_relay work`."""
 
 import importlib
-import logging
 import os
 import sys
+from functools import partial
 
 import click
+from click.core import ParameterSource
 
 from pg_relay.cli import options, serving
 from pg_relay.cli.options import option
 from pg_relay.processor import config
 from pg_relay.processor.observe import logs
+from pg_relay.processor.postgres.connecting import Refused
+from pg_relay.tasks import event_loop, process, supervisor
 from pg_relay.tasks.app import App
 from pg_relay.tasks.forks import Forks
-from pg_relay.tasks.loop import DEFAULT_ASYNC_CONCURRENCY, DEFAULT_CONCURRENCY, exit_if_running, loop_for
+from pg_relay.tasks.loop import DEFAULT_ASYNC_CONCURRENCY, DEFAULT_CONCURRENCY, Settings
+from pg_relay.tasks.vitals import Vitals
 
-log = logging.getLogger("pg_relay")
+MAX_PROCESSES = 256
 
 
 @click.command()
 @click.argument("target", metavar="MODULE:APP")
 @options.dsn
 @option(
+    "--processes",
+    type=click.IntRange(1, MAX_PROCESSES),
+    default=1,
+    help="Worker processes. Each imports the app, and has connections of its own.",
+)
+@option(
     "--concurrency",
     type=click.IntRange(1, config.MAX_WORKERS),
-    help=f"Runs at one time: {DEFAULT_CONCURRENCY}, or {DEFAULT_ASYNC_CONCURRENCY} if every handler is async "
-    "and none is atomic.",
+    help=f"Runs at one time in each process: {DEFAULT_CONCURRENCY}, or {DEFAULT_ASYNC_CONCURRENCY} if every "
+    "handler is async and none is atomic.",
 )
+@option("--channels", metavar="NAME,...", multiple=True, help="Work on these alone. May be repeated.")
 @serving.once
 @serving.grace
+@serving.http
 @serving.log_level
 @serving.log_format
 def work(
     target: str,
     dsn: str | None,
+    processes: int,
     concurrency: int | None,
+    channels: tuple[str, ...],
     once: bool,
     grace: float,
+    http: tuple[str, int] | None,
     log_level: str,
     log_format: str,
 ) -> None:
@@ -44,25 +59,40 @@ def work(
 
     It logs in as a member of pgrelay_worker. SIGTERM lets its runs finish; a second signal leaves them due.
     """
-    from pg_relay.tasks import event_loop
+    names = options.listed(channels)
+    if channels and not names:
+        raise click.BadParameter("it names no channel.", param_hint="--channels")
+    settings = Settings(dsn or "", processes, concurrency, names, grace, once)
+    is_default = click.get_current_context().get_parameter_source("log_level") is ParameterSource.DEFAULT
+    level = None if is_default else log_level
+    logs.configure_alone(supervisor.log, level, log_format)
+    supervising = supervisor.Supervisor(settings, partial(_in_process, target, settings, level, log_format))
+    if http:
+        _serve_http(supervising, *http)
+    sys.exit(supervising.run())
 
-    logs.configure(log_level, log_format)
-    app = _load(target)
-    Forks().watch()
 
-    async def main() -> None:
-        loop = loop_for(app.handlers, dsn or "", concurrency, grace, once)
-        serving.stop_on_signals(loop)
-        try:
-            await loop.run()
-        except BaseException:  # A handler can even cancel this task.
-            if loop.context.running:
-                log.exception("crashed")
-            exit_if_running(loop.context, 1)
-            raise
-        exit_if_running(loop.context)
+def _serve_http(supervising: supervisor.Supervisor, host: str, port: int) -> None:
+    from pg_relay.processor.observe import http
+    from pg_relay.tasks import health
 
-    serving.run_to_the_end(main(), log_format, event_loop.run)
+    try:
+        listener = http.listen(host, port, supervisor.log)
+    except Refused as error:
+        raise click.ClickException(str(error)) from None
+    with listener:
+        supervising.start_service(partial(health.serve, listener, supervising.totals))
+
+
+def _in_process(target: str, settings: Settings, level: str | None, log_format: str, vitals: Vitals) -> None:
+    try:
+        app = _load(target)
+        logs.configure_beside_app(level, log_format)
+        Forks().watch()
+        serving.run_to_the_end(process.work(app, settings, vitals), log_format, event_loop.run)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
 
 
 def _load(target: str) -> App:

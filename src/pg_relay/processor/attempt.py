@@ -55,6 +55,12 @@ class Attempt:
         self._task: asyncio.Task[object] | None = None
         self._timer: asyncio.TimerHandle | None = None
 
+    @property
+    def is_overdue(self) -> bool:
+        """By this process's clock, which starts a moment after the database's."""
+        timeout = self.run.timeout_seconds
+        return timeout is not None and time.monotonic() - self._launched_at >= timeout - OWN_TIMEOUT_SECONDS
+
     async def perform(self, execute: Callable[["Attempt"], Awaitable[Result]]) -> Result:
         """SQL is cut short by closing its worker, and anything else by cancelling its task."""
         self._begun = True

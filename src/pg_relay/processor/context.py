@@ -60,6 +60,8 @@ class Context:
         self.poll_wanted = False
         self.recovery_wanted = False
         self.stopping = False
+        self.stuck = 0
+        """Runs whose code will end only with the process, so that a stop does not wait for them."""
         self.crash: BaseException | None = None
         self.at_exit = AsyncExitStack()
         self._clients: dict[object, Any] = {}

@@ -181,7 +181,7 @@ class Loop:
         context = self.context
         if self._aborted_at is not None and time.monotonic() > self._aborted_at + FAREWELL_SECONDS:
             return True
-        if context.running or self._polls.has_more_to_say:
+        if context.running > context.stuck or self._polls.has_more_to_say:
             return False
         expects_more = (
             context.lines.has_due or context.lines.is_throttled or self._polls.times.expects_recovery

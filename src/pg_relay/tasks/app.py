@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from pg_relay.tasks import hooks
 from pg_relay.tasks.handler import Event, Handler
 
 _Function = TypeVar("_Function", bound=Callable[[Event], Any])
@@ -12,8 +13,16 @@ _Function = TypeVar("_Function", bound=Callable[[Event], Any])
 class App:
     """Register handlers on one, and run them with `pg_relay work module:app`."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, lifespan: Callable[["App"], Any] | None = None) -> None:
+        """`lifespan` takes the app and yields once. Each worker process does its work at that yield."""
         self.handlers: dict[str, Handler] = {}
+        self.lifespan = lifespan
+        self.middlewares: list[hooks.Middleware] = []
+
+    def middleware(self, function: _Function) -> _Function:
+        """Wraps every run in a function that takes the event and yields once. A failure is raised there."""
+        self.middlewares.append(hooks.middleware(function))
+        return function
 
     def handler(self, channel: str, *, atomic: bool = False) -> Callable[[_Function], _Function]:
         """Makes a function, `def` or `async def`, the handler of a `worker` channel.
@@ -39,4 +48,4 @@ class App:
         """
         from pg_relay.tasks.loop import drain
 
-        return drain(self.handlers, dsn)
+        return drain(self, dsn)

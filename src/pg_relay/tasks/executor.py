@@ -1,26 +1,43 @@
 """Calling the handler of a leased run: `async def` on the worker's own loop, and `def` on a thread."""
 
 import asyncio
+import logging
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from contextvars import copy_context
 from datetime import datetime
+from functools import partial
+from typing import Any
 
 from pg_relay.processor.attempt import RECORDED, UNSTARTED, Attempt
 from pg_relay.processor.postgres.allowance import Unreachable
-from pg_relay.tasks import results, transactions
-from pg_relay.tasks.handler import Event, Handler
+from pg_relay.tasks import event_loop, hooks, results, tracing, transactions
+from pg_relay.tasks.event_loop import Threads
+from pg_relay.tasks.handler import Event, Handler, Retry
+from pg_relay.tasks.overruns import Overruns
 from pg_relay.tasks.transactions import Connection, Connections, LeaseLost
 from pg_relay_server.dispatch.protocol import OK, Attachment, Result, Run
+
+log = logging.getLogger("pg_relay.tasks")
 
 _FRACTION = re.compile(r"\.\d{1,5}(?=[+-])")
 
 
 class Handlers:
-    def __init__(self, by_channel: Mapping[str, Handler], concurrency: int) -> None:
+    def __init__(
+        self,
+        by_channel: Mapping[str, Handler],
+        middlewares: Sequence[hooks.Middleware],
+        concurrency: int,
+        overruns: Overruns,
+    ) -> None:
         self._by_channel = by_channel
+        self._middlewares = middlewares
+        self._scopes = tracing.scopes()
+        self._overruns = overruns
         self._threads = ThreadPoolExecutor(concurrency, "pg_relay handler")
         self._connections = Connections()
 
@@ -29,16 +46,31 @@ class Handlers:
         self._connections.close()
 
     async def execute(self, attempt: Attempt) -> Result:
+        """Returns, and so ends the lease, only once the run's code has stopped on every thread."""
         handler = self._by_channel[attempt.run.channel]
-        if handler.atomic:
-            return await self._in_transaction(handler, attempt)
+        if self._middlewares:
+            handler = hooks.around(self._middlewares, handler)
+        perform = self._in_transaction if handler.atomic else self._plainly
+        threads: Threads = set()
+        event_loop.threads.set(threads)  # Each run is a task, with a context of its own.
+        slot = self._overruns.begin(attempt, threads)
+        try:
+            if not self._scopes:
+                return await perform(handler, attempt)
+            with ExitStack() as scopes:
+                for scope in self._scopes:
+                    scopes.enter_context(scope(attempt.run))
+                return await perform(handler, attempt)
+        finally:
+            while threads:
+                with suppress(asyncio.CancelledError):
+                    await _finished(threads)
+            self._overruns.end(slot)
+
+    async def _plainly(self, handler: Handler, attempt: Attempt) -> Result:
         event = _event(attempt.run)
         try:
-            if handler.is_async:
-                returned = await handler.function(event)
-            else:
-                returned = await self._on_thread(lambda: handler.function(event))
-            results.check_returned(returned)
+            results.check_returned(await self._call(handler.function, handler.is_async, event))
         except BaseException as error:
             return _failure(error, attempt)
         return OK
@@ -56,22 +88,29 @@ class Handlers:
         event = _event(attempt.run, connection)
         try:
             if handler.is_async:
-                await transactions.call_async(handler, event)
+                whole = handler._replace(function=partial(_with_its_threads, handler.function))
+                await self._call(partial(transactions.call_async, whole), True, event)
             else:
-                await self._on_thread(lambda: transactions.call(handler, event))
+                await self._call(partial(transactions.call, handler), False, event)
         except BaseException as error:
             if connection.closed or isinstance(error, LeaseLost):
                 # Only the database knows whether that was a timeout, a stop, or a commit that went through.
                 connection.pgconn.finish()
-                return attempt.aborted or Result("lost", "its handler's connection was lost")
+                lost = attempt.aborted or Result("lost", "its handler's connection was lost")
+                return _cut_short(error, attempt, lost)
             return _failure(error, attempt)
         finally:
             self._connections.put(held, attempt.server)
         return RECORDED
 
-    async def _on_thread(self, call: Callable[[], object]) -> object:
-        """A thread cannot be cancelled. Waiting for it keeps the lease, so that nothing can overlap it."""
-        done = asyncio.wrap_future(self._threads.submit(_outcome_of, call))
+    def _call(self, function: Callable[[Event], Any], is_async: bool, event: Event) -> Awaitable[object]:
+        call = function if is_async else partial(self._on_thread, function)
+        return hooks.outside(self._middlewares, call, event) if self._middlewares else call(event)
+
+    async def _on_thread(self, function: Callable[[Event], object], event: Event) -> object:
+        """A thread cannot be cancelled. If it ends before its process is ended, its own result counts."""
+        call = partial(copy_context().run, function, event)
+        done = asyncio.get_running_loop().run_in_executor(self._threads, _outcome_of, call)
         while not done.done():
             with suppress(asyncio.CancelledError):
                 await asyncio.shield(done)
@@ -79,6 +118,20 @@ class Handlers:
         if error is not None:
             raise error
         return returned
+
+
+async def _finished(threads: Threads) -> None:
+    if calls := threads.copy():
+        await asyncio.gather(*map(asyncio.shield, map(asyncio.wrap_future, calls)), return_exceptions=True)
+        threads -= calls
+
+
+async def _with_its_threads(function: Callable[[Event], Awaitable[object]], event: Event) -> object:
+    """An atomic run's commit ends its lease, so that must wait too."""
+    returned = await function(event)
+    while threads := event_loop.threads.get():
+        await _finished(threads)
+    return returned
 
 
 def _outcome_of(call: Callable[[], object]) -> tuple[object, BaseException | None]:
@@ -103,8 +156,23 @@ async def _attach(connection: Connection, attempt: Attempt) -> bool:
 def _failure(error: BaseException, attempt: Attempt) -> Result:
     """Even sys.exit() fails one run and no more, and so does a cancellation that the worker did not cause."""
     if attempt.aborted and isinstance(error, asyncio.CancelledError):
-        return attempt.aborted
+        return _cut_short(error, attempt, attempt.aborted)
+    if not isinstance(error, Retry):
+        _report("a handler failed", error, attempt.run)
     return results.of_exception(error)
+
+
+def _cut_short(error: BaseException, attempt: Attempt, result: Result) -> Result:
+    """A timeout is a failure, and its traceback says where the time went. A stop or a shutdown is none."""
+    if attempt.is_overdue:
+        _report("a handler timed out", error, attempt.run)
+    return result
+
+
+def _report(what: str, error: BaseException, run: Run) -> None:
+    fields = {"run_id": run.run_id, "job": run.job_name, "channel": run.channel, "attempt": run.attempt}
+    log.error(what, exc_info=error, extra={"fields": fields})
+    tracing.note_failure(error)
 
 
 def _event(run: Run, connection: Connection | None = None) -> Event:

@@ -9,19 +9,16 @@ from contextlib import suppress
 import psycopg
 
 from pg_relay import connection
-
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+from pg_relay.tasks.groups import STOP_SIGNALS
 
 
 class Forks:
     """Make one before the worker takes over the stop signals: children get back the handlers of that time."""
 
     def __init__(self) -> None:
-        self._handlers = {number: signal.getsignal(number) for number in _STOP_SIGNALS}
+        self._handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
         self._forking = threading.local()
         self._is_worker = True
-        # Only the worker keeps the second end open, so reading the first returns when the worker has died.
-        self._lifeline, self._workers_end = os.pipe()
 
     def watch(self) -> None:
         os.register_at_fork(
@@ -30,7 +27,7 @@ class Forks:
 
     def _hold_signals(self) -> None:
         """A Pool may signal its child before the child has dropped the worker's handlers."""
-        self._forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+        self._forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
 
     def _release_signals(self) -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, self._forking.mask)
@@ -48,14 +45,6 @@ class Forks:
         _let_go_of_connections()
         # Before Python 3.12.8, a child of a pool's thread tries to join that thread, and so exits with 1.
         concurrent.futures.thread._threads_queues.clear()  # type: ignore[attr-defined]
-        os.close(self._workers_end)
-        threading.Thread(target=self._end_with_worker, daemon=True).start()
-
-    def _end_with_worker(self) -> None:
-        """A dead worker's runs are repeated at once, and a child that went on would overlap them."""
-        with suppress(OSError):  # A daemon closes the descriptors that it inherits.
-            if not os.read(self._lifeline, 1):
-                os.kill(os.getpid(), signal.SIGKILL)
 
 
 def _let_go_of_connections() -> None:

@@ -1,10 +1,10 @@
 """`pg_relay work` is the Processor's loop, with handlers for executors and the rights of pgrelay_worker."""
 
 import logging
-import os
-import sys
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field
+from difflib import get_close_matches
 
 from pg_relay.processor.config import DEFAULT_GRACE_SECONDS, Config
 from pg_relay.processor.context import Context
@@ -12,8 +12,12 @@ from pg_relay.processor.executors.registry import Executor
 from pg_relay.processor.loop import Loop
 from pg_relay.processor.postgres.connecting import ANSWER_SECONDS, Login, Refused, Server
 from pg_relay.processor.postgres.session import ConnectionLost, Session, SqlError, array, within
+from pg_relay.tasks import event_loop, hooks
+from pg_relay.tasks.app import App
 from pg_relay.tasks.executor import Handlers
 from pg_relay.tasks.handler import Handler
+from pg_relay.tasks.overruns import Overruns
+from pg_relay.tasks.vitals import Vitals
 from pg_relay_server.dispatch import protocol
 
 log = logging.getLogger("pg_relay")
@@ -34,30 +38,52 @@ def default_concurrency(handlers: Mapping[str, Handler]) -> int:
     return DEFAULT_ASYNC_CONCURRENCY if all_light else DEFAULT_CONCURRENCY
 
 
-def loop_for(
-    handlers: Mapping[str, Handler],
-    dsn: str,
-    concurrency: int | None = None,
-    grace_seconds: float = DEFAULT_GRACE_SECONDS,
-    once: bool = False,
-) -> Loop:
+@dataclass(frozen=True)
+class Settings:
+    dsn: str = field(repr=False)
+    processes: int = 1
+    concurrency: int | None = None
+    channels: Sequence[str] = ()
+    """With none, all of the app's."""
+    grace_seconds: float = DEFAULT_GRACE_SECONDS
+    once: bool = False
+
+
+class Worker:
+    def __init__(
+        self,
+        app: App,
+        settings: Settings,
+        vitals: Vitals,
+        abandon: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        """`abandon` ends the process, if the loop stops while handlers are still running."""
+        handlers = _chosen(app.handlers, settings.channels)
+        config = Config(
+            settings.dsn,
+            workers=0,
+            detached_workers=0,
+            deliveries=settings.concurrency or default_concurrency(handlers),
+            grace_seconds=settings.grace_seconds,
+            once=settings.once,
+            has_atomic_handlers=any(handler.atomic for handler in handlers.values()),
+        )
+        context = Context(config, channels=len(handlers))
+        self.overruns = Overruns(context, vitals)
+        calls = Handlers(handlers, app.middlewares, config.deliveries, self.overruns)
+        context.at_exit.callback(calls.close)
+        duties = _AppDuties(context, list(handlers), vitals, abandon)
+        self.loop = Loop(context, duties, {"worker": Executor(calls.execute, lambda _: [])})
+
+
+def _chosen(handlers: Mapping[str, Handler], channels: Sequence[str]) -> Mapping[str, Handler]:
     if not handlers:
         raise Refused("the app has no handlers. Import the modules that register them.")
-    size = concurrency or default_concurrency(handlers)
-    config = Config(
-        dsn,
-        workers=0,
-        detached_workers=0,
-        deliveries=size,
-        grace_seconds=grace_seconds,
-        once=once,
-        has_atomic_handlers=any(handler.atomic for handler in handlers.values()),
-    )
-    context, calls = Context(config, channels=len(handlers)), Handlers(dict(handlers), size)
-    context.at_exit.callback(calls.close)
-    return Loop(
-        context, _AppDuties(context, list(handlers)), {"worker": Executor(calls.execute, lambda _: [])}
-    )
+    for channel in channels:
+        if channel not in handlers:
+            meant = "".join(f' Did you mean "{name}"?' for name in get_close_matches(channel, handlers, n=1))
+            raise Refused(f'the app has no handler for channel "{channel}", which --channels names.{meant}')
+    return {channel: handlers[channel] for channel in channels} or handlers
 
 
 class _AppDuties:
@@ -67,10 +93,17 @@ class _AppDuties:
     abilities: Sequence[str] = ()
     last_resorts: Sequence[str] = ()
 
-    def __init__(self, context: Context, channels: list[str]) -> None:
+    def __init__(
+        self,
+        context: Context,
+        channels: list[str],
+        vitals: Vitals,
+        abandon: Callable[[], Awaitable[None]] | None,
+    ) -> None:
         self._context = context
         self._channels = channels
-        self._has_connected = False
+        self._vitals = vitals
+        self._abandon = abandon
 
     def poll_call(self, request: str) -> tuple[str, ...]:
         sql = f"SELECT pgrelay._poll_as_worker($1, $2, $3, {protocol.VERSION})"
@@ -81,9 +114,10 @@ class _AppDuties:
 
     async def register(self, control: Session) -> None:
         """A channel that is wrong at the start is a mistake. Later, work on the others goes on."""
-        if not self._has_connected and (fault := await self._fault(control)):
+        is_start = self._vitals.is_first and not self._vitals.is_accepted
+        if is_start and (fault := await self._fault(control)):
             raise Refused(" ".join([f"{fault.message}.", fault.hint or _HINTS.get(fault.sqlstate or "", "")]))
-        self._has_connected = True
+        self._vitals.is_accepted = True
 
     async def tidy(self, control: Session, server: Server) -> bool:
         if fault := await self._fault(control):
@@ -104,26 +138,23 @@ class _AppDuties:
         pass
 
     async def leave(self, control: Session) -> None:
-        if self._context.running:
+        context = self._context
+        if context.running and self._abandon:
+            log.warning("exiting with handlers still running", extra={"fields": {"running": context.running}})
+            announce = "SELECT pgrelay._announce_shutdown($1)"
             with suppress(ConnectionLost, SqlError):
-                await within(ANSWER_SECONDS, control, "SELECT pgrelay._announce_shutdown()")
-            exit_if_running(self._context)
+                await within(ANSWER_SECONDS, control, announce, context.processor_id)
+            await self._abandon()
 
 
-def exit_if_running(context: Context, status: int = 0) -> None:
-    """Only the end of the process stops a thread, and its lease must not end a moment sooner."""
-    if context.running:
-        log.warning("exiting with handlers still running", extra={"fields": {"running": context.running}})
-        sys.stdout.flush()
-        os._exit(status)
-
-
-def drain(handlers: Mapping[str, Handler], dsn: str) -> int:
-    from pg_relay.tasks import event_loop
+def drain(app: App, dsn: str) -> int:
+    """In the caller's process, which must not be ended: a thread that outlasts its timeout is waited for."""
 
     async def work() -> int:
-        loop = loop_for(handlers, dsn, once=True)
-        await loop.run()
+        async with AsyncExitStack() as lifespan:
+            await hooks.open_lifespan(lifespan, app.lifespan, app)
+            loop = Worker(app, Settings(dsn, once=True), Vitals(is_first=True)).loop
+            await loop.run()
         return loop.context.counters.by_status.total()
 
     return event_loop.run(work())

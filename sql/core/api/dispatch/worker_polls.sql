@@ -30,14 +30,17 @@ BEGIN
 END
 $$;
 
--- A worker is about to exit with handlers still running. It keeps their leases until it has, but they are
--- then no crash of theirs.
-CREATE OR REPLACE FUNCTION pgrelay._announce_shutdown() RETURNS void
+-- A worker's process is about to end with handlers still running. It keeps their leases until it has, but they
+-- are then no crash of theirs. Its supervisor says so for a process that cannot.
+CREATE OR REPLACE FUNCTION pgrelay._announce_shutdown(p_id uuid) RETURNS void
 LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    UPDATE pgrelay.lease SET ending = 'shutdown', ending_detail = 'its worker was shut down'
+    UPDATE pgrelay.lease AS l
+    SET (ending, ending_detail) = (
+        SELECT CASE WHEN overdue THEN 'timeout' ELSE 'shutdown' END,
+               CASE WHEN overdue IS NOT TRUE THEN 'its worker was shut down' END
+        FROM (SELECT pgrelay._overdue_by(l, NULL) >= '0') AS o (overdue))
     WHERE run_id = ANY (ARRAY(
         SELECT run_id FROM pgrelay.lease
-        WHERE (claimer_pid, claimer_started_at) = (pg_backend_pid(), pgrelay._backend_started_at(pg_backend_pid()))
-          AND ending IS NULL
+        WHERE processor_id = (SELECT pgrelay._worker_id(pgrelay._caller(), p_id)) AND ending IS NULL
         FOR UPDATE SKIP LOCKED))
 $$;

@@ -3,29 +3,27 @@
 import asyncio
 import logging
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from http import HTTPStatus
 
 from aiohttp import web
+from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
-from pg_relay.processor.context import Context
-from pg_relay.processor.observe.metrics import Metrics
-from pg_relay.processor.observe.watch import Watch
 from pg_relay.processor.postgres.connecting import Refused
 
-log = logging.getLogger("pg_relay")
 # What aiohttp says of a bad request quotes the client's text.
 _unheard = logging.getLogger("pg_relay.http")
 _unheard.disabled = True
 
 MAX_CLIENTS = 32
 
+_ReadMetrics = Callable[[], Awaitable[CollectorRegistry]]
 
-@asynccontextmanager
-async def serving(context: Context, watch: Watch, host: str, port: int) -> AsyncIterator[None]:
+
+def listen(host: str, port: int, log: logging.Logger) -> socket.socket:
     """Raises Refused if it cannot listen there."""
     try:
         listener = socket.create_server(
@@ -33,9 +31,16 @@ async def serving(context: Context, watch: Watch, host: str, port: int) -> Async
         )
     except (OSError, TypeError) as error:  # bind() raises TypeError for a name that IDNA cannot encode.
         raise Refused(f"cannot listen on {host}:{port} for --http: {error}") from None
-    server = _Server(partial(_answer, watch, Metrics(context, watch)), access_log=None, logger=_unheard)
-    listening = await asyncio.get_running_loop().create_server(server, sock=listener, backlog=MAX_CLIENTS)
     log.info("serving HTTP", extra={"fields": {"host": host, "port": listener.getsockname()[1]}})
+    return listener
+
+
+@asynccontextmanager
+async def serving(
+    listener: socket.socket, is_polling: Callable[[], bool], read_metrics: _ReadMetrics
+) -> AsyncIterator[None]:
+    server = _Server(partial(_answer, is_polling, read_metrics), access_log=None, logger=_unheard)
+    listening = await asyncio.get_running_loop().create_server(server, sock=listener, backlog=MAX_CLIENTS)
     try:
         yield
     finally:
@@ -56,15 +61,17 @@ class _Server(web.Server):
                 handler.transport.abort()
 
 
-async def _answer(watch: Watch, metrics: Metrics, request: web.BaseRequest) -> web.Response:
+async def _answer(
+    is_polling: Callable[[], bool], read_metrics: _ReadMetrics, request: web.BaseRequest
+) -> web.Response:
     if request.path not in ("/healthz", "/metrics"):
         return _response(HTTPStatus.NOT_FOUND, b"try /healthz or /metrics\n")
     if request.method not in ("GET", "HEAD"):
         raise web.HTTPMethodNotAllowed(request.method, ["GET", "HEAD"])
     if request.path == "/metrics":
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
-        return _response(HTTPStatus.OK, encode(await metrics.read()), content_type)
-    if watch.is_polling:
+        return _response(HTTPStatus.OK, encode(await read_metrics()), content_type)
+    if is_polling():
         return _response(HTTPStatus.OK, b"ok\n")
     return _response(
         HTTPStatus.SERVICE_UNAVAILABLE, b"not polling the database, or cannot launch; see the log\n"

@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector
@@ -70,18 +70,27 @@ class _ThisProcessor(Collector):
 
     def collect(self) -> Iterator[Metric]:
         context = self._context
-        yield InfoMetricFamily("pg_relay_build", "This Processor's release.", {"version": __version__})
-        yield GaugeMetricFamily("pg_relay_polling", "1 if /healthz says ok.", self._watch.is_polling)
-        runs = CounterMetricFamily("pg_relay_runs", "Runs that this Processor saw end.", labels=["status"])
-        for status in STATUSES:
-            runs.add_metric([status], context.counters.by_status[status])
-        yield runs
-        workers = GaugeMetricFamily("pg_relay_workers", "How many runs a lane can hold.", labels=["lane"])
-        busy = GaugeMetricFamily("pg_relay_busy_workers", "How many it holds now.", labels=["lane"])
-        for lane in INLINE, DETACHED, DELIVERY:
-            workers.add_metric([lane], context.capacity.lanes[lane].size)
-            busy.add_metric([lane], context.busy(lane))
-        yield from (workers, busy)
+        lanes = {
+            lane: (context.capacity.lanes[lane].size, context.busy(lane))
+            for lane in (INLINE, DETACHED, DELIVERY)
+        }
+        return of_claimer(self._watch.is_polling, [context.counters.by_status[s] for s in STATUSES], lanes)
+
+
+def of_claimer(is_polling: bool, ended: Iterable[int], lanes: dict[str, tuple[int, int]]) -> Iterator[Metric]:
+    """`ended` has a count for each of STATUSES, and each lane has its size and its runs in progress."""
+    yield InfoMetricFamily("pg_relay_build", "This Processor's release.", {"version": __version__})
+    yield GaugeMetricFamily("pg_relay_polling", "1 if /healthz says ok.", is_polling)
+    runs = CounterMetricFamily("pg_relay_runs", "Runs that this Processor saw end.", labels=["status"])
+    for status, count in zip(STATUSES, ended, strict=True):
+        runs.add_metric([status], count)
+    yield runs
+    workers = GaugeMetricFamily("pg_relay_workers", "How many runs a lane can hold.", labels=["lane"])
+    busy = GaugeMetricFamily("pg_relay_busy_workers", "How many it holds now.", labels=["lane"])
+    for lane, (size, running) in lanes.items():
+        workers.add_metric([lane], size)
+        busy.add_metric([lane], running)
+    yield from (workers, busy)
 
 
 def _problems(counts: list[tuple[str, str, int]]) -> Metric:
