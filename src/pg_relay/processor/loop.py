@@ -108,7 +108,7 @@ class Loop:
         control.on_close = context.want_poll
         try:
             await within(ANSWER_SECONDS, control, "LISTEN pg_relay")
-            await self._duties.register(control)
+            await self._duties.register(control)  # First, as it explains a role that may call nothing.
             most = str(context.config.most_connections)
             await within(ANSWER_SECONDS, control, "SELECT pgrelay._declare_connections($1)", most)
         except BaseException:

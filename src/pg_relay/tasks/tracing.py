@@ -8,7 +8,7 @@ from typing import Any
 
 from pg_relay_server.dispatch.protocol import Run
 
-KEY = "$trace"
+KEY = "$context"
 """In a payload that is a JSON object, the sender's trace context. No argument can have this name."""
 
 Scope = Callable[[Run], AbstractContextManager[Any]]
