@@ -11,6 +11,7 @@ from psycopg.conninfo import make_conninfo
 
 from tests.jobs import call, due_job, make_due, notify, value
 from tests.support import Processor, open_connection, wait_for
+from verification.faults.rig import signal_with_children
 
 WORK = "INSERT INTO done SELECT FROM ledger WHERE 1 / pages > 0"
 """It fails while ledger.pages is 0, and waits while that table is locked."""
@@ -81,8 +82,8 @@ class Site:
         original = value(self.db, "SELECT pg_get_functiondef('pgrelay._longest_silence'::regproc)")
         self.cleanup.callback(self.db.execute, original)
         self.db.execute(original.replace("00:00:15", "00:00:02"))
-        process.send_signal(signal.SIGSTOP)
-        self.cleanup.callback(process.send_signal, signal.SIGCONT)
+        signal_with_children(process.pid, signal.SIGSTOP)
+        self.cleanup.callback(signal_with_children, process.pid, signal.SIGCONT)
         frozen = "SELECT count((pgrelay._why_frozen(backend_pid)).cause) FROM pgrelay._claimer"
         wait_for(lambda: value(self.db, frozen))
 

@@ -1,11 +1,14 @@
 """What reaches outside the database, and work that is made to stand still."""
 
+import itertools
 import json
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import psycopg
 
+from verification.faults import hangs
 from verification.faults.rig import wait_until
 from verification.faults.workload import LONE, Workload, order
 
@@ -20,6 +23,12 @@ _CHANNELS = """
 """
 _SEND = "INSERT INTO witness.sent SELECT %s, pgrelay.notify(%s, %s)"
 _SEND_AND_FAIL = "SELECT 1 / (pgrelay.notify(%s, %s) * 0)"
+
+_HUNG_CHANNEL = """
+    SELECT pgrelay.register_channel(%s, 'worker', NULL, p_timeout := '1 s', p_max_retries := 20,
+                                    p_retry_delay := '1 ms')
+"""
+_HANGING = "SELECT run_id FROM pgrelay.queue WHERE channel ~ '^hung-' AND resolved_at IS NULL"
 
 # A prepared transaction keeps its locks through restarts and promotions.
 _MID_RUN = "SELECT 1 FROM pgrelay.lease WHERE job_name = 'stalled-locked-in-mid-run'"
@@ -72,6 +81,26 @@ class DeliveriesAndStalls(Deliveries):
         sql(Path(__file__).with_name("stalls.sql").read_text())
         wait_until(lambda: sql(_MID_RUN), 5)
         sql(_OBSTRUCT)
+        for channel in hangs.app.handlers:
+            sql(_HUNG_CHANNEL, channel)
+        self._hung_worker = self._rig.start_bystander("verification.faults.hangs:app")
+        self._hung_channels = itertools.cycle(hangs.app.handlers)
+        self._is_to_be_killed = False
+
+    def _tick(self) -> None:
+        """One event at a time hangs, so that no other shares the fate of its process."""
+        super()._tick()
+        hanging = self._sql(_HANGING)
+        if not hanging:
+            channel = next(self._hung_channels)
+            name = self._name(channel)
+            self._sql(_SEND, name, channel, json.dumps({"name": name, "seconds": 0}))
+            self._is_to_be_killed = channel == "hung-supervisor-killed"
+        elif self._is_to_be_killed and hanging[0].run_id:
+            self._is_to_be_killed = False
+            time.sleep(0.2)  # For the handler to take the GIL.
+            self._hung_worker.kill()
+            self._hung_worker.start()
 
     def _wind_down(self) -> None:
         self._rig.sql("ROLLBACK PREPARED 'stall'")

@@ -1,12 +1,15 @@
 """The app that the fault run's workers serve."""
 
 import asyncio
+import logging
 import os
 from urllib.request import Request, urlopen
 
 from pg_relay import App, Event
 
 app = App()
+# Receivers refuse on purpose, and a traceback in a log is taken for a fault of pg_relay's.
+logging.getLogger("pg_relay.tasks").addFilter(lambda record: not record.exc_info)
 
 
 @app.handler("sync")

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +60,14 @@ def copy_source(root: Path, destination: Path) -> Path:
     return destination
 
 
+def signal_with_children(pid: int, number: signal.Signals) -> None:
+    """The work of a `pg_relay work` is done by its supervisor's children."""
+    children = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, check=False).stdout.split()
+    for each in pid, *map(int, children):
+        with suppress(ProcessLookupError):
+            os.kill(each, number)
+
+
 class ProcessorProcess:
     """`pg_relay run`, or given an app `pg_relay work`."""
 
@@ -108,10 +116,10 @@ class ProcessorProcess:
         self.process.wait()
 
     def freeze(self) -> None:
-        self.process.send_signal(signal.SIGSTOP)
+        signal_with_children(self.pid, signal.SIGSTOP)
 
     def thaw(self) -> None:
-        self.process.send_signal(signal.SIGCONT)
+        signal_with_children(self.pid, signal.SIGCONT)
 
 
 class Client:
@@ -175,6 +183,15 @@ class Rig:
         """A `pg_relay work` behind the proxy of that number. Faults hit it as they do a Processor."""
         self.sql(f"CREATE ROLE handler{number} LOGIN IN ROLE pgrelay_worker")
         return self._start(f"handler{number}", self.proxies[number], "verification.faults.handlers:app")
+
+    def start_bystander(self, app: str) -> ProcessorProcess:
+        """A `pg_relay work` for one run at a time, which only the server's own faults reach."""
+        self.sql("CREATE ROLE bystander LOGIN IN ROLE pgrelay_worker")
+        dsn = f"host={self.folder} port=5432 dbname=postgres user=bystander"
+        environment = self.receivers.environment | {"FOLDER": str(self.folder)}
+        process = ProcessorProcess(dsn, self.folder / "bystander.log", 1, None, environment, app)
+        self._stack.callback(process.kill)
+        return process
 
     def _start(self, role: str, proxy: Proxy | None, app: str | None = None) -> ProcessorProcess:
         where = f"host=127.0.0.1 port={proxy.port}" if proxy else f"host={self.folder} port=5432"

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ threads: ContextVar[Threads] = ContextVar("pg_relay threads")
 
 
 class _Loop(uvloop.Loop):
-    _executor: Executor | None = None
+    _executor: Any = None
 
     def set_default_executor(self, executor: Any) -> None:
         super().set_default_executor(executor)

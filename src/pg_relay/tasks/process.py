@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from typing import NoReturn
 
@@ -25,7 +26,12 @@ CLOSING_SECONDS = 5.0
 async def work(app: App, settings: Settings, vitals: Vitals) -> None:
     """Raises Refused. It does not return if handlers are still running."""
     async with AsyncExitStack() as lifespan:
-        await hooks.open_lifespan(lifespan, app.lifespan, app)
+        if task := asyncio.current_task():
+            _on_stop_signals(task.cancel)
+        try:
+            await hooks.open_lifespan(lifespan, app.lifespan, app)
+        except asyncio.CancelledError:
+            return
         worker = Worker(app, settings, vitals, abandon=lambda: _close_and_end(lifespan))
         loop, context = worker.loop, worker.loop.context
 
@@ -38,8 +44,7 @@ async def work(app: App, settings: Settings, vitals: Vitals) -> None:
                 loop.stop()
 
         # A service manager signals every process, so only the supervisor's count of signals is believed.
-        for number in groups.STOP_SIGNALS:
-            asyncio.get_running_loop().add_signal_handler(number, lambda: stop(vitals.stop_signals > 1))
+        _on_stop_signals(lambda: stop(vitals.stop_signals > 1))
         worker.overruns.watch(stop)
         try:
             await loop.run()
@@ -52,6 +57,11 @@ async def work(app: App, settings: Settings, vitals: Vitals) -> None:
             raise
         if context.running:  # The leases have gone with the connection, so nothing may delay this.
             groups.kill_own()
+
+
+def _on_stop_signals(act: Callable[[], object]) -> None:
+    for number in groups.STOP_SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(number, act)
 
 
 async def _close_and_end(lifespan: AsyncExitStack) -> NoReturn:
