@@ -158,7 +158,7 @@ def test_sentry_and_the_apps_own_log_see_each_failure_and_the_lifespan_always_cl
     assert [each["exception"]["values"][-1]["type"] for each in failures] == ["LookupError"] * 3
     own_tags = sorted([tag for tag in each["tags"] if tag.startswith("event")] for each in failures)
     assert own_tags == [[f"event{event}"] for event in failing]
-    assert "has not stopped" in hung["logentry"]["message"]
+    assert hung["exception"]["values"][-1]["type"] == "TimeoutError"
     log = worker.log_text()
     assert log.count("OWN ERROR a handler failed run_id=") == log.count("LookupError: no such order") == 3
     assert "connected" not in log and "s3cret" not in log

@@ -159,6 +159,15 @@ def test_a_mistake_at_the_start_is_told_once_and_ends_the_command(db, work):
     assert (worker.wait(), worker.log_text().count('no channel "sync"')) == (1, 1)
 
 
+def test_running_names_each_runs_event_host_and_pid(db, work, folder):
+    event, worker = notify(db, "sync"), work()
+    due_job(db, payload="job", channel="sync")
+    folder.reached("start", 2)
+    where = socket.gethostname(), *children(worker)
+    shown = db.execute("SELECT event_id, host, pid FROM pgrelay.running ORDER BY 1").fetchall()
+    assert shown == [(event, *where), (None, *where)]
+
+
 def test_channels_chooses_among_the_handlers(db, work, folder):
     folder.open()
     events = [notify(db, channel) for channel in ("sync", "async", "atomic")]

@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import os
 import random
+import socket
 import time
 from collections.abc import Mapping
 
@@ -109,8 +111,8 @@ class Loop:
         try:
             await within(ANSWER_SECONDS, control, "LISTEN pg_relay")
             await self._duties.register(control)  # First, as it explains a role that may call nothing.
-            most = str(context.config.most_connections)
-            await within(ANSWER_SECONDS, control, "SELECT pgrelay._declare_connections($1)", most)
+            facts = str(context.config.most_connections), socket.gethostname(), str(os.getpid())
+            await within(ANSWER_SECONDS, control, "SELECT pgrelay._declare_connections($1, $2, $3)", *facts)
         except BaseException:
             control.close()
             raise

@@ -1,7 +1,6 @@
 """Calling the handler of a leased run: `async def` on the worker's own loop, and `def` on a thread."""
 
 import asyncio
-import logging
 import re
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -20,8 +19,6 @@ from pg_relay.tasks.handler import Event, Handler, Retry
 from pg_relay.tasks.overruns import Overruns
 from pg_relay.tasks.transactions import Connection, Connections, LeaseLost
 from pg_relay_server.dispatch.protocol import OK, Attachment, Result, Run
-
-log = logging.getLogger("pg_relay.tasks")
 
 _FRACTION = re.compile(r"\.\d{1,5}(?=[+-])")
 
@@ -158,21 +155,15 @@ def _failure(error: BaseException, attempt: Attempt) -> Result:
     if attempt.aborted and isinstance(error, asyncio.CancelledError):
         return _cut_short(error, attempt, attempt.aborted)
     if not isinstance(error, Retry):
-        _report("a handler failed", error, attempt.run)
+        tracing.report("a handler failed", error, attempt.run)
     return results.of_exception(error)
 
 
 def _cut_short(error: BaseException, attempt: Attempt, result: Result) -> Result:
     """A timeout is a failure, and its traceback says where the time went. A stop or a shutdown is none."""
     if attempt.is_overdue:
-        _report("a handler timed out", error, attempt.run)
+        tracing.report("a handler timed out", error, attempt.run)
     return result
-
-
-def _report(what: str, error: BaseException, run: Run) -> None:
-    fields = {"run_id": run.run_id, "job": run.job_name, "channel": run.channel, "attempt": run.attempt}
-    log.error(what, exc_info=error, extra={"fields": fields})
-    tracing.note_failure(error)
 
 
 def _event(run: Run, connection: Connection | None = None) -> Event:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pg_relay.processor.attempt import Attempt
 from pg_relay.processor.context import Context
 from pg_relay.processor.observe.counters import STATUSES
+from pg_relay.tasks import tracing
 from pg_relay.tasks.event_loop import Threads
 from pg_relay.tasks.vitals import Vitals
 
@@ -17,6 +18,7 @@ LOOK_SECONDS = 0.25
 # How long code has to stop once its run is cut short. A thread has not been told, so it only gets the time
 # to fail on a connection that was closed. A coroutine was cancelled, and may have tidying to do.
 THREAD_SECONDS, COROUTINE_SECONDS = 0.5, 5.0
+_STUCK = "a run has not stopped, so its process will end"
 
 
 class Overruns:
@@ -65,9 +67,11 @@ class Overruns:
                 self._stuck.add(slot)
                 context.stuck = len(self._stuck)
                 context.wake.set()
-                fields = {"run_id": run.run_id, "job": run.job_name, "channel": run.channel}
-                level = logging.WARNING if attempt.aborted.status == "shutdown" else logging.ERROR
-                log.log(level, "a run has not stopped, so its process will end", extra={"fields": fields})
+                if attempt.is_overdue:
+                    error = TimeoutError(f'a run on channel "{run.channel}" has outlasted its timeout')
+                    tracing.report(_STUCK, error, run)
+                else:
+                    log.warning(_STUCK, extra={"fields": {"run_id": run.run_id, "channel": run.channel}})
             retire(run.run_id not in context.launched_us)
 
     def _publish(self, now: float) -> None:

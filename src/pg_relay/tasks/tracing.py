@@ -1,12 +1,15 @@
-"""Sentry's scopes and OpenTelemetry's traces. Neither is imported unless the app has done so."""
+"""Telling the log, Sentry and OpenTelemetry of runs. Neither library is imported unless the app has."""
 
 import json
+import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from pg_relay_server.dispatch.protocol import Run
+
+log = logging.getLogger("pg_relay.tasks")
 
 KEY = "$context"
 """In a payload that is a JSON object, the sender's trace context. No argument can have this name."""
@@ -36,7 +39,12 @@ def scopes() -> list[Scope]:
     return found
 
 
-def note_failure(error: BaseException) -> None:
+def report(what: str, error: BaseException, run: Run) -> None:
+    """Sentry 3 makes no event of a log record. Sentry 2 does, but drops a repeat of one exception."""
+    if sentry := sys.modules.get("sentry_sdk"):
+        sentry.capture_exception(error)
+    fields = {"run_id": run.run_id, "job": run.job_name, "channel": run.channel, "attempt": run.attempt}
+    log.error(what, exc_info=error, extra={"fields": fields})
     if trace := sys.modules.get("opentelemetry.trace"):
         span = trace.get_current_span()
         span.record_exception(error)

@@ -142,7 +142,7 @@ RETURN CASE WHEN p_job.options ? 'slow_after' OR (
 ) THEN 'problem' ELSE 'warning' END;
 
 -- Of a channel's slow events, only the oldest is reported. A run is a problem, whatever is usual, if its timeout
--- could not end it, as with a handler's thread, or if its claimer is frozen. A workflow is judged by its whole run,
+-- could not end it, as with a caller of claim(), or if its claimer is frozen. A workflow is judged by its whole run,
 -- in its own part.
 CREATE OR REPLACE FUNCTION pgrelay._problems_of_slow_runs(p_owner text) RETURNS SETOF pgrelay._problem
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
