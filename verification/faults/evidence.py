@@ -145,7 +145,7 @@ class Evidence:
 
 
 _WITNESS_LINE = re.compile(r"\[(\d+)\] \S+ LOG: +witness (start|end) (\{.*\})$", re.MULTILINE)
-_WITHOUT_WITNESS = "coalesce(job_name, channel) ~ '^(stalled|probe|flow|merged|webhook|email|a?sync)'"
+_WITHOUT_WITNESS = "coalesce(job_name, channel) ~ '^(stalled|probe|flow|merged|webhook|email|a?sync|hung)'"
 _DUE = "extract(epoch FROM scheduled_for)::float8"
 
 

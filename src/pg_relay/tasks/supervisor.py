@@ -55,7 +55,13 @@ class Supervisor:
 
     def start_service(self, serve: Callable[[], None]) -> None:
         """Runs it in a process of its own, for as long as the supervisor lasts."""
-        self._service = self._groups.fork(serve)
+
+        def main() -> None:
+            for number in groups.STOP_SIGNALS:  # A service manager sends these to every process.
+                signal.signal(number, signal.SIG_IGN)
+            serve()
+
+        self._service = self._groups.fork(main)
 
     def run(self) -> int:
         """Returns the command's exit status."""
@@ -148,9 +154,8 @@ class Supervisor:
             elif pid == self._service:
                 groups.kill(pid)
                 self._service = None
-                if status != -signal.SIGTERM:  # A service manager sends that to every process.
-                    log.error("the process that serves HTTP has died", extra={"fields": {"status": status}})
-                    self._fail(status, stop=True)
+                log.error("the process that serves HTTP has died", extra={"fields": {"status": status}})
+                self._fail(status, stop=True)
 
     def _ended(self, pid: int, each: _Process, status: int) -> None:
         vitals, once = each.vitals, self._settings.once
