@@ -28,6 +28,11 @@ class _Workflows:
 
         return advance.prepare_tasks(due)
 
+    def keep_output(self, task_id: int, output: str) -> str | None:
+        from pg_relay_server.workflow.store import tasks
+
+        return tasks.keep_output(task_id, output)
+
     def after_tasks(self, ended: list[Audit]) -> None:
         from pg_relay_server.workflow import advance
 

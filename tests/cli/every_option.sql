@@ -9,6 +9,8 @@ SELECT pgrelay.register_channel('pong', 'sql', 'SELECT 1', p_on_failure := 'b-wo
 SELECT pgrelay.register_channel('ping', 'sql', 'SELECT 1', p_on_failure := 'pong', p_batch := false);
 SELECT pgrelay.pause_channel('ping');
 SELECT pgrelay.register_channel('code', 'worker', NULL, p_workers := ARRAY[':worker']);
+GRANT pgrelay_worker TO :user;
+SELECT pgrelay.register_channel('owned', 'worker', NULL, p_owner := ':user');
 SELECT pgrelay.register_channel('hook', 'webhook', '{"url": "https://hooks.example/a?b=c", "method": "PUT"}');
 SELECT pgrelay.set_alert('all', 'a-mail');
 SELECT pgrelay.set_alert('hourly', 'hook', '{slow,failing}', 'billing\_%');

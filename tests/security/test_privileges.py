@@ -61,7 +61,9 @@ MAY = [
         """notify cancel retry schedule_job schedule_once unschedule_job pause_job resume_job run_job_now
         stop_job alter_job""",
     ),
-    ([ADMIN, USER], "EXECUTE", "_notify_for"),
+    ([ADMIN, USER], "EXECUTE", "_notify_for notify_many _task_state"),
+    ([ADMIN, WORKER], "EXECUTE", "register_channel drop_channel"),
+    ([ADMIN, USER, WORKER], "EXECUTE", "_register_app _tidy_app"),
     ([ADMIN, USER], "SELECT", "queue log"),
     ([ADMIN, USER], "EXECUTE", "_definitions"),
     ([ADMIN, USER, MONITOR], "SELECT", "runs"),
@@ -100,7 +102,7 @@ MAY = [
     (
         [ADMIN],
         "EXECUTE",
-        """register_channel drop_channel pause_channel resume_channel purge_queue purge_log set_retention
+        """pause_channel resume_channel purge_queue purge_log set_retention
         claim attach finish configure_cluster adopt_node""",
     ),
     ([ADMIN], "SELECT", "channel lease"),

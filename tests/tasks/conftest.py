@@ -47,3 +47,29 @@ def work(db, worker_dsn, tmp_path):
         process.kill()
         process.wait()
         print(f"--- worker {process.pid}\n{process.log_text()[-20_000:]}")
+
+
+@pytest.fixture
+def new_role(db):
+    def make(groups="pgrelay_user, pgrelay_worker"):
+        name = f"app_{uuid.uuid4().hex[:8]}"
+        db.execute(f"CREATE ROLE {name} LOGIN IN ROLE {groups}")
+        return name
+
+    return make
+
+
+@pytest.fixture
+def owner(new_role):
+    """An app's role: a user and a worker, and no admin."""
+    return new_role()
+
+
+@pytest.fixture
+def owner_dsn(dsn, owner):
+    return make_conninfo(dsn, user=owner)
+
+
+@pytest.fixture
+def own(connect, owner):
+    return connect(owner)

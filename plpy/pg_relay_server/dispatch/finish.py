@@ -19,7 +19,12 @@ def end_leases(outcomes: dict[int, Outcome], hooks: Hooks, processor_id: str | N
         return []
     changes = Changes()
     for run in ended.lock_leased(list(outcomes), processor_id):
-        policy.end_run(run, outcomes[run.run_id], calendar, changes)
+        outcome = outcomes[run.run_id]
+        output = outcome.result.output
+        if output and run.row.is_step and (refusal := hooks.keep_output(run.row.id, output)):
+            failure = Result("error", f"its result cannot be a step's output: {refusal}", final=True)
+            outcome = outcome._replace(result=failure)
+        policy.end_run(run, outcome, calendar, changes)
         changes.ended_leases.append(run.run_id)
     write(changes)
     if changes.ended_steps:

@@ -13,5 +13,8 @@ class Hooks(Protocol):
     def prepare_tasks(self, due: list[Candidate]) -> list[Candidate]:
         """Gives locked tasks their steps' SQL, and leaves out those that must no longer start."""
 
+    def keep_output(self, task_id: int, output: str) -> str | None:
+        """Makes what a worker returned the output of this task. If it cannot be one, returns why."""
+
     def after_tasks(self, ended: list[Audit]) -> None:
         """Moves on the runs of these tasks, once their audit rows have been written."""

@@ -1,5 +1,7 @@
 """What a Processor and pgrelay._poll() say to each other, as JSON. Both sides import this module."""
 
+import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from operator import itemgetter
@@ -82,10 +84,19 @@ class Result(NamedTuple):
     """All else on the run's channel must wait for retry_after_seconds too."""
     receipt: dict[str, Any] | None = None
     """Of an email that reached only some of its recipients: a row of pgrelay._email_receipt."""
+    output: str | None = None
+    """What a task returned, as JSON."""
 
 
 OK = Result("ok")
 MAX_POSTPONE_SECONDS = 366 * 86400
+
+
+def in_ascii(json_text: str) -> str:
+    """The same JSON, in a form that a database of any encoding can store."""
+    if json_text.isascii():
+        return json_text
+    return re.sub(r"[^\0-\x7f]+", lambda match: json.dumps(match[0])[1:-1], json_text)
 
 
 class Report(NamedTuple):

@@ -21,6 +21,7 @@ from pg_relay_server.dispatch.store.statement import Record
 
 _STATUSES = ("ok", "error", "postponed", "unstarted", "lost", "shutdown", "timeout")
 _MAX_CHARACTERS = 10_000
+_MAX_OUTPUT_BYTES = 1024 * 1024
 
 
 def answer_worker(request: Record, hooks: Hooks) -> Answer:
@@ -52,6 +53,8 @@ def answer_worker(request: Record, hooks: Hooks) -> Answer:
 def _checked(said: Result) -> Result:
     if said is OK:
         return OK
+    if said.output is not None:
+        return _success(said.output)
     delay = said.retry_after_seconds
     if said.status not in _STATUSES or not 0 <= (delay or 0) <= MAX_POSTPONE_SECONDS:
         raise ValueError("a worker cannot report this result")
@@ -66,6 +69,16 @@ def _checked(said: Result) -> Result:
         final=bool(said.final),
         retry_after_seconds=delay or None,
     )
+
+
+def _success(output: object) -> Result:
+    if not isinstance(output, str) or not output.isascii() or "\0" in output:
+        raise ValueError("a worker cannot report this output")
+    if len(output) > _MAX_OUTPUT_BYTES:
+        return Result(
+            "error", f"the output has {len(output)} bytes; the limit is 1 MiB (1048576)", final=True
+        )
+    return Result("ok", output=output)
 
 
 def _text(value: object) -> str:

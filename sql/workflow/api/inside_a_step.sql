@@ -100,6 +100,17 @@ END
 $$;
 COMMENT ON FUNCTION pgrelay.set_output IS 'Inside a step, sets its output, which commits with the step''s own effects.';
 
+-- Keeps what a worker's run of a step returned. Returns why it cannot, as a poll must not fail over one run.
+CREATE OR REPLACE FUNCTION pgrelay._keep_returned(p_task_id bigint, p_output text) RETURNS text
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    PERFORM pgrelay._keep_value('the output', workflow_run_id, id, p_output::jsonb) FROM pgrelay.queue WHERE id = p_task_id;
+    RETURN NULL;
+EXCEPTION WHEN data_exception OR program_limit_exceeded OR feature_not_supported THEN
+    RETURN SQLERRM;
+END
+$$;
+
 CREATE OR REPLACE FUNCTION pgrelay._answer_condition(p_holds boolean) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

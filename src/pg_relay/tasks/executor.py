@@ -18,7 +18,7 @@ from pg_relay.tasks.event_loop import Threads
 from pg_relay.tasks.handler import Event, Handler, Retry
 from pg_relay.tasks.overruns import Overruns
 from pg_relay.tasks.transactions import Connection, Connections, LeaseLost
-from pg_relay_server.dispatch.protocol import OK, Attachment, Result, Run
+from pg_relay_server.dispatch.protocol import Attachment, Result, Run
 
 _FRACTION = re.compile(r"\.\d{1,5}(?=[+-])")
 
@@ -67,10 +67,9 @@ class Handlers:
     async def _plainly(self, handler: Handler, attempt: Attempt) -> Result:
         event = _event(attempt.run)
         try:
-            results.check_returned(await self._call(handler.function, handler.is_async, event))
+            return results.of_return(await self._call(handler.function, handler.is_async, event))
         except BaseException as error:
             return _failure(error, attempt)
-        return OK
 
     async def _in_transaction(self, handler: Handler, attempt: Attempt) -> Result:
         try:

@@ -1,15 +1,24 @@
 """What a handler is given, and what it can raise."""
 
+import inspect
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
+
+if TYPE_CHECKING:
+    import psycopg
+    import typing_extensions
+
+    _Connection = typing_extensions.TypeVar("_Connection", default=psycopg.Connection[Any])
+else:
+    _Connection = TypeVar("_Connection")
 
 
 @dataclass(slots=True)
-class Event:
-    """An event, or one run of a job."""
+class Event(Generic[_Connection]):
+    """An event, or one run of a job. An atomic `async def` takes an `Event[psycopg.AsyncConnection]`."""
 
     id: int
     """The event's or the job's id. It is the same on every attempt."""
@@ -32,11 +41,11 @@ class Event:
         return None if self.payload is None else json.loads(self.payload)
 
     @property
-    def connection(self) -> Any:
+    def connection(self) -> _Connection:
         """A psycopg Connection, or for `async def` an AsyncConnection, inside the run's transaction."""
         if self._connection is None:
             raise AttributeError("only a handler that is registered with atomic=True has event.connection")
-        return self._connection
+        return cast("_Connection", self._connection)
 
 
 class Retry(Exception):
@@ -55,7 +64,24 @@ class Discard(Exception):
         self.reason = reason
 
 
+class Output(str):
+    """A task's result as JSON. Whatever else a handler returns is not kept."""
+
+    __slots__ = ()
+
+
 class Handler(NamedTuple):
-    function: Callable[[Event], Any]
+    function: Callable[[Event[Any]], Any]
     is_async: bool
     atomic: bool
+
+
+def check_returned(value: object) -> None:
+    """Calling a generator or coroutine function runs none of its code, which must not pass for success."""
+    if value is None:
+        return
+    if inspect.iscoroutine(value):
+        value.close()
+        raise TypeError("the handler returned a coroutine: it, and any decorator on it, must be async def")
+    if inspect.isgenerator(value) or inspect.isasyncgen(value):
+        raise TypeError("the handler is a generator: it must not yield")

@@ -14,6 +14,7 @@ from pg_relay.processor.postgres.connecting import ANSWER_SECONDS, Login, Refuse
 from pg_relay.processor.postgres.session import ConnectionLost, Session, SqlError, array, within
 from pg_relay.tasks import event_loop, hooks
 from pg_relay.tasks.app import App
+from pg_relay.tasks.declarer import Declarer
 from pg_relay.tasks.executor import Handlers
 from pg_relay.tasks.handler import Handler
 from pg_relay.tasks.overruns import Overruns
@@ -72,7 +73,7 @@ class Worker:
         self.overruns = Overruns(context, vitals)
         calls = Handlers(handlers, app.middlewares, config.deliveries, self.overruns)
         context.at_exit.callback(calls.close)
-        duties = _AppDuties(context, list(handlers), vitals, abandon)
+        duties = _AppDuties(context, list(handlers), Declarer(app), vitals, abandon)
         self.loop = Loop(context, duties, {"worker": Executor(calls.execute, lambda _: [])})
 
 
@@ -97,11 +98,13 @@ class _AppDuties:
         self,
         context: Context,
         channels: list[str],
+        declarer: Declarer,
         vitals: Vitals,
         abandon: Callable[[], Awaitable[None]] | None,
     ) -> None:
         self._context = context
         self._channels = channels
+        self._declarer = declarer
         self._vitals = vitals
         self._abandon = abandon
 
@@ -127,6 +130,7 @@ class _AppDuties:
     async def _fault(self, control: Session) -> SqlError | None:
         check = "SELECT pgrelay._check_worker_channels($1)"
         try:
+            await self._declarer.declare(control)
             await within(ANSWER_SECONDS, control, check, array(self._channels))
         except SqlError as error:
             if error.sqlstate not in (*_HINTS, "42704", "22023"):

@@ -1,24 +1,27 @@
 """What a handler's return or exception means for its run."""
 
-import inspect
 import traceback
 
 import psycopg
 
 from pg_relay.processor.notices import MAX_MESSAGE_CHARACTERS
-from pg_relay.tasks.handler import Discard, Retry
-from pg_relay_server.dispatch.protocol import MAX_POSTPONE_SECONDS, Result
+from pg_relay.tasks.handler import Discard, Output, Retry
+from pg_relay.tasks.handler import check_returned as check_returned
+from pg_relay_server.dispatch.protocol import MAX_POSTPONE_SECONDS, OK, Result, in_ascii
 
 
-def check_returned(value: object) -> None:
-    """Calling a generator or coroutine function runs none of its code, which must not pass for success."""
-    if value is None:
-        return
-    if inspect.iscoroutine(value):
-        value.close()
-        raise TypeError("the handler returned a coroutine: it, and any decorator on it, must be async def")
-    if inspect.isgenerator(value) or inspect.isasyncgen(value):
-        raise TypeError("the handler is a generator: it must not yield")
+def of_return(value: object) -> Result:
+    check_returned(value)
+    return Result("ok", output=in_ascii(value)) if isinstance(value, Output) else OK
+
+
+def finish_sql(run_id: int, returned: object) -> str:
+    """The call that audits a success from inside its own transaction. Execute it with no parameters."""
+    check_returned(returned)
+    if not isinstance(returned, Output):
+        return f"pgrelay.finish({run_id:d})"
+    literal = in_ascii(returned).replace("\\", "\\\\").replace("'", "''")
+    return f"pgrelay.finish({run_id:d}, p_output := E'{literal}')"
 
 
 def of_exception(error: BaseException) -> Result:

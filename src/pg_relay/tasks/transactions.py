@@ -15,7 +15,7 @@ from pg_relay.processor.postgres.allowance import SPARE, Allowance, Crowded, Idl
 from pg_relay.processor.postgres.connecting import Server, with_settings
 from pg_relay.processor.postgres.pool import RESET
 from pg_relay.tasks.handler import Event, Handler
-from pg_relay.tasks.results import check_returned
+from pg_relay.tasks.results import finish_sql
 
 Connection = psycopg.Connection[Any] | psycopg.AsyncConnection[Any]
 
@@ -105,33 +105,34 @@ def call(handler: Handler, event: Event) -> None:
     try:
         connection.set_isolation_level(psycopg.IsolationLevel.READ_COMMITTED)
         with connection.transaction():
-            check_returned(handler.function(event))
-            finished = _finished(connection.execute(_finishing(connection, event)))
+            returned = handler.function(event)
+            finished = _finished(connection.execute(_finishing(connection, event, returned)))
     finally:
         with _tidying(connection):
             connection.execute(RESET)
     _check_not_rolled_back(finished)
 
 
-async def call_async(handler: Handler, event: Event) -> None:
+async def call_async(handler: Handler, event: Event[Any]) -> None:
     connection: psycopg.AsyncConnection[Any] = event.connection
     finished = None
     try:
         await connection.set_isolation_level(psycopg.IsolationLevel.READ_COMMITTED)
         async with connection.transaction():
-            check_returned(await handler.function(event))
-            finished = _finished(await connection.execute(_finishing(connection, event)))
+            returned = await handler.function(event)
+            finished = _finished(await connection.execute(_finishing(connection, event, returned)))
     finally:
         with _tidying(connection):
             await connection.execute(RESET)
     _check_not_rolled_back(finished)
 
 
-def _finishing(connection: Connection, event: Event) -> bytes:
+def _finishing(connection: Connection, event: Event, returned: object) -> bytes:
     """Deferred checks run first, with whatever role the handler chose."""
     if connection.pgconn.transaction_status == TransactionStatus.IDLE:
         raise RuntimeError("an atomic handler must not end its transaction")
-    return b"SET CONSTRAINTS ALL IMMEDIATE; RESET ROLE; SELECT WHERE pgrelay.finish(%d)" % event.run_id
+    finish = finish_sql(event.run_id, returned)
+    return f"SET CONSTRAINTS ALL IMMEDIATE; RESET ROLE; SELECT WHERE {finish}".encode()
 
 
 def _finished(cursor: psycopg.Cursor[Any] | psycopg.AsyncCursor[Any]) -> bool:

@@ -67,7 +67,8 @@ _GRANT = Statement(
 )
 
 _END_ROUTINE = Statement(
-    "SELECT pgrelay._end_routine_successes($1, $2, $3, $4)", "bigint[]", "text[]", "text[]", "uuid"
+    "SELECT pgrelay._end_routine_successes($1, $2, $3, $5, $4)",
+    *("bigint[]", "text[]", "text[]", "text[]", "uuid"),
 )
 
 _LAUNCHED = Statement(
@@ -184,7 +185,7 @@ def _lease_for(start: Start) -> Record:
 def end_routine_successes(reports: Sequence[Report], processor_id: str) -> list[Report]:
     """Audits and removes the routine events that have succeeded. Returns the other reports."""
     successes = [
-        (run_id, result.command_tag, result.detail)
+        (run_id, result.command_tag, result.detail, result.output)
         for run_id, result, pid in reports
         if result.status == "ok" and not (pid or result.message or result.notices)
     ]

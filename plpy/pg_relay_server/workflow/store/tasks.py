@@ -56,6 +56,8 @@ _QUEUE = Statement(
     "json",
 )
 
+_KEEP_OUTPUT = Statement("SELECT pgrelay._keep_returned($1, $2)", "bigint", "text")
+
 _TAKE_ANSWERS = Statement(
     "DELETE FROM pgrelay._workflow_answer WHERE row_id = ANY ($1) RETURNING row_id, answer::text", "bigint[]"
 )
@@ -236,3 +238,8 @@ def end_workers(run: Run) -> None:
 
 def wake() -> None:
     _WAKE()
+
+
+def keep_output(task_id: int, output: str) -> str | None:
+    refusal: str | None = _KEEP_OUTPUT.value(task_id, output)
+    return refusal

@@ -77,32 +77,37 @@ CREATE OR REPLACE FUNCTION pgrelay._register_channel(p_name text, p_options json
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_new pgrelay.channel;
+    v_old pgrelay.channel;
 BEGIN
     PERFORM pgrelay._check_name('the channel name', p_name), pgrelay._check_not_built_in(p_name);
     v_new.name := p_name;
     v_new := jsonb_populate_record(v_new, pgrelay._checked_columns('{channel}', p_options, pgrelay._caller()));
-    v_new := pgrelay._checked_action(v_new);
+    SELECT * INTO v_old FROM pgrelay.channel WHERE name = p_name;
+    v_new := pgrelay._checked_action(pgrelay._with_owner(v_new, v_old));
     v_new.max_retries := coalesce(v_new.max_retries, pgrelay._default_retries(v_new));
     PERFORM pgrelay._check_channel_options(v_new), pgrelay._tell_apply('channel', p_name);
     -- Claims pass over a limited channel while its row is locked, which a deployment would hold until it commits.
-    IF EXISTS (SELECT FROM pgrelay.channel AS c WHERE c.name = p_name AND c.dropped_at IS NULL
-               AND pgrelay._options_of(c) = pgrelay._options_of(v_new)
-               AND (c.options, c.batched) IS NOT DISTINCT FROM (v_new.options, v_new.batched)) THEN
+    IF v_old.name IS NOT NULL AND v_old.dropped_at IS NULL AND pgrelay._options_of(v_old) = pgrelay._options_of(v_new)
+       AND (v_old.options, v_old.batched) IS NOT DISTINCT FROM (v_new.options, v_new.batched) THEN
         RETURN;
     END IF;
     -- A hold was asked for by the endpoint that the channel had.
     DELETE FROM pgrelay._channel_hold AS h USING pgrelay.channel AS c
     WHERE h.channel = p_name AND c.name = p_name AND c.action IS DISTINCT FROM v_new.action;
 
-    INSERT INTO pgrelay.channel (name, action_type, action, max_retries, retry_delay, max_concurrency, timeout,
-                                 senders, node_restricted, batched, options)
+    INSERT INTO pgrelay.channel AS c (name, action_type, action, max_retries, retry_delay, max_concurrency, timeout,
+                                      senders, node_restricted, batched, options)
     VALUES (p_name, v_new.action_type, v_new.action, v_new.max_retries, v_new.retry_delay, v_new.max_concurrency,
             v_new.timeout, v_new.senders, v_new.node_restricted, v_new.batched, v_new.options)
     ON CONFLICT (name) DO UPDATE SET
         action_type = excluded.action_type, action = excluded.action, max_retries = excluded.max_retries,
         retry_delay = excluded.retry_delay, max_concurrency = excluded.max_concurrency,
         timeout = excluded.timeout, senders = excluded.senders, node_restricted = excluded.node_restricted,
-        batched = excluded.batched, options = excluded.options, dropped_at = NULL;
+        batched = excluded.batched, options = excluded.options, dropped_at = NULL
+    WHERE c.options -> 'owner' IS NOT DISTINCT FROM CASE WHEN v_old.name IS NULL THEN v_new.options ELSE v_old.options END -> 'owner';
+    IF NOT FOUND THEN  -- Another role has registered it meanwhile.
+        PERFORM pgrelay._register_channel(p_name, p_options);
+    END IF;
 END
 $$;
 
@@ -111,7 +116,8 @@ CREATE OR REPLACE FUNCTION pgrelay.register_channel(
     p_retry_delay interval DEFAULT '10 seconds', p_max_concurrency integer DEFAULT NULL,
     p_timeout interval DEFAULT NULL, p_senders text[] DEFAULT NULL, p_node_restricted boolean DEFAULT false,
     p_batch boolean DEFAULT NULL, p_rate_limit integer DEFAULT NULL, p_rate_period interval DEFAULT '1 second',
-    p_on_failure text DEFAULT NULL, p_workers text[] DEFAULT NULL, p_priority integer DEFAULT 0
+    p_on_failure text DEFAULT NULL, p_workers text[] DEFAULT NULL, p_priority integer DEFAULT 0,
+    p_owner text DEFAULT NULL
 ) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET intervalstyle = iso_8601 AS $$
 BEGIN
@@ -120,7 +126,7 @@ BEGIN
         'retry_delay', p_retry_delay, 'max_concurrency', p_max_concurrency, 'timeout', p_timeout,
         'senders', p_senders, 'node_restricted', p_node_restricted, 'batch', p_batch,
         'rate_limit', p_rate_limit, 'rate_period', p_rate_period, 'on_failure', p_on_failure, 'workers', p_workers,
-        'priority', p_priority));
+        'priority', p_priority, 'owner', p_owner));
 END
 $$;
 COMMENT ON FUNCTION pgrelay.register_channel IS
@@ -135,8 +141,12 @@ DECLARE
     v_reporter text := (SELECT min(name) FROM pgrelay.channel
                         WHERE options ->> 'on_failure' = p_name AND dropped_at IS NULL);
 BEGIN
-    PERFORM pgrelay._channel(p_name), pgrelay._check_not_built_in(p_name);
-    IF v_alert IS NOT NULL THEN
+    PERFORM pgrelay._check_manages_channel(pgrelay._channel(p_name)), pgrelay._check_not_built_in(p_name);
+    IF (pgrelay._channel(p_name)).paused AND NOT pgrelay._caller_is_admin() THEN  -- Dropping it ends the pause.
+        RAISE insufficient_privilege USING
+            MESSAGE = format('channel "%s" has been paused by an administrator', p_name),
+            HINT = 'It can be dropped once it has been resumed.';
+    ELSIF v_alert IS NOT NULL THEN
         RAISE dependent_objects_still_exist USING
             MESSAGE = format('channel "%s" is in use by alert "%s"', p_name, v_alert),
             HINT = 'Set that alert to another channel, or drop it with pgrelay.drop_alert().';
@@ -156,7 +166,9 @@ BEGIN
         RAISE dependent_objects_still_exist USING
             MESSAGE = format('channel "%s" is in use by %s events and %s jobs',
                              p_name, v_events, coalesce(cardinality(v_jobs), 0)),
-            DETAIL = format('Jobs: %s.', coalesce(array_to_string(v_jobs[:20], ', '), 'none')),
+            DETAIL = CASE WHEN pgrelay._caller_is_admin()
+                          THEN format('Jobs: %s.', coalesce(array_to_string(v_jobs[:20], ', '), 'none'))
+                          ELSE 'Some may be other roles''.' END,
             HINT = 'Unschedule the jobs, and cancel the events or let them run.';
     END IF;
     UPDATE pgrelay.channel SET dropped_at = now(), paused = false WHERE name = p_name;

@@ -1,5 +1,5 @@
--- The one way into pgrelay.queue, but for a workflow's tasks, which are copied from their run's row. Callers check
--- their arguments and rights first, and wake Processors after.
+-- The one way into pgrelay.queue, but for notify_many() and a workflow's tasks, which go in many at a time. Callers
+-- check their arguments and rights first, and wake Processors after.
 
 -- Returns the new row's id. Without p_node_id, the row goes to the node that would dispatch one made here.
 -- p_job makes the row a job, with that row's name, schedule and options. The result is then NULL if another

@@ -1,0 +1,83 @@
+"""What an app asks of the database. Each is one statement with no state, so a pooler can carry it."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+
+class Query(NamedTuple):
+    """It returns one JSON value as text. Parameters are text too, which every driver passes alike."""
+
+    sql: str
+    """With `{0}`, `{1}` and so on, each once and in order."""
+    parameters: Sequence[str | None]
+
+
+class Options(NamedTuple):
+    delay: timedelta | None = None
+    run_at: datetime | None = None
+    expire_at: datetime | None = None
+    key: str | None = None
+    merge_key: str | None = None
+
+
+# A delay counts from the call, by the server's clock.
+_RUN_AT = "coalesce({2}::timestamptz, statement_timestamp() + {3}::float8 * interval '1 second', now())"
+_NOTIFY = f"""SELECT json_build_array(pgrelay.notify(
+    {{0}}, {{1}}, {_RUN_AT}, {{4}}::timestamptz, {{5}}, p_merge_key := {{6}}))::text"""
+# JSON as we write it has no line breaks, and one string is far quicker to pass than an array.
+_NOTIFY_MANY = f"""SELECT to_json(pgrelay.notify_many(
+    {{0}}, string_to_array({{1}}, chr(10)), {_RUN_AT}, p_expire_at := {{4}}::timestamptz,
+    p_concurrency_keys := array_fill({{5}}, ARRAY[{{6}}::integer]),
+    p_merge_keys := array_fill({{7}}, ARRAY[{{8}}::integer])))::text"""
+
+
+class Send(NamedTuple):
+    """Answered by the events' ids."""
+
+    channel: str
+    payloads: Sequence[str]
+    options: Options
+
+    def query(self) -> Query:
+        delay, run_at, expire_at, key, merge_key = self.options
+        seconds = None if delay is None else str(delay.total_seconds())
+        common = self.channel, "\n".join(self.payloads), _text(run_at), seconds, _text(expire_at)
+        if len(self.payloads) == 1:
+            return Query(_NOTIFY, (*common, key, merge_key))
+        keys, merge_keys = (str(0 if each is None else len(self.payloads)) for each in (key, merge_key))
+        return Query(_NOTIFY_MANY, (*common, key, keys, merge_key, merge_keys))
+
+
+class Look(NamedTuple):
+    """Answered by the fields of a `State`."""
+
+    id: int
+
+    def query(self) -> Query:
+        return Query("SELECT pgrelay._task_state({0}::bigint)::text", [str(self.id)])
+
+
+class Cancel(NamedTuple):
+    """Answered by whether there was anything to cancel."""
+
+    id: int
+
+    def query(self) -> Query:
+        return Query("SELECT pgrelay.cancel({0}::bigint)::text", [str(self.id)])
+
+
+class Register(NamedTuple):
+    """Answered by the names of other roles' channels, which it left with other options than the code's."""
+
+    declaration: str
+
+    def query(self) -> Query:
+        return Query("SELECT to_json(pgrelay._register_app({0}::jsonb))::text", [self.declaration])
+
+
+Request = Send | Look | Cancel | Register
+
+
+def _text(at: datetime | None) -> str | None:
+    return None if at is None else at.isoformat()
