@@ -12,6 +12,7 @@ from contextvars import ContextVar
 import pytest
 
 from pg_relay import App, Discard
+from tests.docs.pages import ROOT
 from tests.jobs import call, column, history, notify, results, statuses
 
 KINDS = pytest.mark.parametrize("kind", ["def", "async def", "atomic def", "atomic async def"])
@@ -162,6 +163,22 @@ def test_sentry_and_the_apps_own_log_see_each_failure_and_the_lifespan_always_cl
     log = worker.log_text()
     assert log.count("OWN ERROR a handler failed run_id=") == log.count("LookupError: no such order") == 3
     assert "connected" not in log and "s3cret" not in log
+
+
+def test_a_trace_goes_from_sender_to_task(db, chan, dsn):
+    for payload in '{"$context": 7}', '["$context"]', "$context", '{"$context": {"traceparent": 7}}':
+        notify(db, "chan", payload)
+    program = [sys.executable, "-m", "tests.tasks.traced", dsn]
+    spans = json.loads(subprocess.run(program, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout)
+    request, run, inner = (
+        next(span for span in spans if span["name"] == name)
+        for name in ("request", "process invert", "divide")
+    )
+    assert [run["parent_id"], inner["parent_id"]] == [span["context"]["span_id"] for span in (request, run)]
+    assert inner["context"]["trace_id"] == request["context"]["trace_id"]
+    assert run["status"] == {"status_code": "ERROR", "description": "ZeroDivisionError"}
+    assert [span["parent_id"] for span in spans if span["name"] == "process chan"] == [None] * 4
+    assert column(db, "SELECT status FROM pgrelay.log WHERE channel = 'chan'") == ["ok"] * 4
 
 
 def test_the_package_and_the_processor_load_no_optional_library():
