@@ -5,15 +5,15 @@ import json
 from pg_relay.processor.postgres.connecting import ANSWER_SECONDS, Refused
 from pg_relay.processor.postgres.session import Session, array, within
 from pg_relay.tasks import declaring
-from pg_relay.tasks.app import App
 from pg_relay.tasks.databases import written
 from pg_relay.tasks.requests import Register
+from pg_relay.tasks.task import Declarations
 
 _TIDY = "SELECT to_json(pgrelay._tidy_app($1, $2))"
 
 
 class Declarer:
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: Declarations) -> None:
         self._app = app
         try:
             self._pending: Register | None = declaring.declaration(app)

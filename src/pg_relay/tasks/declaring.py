@@ -4,20 +4,18 @@ import json
 import logging
 from collections.abc import Collection, Mapping
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pg_relay.tasks.requests import Register
 from pg_relay.tasks.sending import as_duration
-
-if TYPE_CHECKING:
-    from pg_relay.tasks.app import App
+from pg_relay.tasks.task import Declarations
 
 log = logging.getLogger("pg_relay")
 
 _DURATIONS = ("retry_delay", "timeout", "rate_period", "jitter", "max_lateness")
 
 
-def declaration(app: "App", only: Collection[str] | None = None) -> Register:
+def declaration(app: Declarations, only: Collection[str] | None = None) -> Register:
     """Raises TypeError for a task whose signature is unfit."""
     channels, jobs = {}, {}
     for name in app.tasks if only is None else only:

@@ -4,13 +4,13 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from pg_relay.tasks.databases import Database
 from pg_relay.tasks.requests import Cancel, Look
 
 if TYPE_CHECKING:
-    from pg_relay.tasks.task import Task
+    from pg_relay.tasks.signature import Signature
 
 _Result = TypeVar("_Result")
 
@@ -42,6 +42,15 @@ class State:
     """Names the reader's transaction, if that can see no later commit."""
 
 
+class Described(Protocol):
+    """What a handle needs of its task."""
+
+    name: str
+
+    @property
+    def signature(self) -> "Signature": ...
+
+
 class TaskFailed(Exception):
     """The task will give no result. `status` says why, as in `State`."""
 
@@ -55,7 +64,7 @@ class Handle(Generic[_Result]):
 
     __slots__ = ("_database", "_task", "id")
 
-    def __init__(self, id: int, task: "Task[Any, _Result, Any]", database: Callable[[], Database]) -> None:
+    def __init__(self, id: int, task: Described, database: Callable[[], Database]) -> None:
         self.id = id
         self._task = task
         self._database = database

@@ -13,11 +13,11 @@ from pg_relay.processor.loop import Loop
 from pg_relay.processor.postgres.connecting import ANSWER_SECONDS, Login, Refused, Server
 from pg_relay.processor.postgres.session import ConnectionLost, Session, SqlError, array, within
 from pg_relay.tasks import event_loop, hooks
-from pg_relay.tasks.app import App
 from pg_relay.tasks.declarer import Declarer
 from pg_relay.tasks.executor import Handlers
 from pg_relay.tasks.handler import Handler
 from pg_relay.tasks.overruns import Overruns
+from pg_relay.tasks.task import Declarations
 from pg_relay.tasks.vitals import Vitals
 from pg_relay_server.dispatch import protocol
 
@@ -53,7 +53,7 @@ class Settings:
 class Worker:
     def __init__(
         self,
-        app: App,
+        app: Declarations,
         settings: Settings,
         vitals: Vitals,
         abandon: Callable[[], Awaitable[None]] | None = None,
@@ -151,7 +151,7 @@ class _AppDuties:
             await self._abandon()
 
 
-def drain(app: App, dsn: str) -> int:
+def drain(app: Declarations, dsn: str) -> int:
     """In the caller's process, which must not be ended: a thread that outlasts its timeout is waited for."""
 
     async def work() -> int:

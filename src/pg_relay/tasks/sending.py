@@ -2,15 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar
 
 from pg_relay.tasks import tracing
 from pg_relay.tasks.databases import Database, database_of
-from pg_relay.tasks.handle import Handle
+from pg_relay.tasks.handle import Described, Handle
 from pg_relay.tasks.requests import Options, Send
-
-if TYPE_CHECKING:
-    from pg_relay.tasks.task import Task
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -19,10 +16,22 @@ Call = tuple[Any, ...] | list[Any] | Mapping[str, Any]
 """The arguments of one call, in order or by name."""
 
 
+class Connections(Protocol):
+    """What a sender needs of its App."""
+
+    @property
+    def test_queue(self) -> Database | None: ...
+    def _default_connection(self) -> object: ...
+
+
+class _Sendable(Described, Protocol):
+    app: Connections
+
+
 class Sender(Generic[_Arguments, _Result]):
     """`using` and `options` return a copy, and leave this one as it is."""
 
-    def __init__(self, task: "Task[_Arguments, _Result, Any]", connection: object, options: Options) -> None:
+    def __init__(self, task: _Sendable, connection: object, options: Options) -> None:
         self._task = task
         self._connection = connection
         self._options = options

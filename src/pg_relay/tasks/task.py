@@ -2,17 +2,17 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypedDict, TypeVar, overload
 
 from pg_relay.tasks.handler import Discard, Event, Handler, Output, check_returned
+from pg_relay.tasks.hooks import Middleware
 from pg_relay.tasks.requests import Options
-from pg_relay.tasks.sending import Sender
+from pg_relay.tasks.sending import Connections, Sender
 
 if TYPE_CHECKING:
-    from pg_relay.tasks.app import App
     from pg_relay.tasks.signature import Signature
 
 _Arguments = ParamSpec("_Arguments")
@@ -49,7 +49,7 @@ class Task(Sender[_Arguments, _Result], Generic[_Arguments, _Result, _Function])
     """Calling it calls the function, here and now."""
 
     def __init__(
-        self, app: "App", function: Any, name: str, atomic: bool, options: Mapping[str, Any]
+        self, app: Connections, function: Any, name: str, atomic: bool, options: Mapping[str, Any]
     ) -> None:
         if unknown := options.keys() - ChannelOptions.__annotations__.keys():
             known = ", ".join(["name", "atomic", *ChannelOptions.__annotations__])
@@ -112,6 +112,19 @@ class Task(Sender[_Arguments, _Result], Generic[_Arguments, _Result, _Function])
         except TypeError as mismatch:
             raise Discard(str(mismatch)) from None
         return None if text is None else Output(text)
+
+
+class Declarations(Protocol):
+    """What an App has been told."""
+
+    name: str
+    senders: Sequence[str] | None
+    workers: Sequence[str] | None
+    tasks: dict[str, Task[Any, Any, Any]]
+    schedules: dict[str, dict[str, Any]]
+    handlers: dict[str, Handler]
+    middlewares: list[Middleware]
+    lifespan: Callable[[Any], Any] | None
 
 
 class _Transactional(Protocol):

@@ -5,22 +5,19 @@ It has none of the server's rules. There are no retries, delays, limits or mergi
 
 import asyncio
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pg_relay.tasks import hooks
 from pg_relay.tasks.databases import Database
 from pg_relay.tasks.handler import Event, Output
 from pg_relay.tasks.requests import Cancel, Look, Options, Request, Send
-
-if TYPE_CHECKING:
-    from pg_relay.tasks.app import App
-    from pg_relay.tasks.task import Task
+from pg_relay.tasks.task import Declarations, Task
 
 
 @dataclass
 class Sent:
     id: int
-    task: "Task[Any, Any, Any]"
+    task: Task[Any, Any, Any]
     arguments: dict[str, Any]
     """By name, as the function will be given them."""
     options: Options
@@ -33,7 +30,7 @@ class Sent:
 class TestQueue(Database):
     __test__ = False
 
-    def __init__(self, app: "App", connection: object) -> None:
+    def __init__(self, app: Declarations, connection: object) -> None:
         self.sent: list[Sent] = []
         self._app = app
         self._connection = connection

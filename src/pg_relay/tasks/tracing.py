@@ -5,16 +5,17 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pg_relay_server.dispatch.protocol import Run
+if TYPE_CHECKING:
+    from pg_relay_server.dispatch.protocol import Run
 
 log = logging.getLogger("pg_relay.tasks")
 
 KEY = "$context"
 """In a payload that is a JSON object, the sender's trace context. No argument can have this name."""
 
-Scope = Callable[[Run], AbstractContextManager[Any]]
+Scope = Callable[["Run"], AbstractContextManager[Any]]
 
 
 def carrier() -> dict[str, str]:
@@ -39,7 +40,7 @@ def scopes() -> list[Scope]:
     return found
 
 
-def report(what: str, error: BaseException, run: Run) -> None:
+def report(what: str, error: BaseException, run: "Run") -> None:
     """Sentry 3 makes no event of a log record. Sentry 2 does, but drops a repeat of one exception."""
     if sentry := sys.modules.get("sentry_sdk"):
         sentry.capture_exception(error)
@@ -52,7 +53,7 @@ def report(what: str, error: BaseException, run: Run) -> None:
 
 
 @contextmanager
-def _sentry_scope(run: Run) -> Iterator[None]:
+def _sentry_scope(run: "Run") -> Iterator[None]:
     """A copy of the context would still share one scope, and with it every run's tags and breadcrumbs."""
     with sys.modules["sentry_sdk"].isolation_scope() as scope:
         scope.clear_breadcrumbs()
@@ -61,7 +62,7 @@ def _sentry_scope(run: Run) -> Iterator[None]:
 
 
 @contextmanager
-def _span(run: Run) -> Iterator[None]:
+def _span(run: "Run") -> Iterator[None]:
     from opentelemetry import context, propagate, trace
 
     attributes: dict[str, str | int] = {

@@ -27,7 +27,6 @@ LANGUAGE sql VOLATILE
 RETURN CASE WHEN p_run_at = now() THEN clock_timestamp() ELSE p_run_at END;
 
 -- The wake-up names the events' line.
--- pgspot: PS001, PS005, PS016, PS017 its callers have pinned the search_path.
 CREATE OR REPLACE FUNCTION pgrelay._wake_line(p_channel text, p_track pgrelay.track) RETURNS boolean
 LANGUAGE sql VOLATILE
 RETURN CASE WHEN pgrelay._is_heeded(p_track::text || ' ' || p_channel)
