@@ -27,13 +27,13 @@ def accepts(dsn):
 
 
 @pytest.fixture
-def pgbouncer(server, dsn):
+def pgbouncer(server, dsn, db):
     """Starts one in front of the server, and returns the DSN that goes through it."""
 
     def start(mode, ignored=""):
         port = free_port()
         users, config = server.socket_dir / f"users-{port}.txt", server.socket_dir / f"pgbouncer-{port}.ini"
-        users.write_text('"postgres" ""\n"pgrelay" ""\n')
+        users.write_text("".join(f'"{name}" ""\n' for (name,) in db.execute("SELECT usename FROM pg_user")))
         config.write_text(
             f"[databases]\n* = host=127.0.0.1 port={server.port}\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"

@@ -55,6 +55,8 @@ class App:
         self.tasks: dict[str, Task[Any, Any, Any]] = {}
         self.schedules: dict[str, dict[str, Any]] = {}
         self.test_queue: TestQueue | None = None
+        self.choose_channels: Callable[[Collection[str]], list[str]] | None = None
+        """A framework sets it to pick the channels that a worker serves. It may add handlers for new ones."""
         self.lifespan = lifespan
         self.middlewares: list[hooks.Middleware] = []
 

@@ -29,7 +29,10 @@ class Declarer:
             return
         reply = await within(ANSWER_SECONDS, control, _TIDY, app.name, array(list(app.schedules)))
         if withdrawn := json.loads(reply.value or b"[]"):
-            await _register(control, declaring.declaration(app, only=withdrawn))
+            await self.register(control, withdrawn)
+
+    async def register(self, control: Session, names: list[str]) -> None:
+        await _register(control, declaring.declaration(self._app, only=names))
 
 
 async def _register(control: Session, request: Register) -> None:

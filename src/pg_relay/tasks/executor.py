@@ -16,6 +16,7 @@ from pg_relay.processor.postgres.allowance import Unreachable
 from pg_relay.tasks import event_loop, hooks, results, tracing, transactions
 from pg_relay.tasks.event_loop import Threads
 from pg_relay.tasks.handler import Event, Handler, Retry
+from pg_relay.tasks.orm_lease import OrmLease
 from pg_relay.tasks.overruns import Overruns
 from pg_relay.tasks.transactions import Connection, Connections, LeaseLost
 from pg_relay_server.dispatch.protocol import Attachment, Result, Run
@@ -48,6 +49,8 @@ class Handlers:
         if self._middlewares:
             handler = hooks.around(self._middlewares, handler)
         perform = self._in_transaction if handler.atomic else self._plainly
+        if handler.uses_orm:
+            perform = self._with_orm
         threads: Threads = set()
         event_loop.threads.set(threads)  # Each run is a task, with a context of its own.
         slot = self._overruns.begin(attempt, threads)
@@ -70,6 +73,18 @@ class Handlers:
             return results.of_return(await self._call(handler.function, handler.is_async, event))
         except BaseException as error:
             return _failure(error, attempt)
+
+    async def _with_orm(self, handler: Handler, attempt: Attempt) -> Result:
+        event = _event(attempt.run)
+        lease = event._lease = OrmLease(attempt)
+        try:
+            returned = await self._call(handler.function, handler.is_async, event)
+            return lease.result or results.of_return(returned)
+        except BaseException as error:
+            if lease.result and lease.result is not RECORDED:
+                return _cut_short(error, attempt, lease.result)
+            failure = _failure(error, attempt)  # It is logged even if it came after the commit.
+            return lease.result or failure
 
     async def _in_transaction(self, handler: Handler, attempt: Attempt) -> Result:
         try:

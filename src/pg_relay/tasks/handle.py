@@ -40,6 +40,11 @@ class State:
     needs_drain: bool = False
     snapshot: str | None = None
     """Names the reader's transaction, if that can see no later commit."""
+    first_started_at: str | None = None
+
+    @classmethod
+    def of(cls, fields: dict[str, Any]) -> "State":
+        return cls(**{name: fields[name] for name in cls.__dataclass_fields__ if name in fields})
 
 
 class Described(Protocol):
@@ -105,7 +110,7 @@ class Handle(Generic[_Result]):
         return f'task "{self._task.name}" (id {self.id})'
 
     def _state_of(self, fields: dict[str, Any]) -> State:
-        state = State(**{name: fields[name] for name in State.__dataclass_fields__ if name in fields})
+        state = State.of(fields)
         return state if state.channel == self._task.name else State("gone")
 
 

@@ -35,6 +35,7 @@ class Event(Generic[_Connection]):
     message_key: str = ""
     """The same on a repeat. It differs for new work under one id, such as a retry that has merged."""
     _connection: Any = field(default=None, repr=False, compare=False)
+    _lease: Any = field(default=None, repr=False, compare=False)
 
     def json(self) -> Any:
         """The payload, parsed. None if there is none."""
@@ -74,6 +75,8 @@ class Handler(NamedTuple):
     function: Callable[[Event[Any]], Any]
     is_async: bool
     atomic: bool
+    uses_orm: bool = False
+    """It has connections of its own, and `event._lease` is an OrmLease with which it can be atomic."""
 
 
 def check_returned(value: object) -> None:

@@ -16,6 +16,7 @@ from pg_relay.tasks import event_loop, hooks
 from pg_relay.tasks.declarer import Declarer
 from pg_relay.tasks.executor import Handlers
 from pg_relay.tasks.handler import Handler
+from pg_relay.tasks.new_channels import NewChannels
 from pg_relay.tasks.overruns import Overruns
 from pg_relay.tasks.task import Declarations
 from pg_relay.tasks.vitals import Vitals
@@ -35,7 +36,7 @@ _HINTS = {
 
 
 def default_concurrency(handlers: Mapping[str, Handler]) -> int:
-    all_light = all(handler.is_async and not handler.atomic for handler in handlers.values())
+    all_light = all(each.is_async and not (each.atomic or each.uses_orm) for each in handlers.values())
     return DEFAULT_ASYNC_CONCURRENCY if all_light else DEFAULT_CONCURRENCY
 
 
@@ -71,9 +72,13 @@ class Worker:
         )
         context = Context(config, channels=len(handlers))
         self.overruns = Overruns(context, vitals)
-        calls = Handlers(handlers, app.middlewares, config.deliveries, self.overruns)
+        calls = Handlers(app.handlers, app.middlewares, config.deliveries, self.overruns)
         context.at_exit.callback(calls.close)
-        duties = _AppDuties(context, list(handlers), Declarer(app), vitals, abandon)
+        channels, new_channels = list(handlers), None
+        if app.choose_channels and not settings.channels:
+            new_channels = NewChannels(channels, app.choose_channels)
+            channels = app.choose_channels(channels)
+        duties = _AppDuties(context, channels, new_channels, Declarer(app), vitals, abandon)
         self.loop = Loop(context, duties, {"worker": Executor(calls.execute, lambda _: [])})
 
 
@@ -98,12 +103,14 @@ class _AppDuties:
         self,
         context: Context,
         channels: list[str],
+        new_channels: NewChannels | None,
         declarer: Declarer,
         vitals: Vitals,
         abandon: Callable[[], Awaitable[None]] | None,
     ) -> None:
         self._context = context
         self._channels = channels
+        self._new_channels = new_channels
         self._declarer = declarer
         self._vitals = vitals
         self._abandon = abandon
@@ -131,6 +138,10 @@ class _AppDuties:
         check = "SELECT pgrelay._check_worker_channels($1)"
         try:
             await self._declarer.declare(control)
+            if self._new_channels and (found := await self._new_channels.look(control)):
+                self._channels += found
+                self._context.sweeps.hurry(found)
+                await self._declarer.register(control, found)
             await within(ANSWER_SECONDS, control, check, array(self._channels))
         except SqlError as error:
             if error.sqlstate not in (*_HINTS, "42704", "22023"):

@@ -23,6 +23,8 @@ BEGIN
             'attempts', coalesce(l.attempt, ran.attempt, 0),
             'sent_at', coalesce(e.created_at, latest.scheduled_for),
             'started_at', coalesce(l.launched_at, ran.started_at),
+            'first_started_at', least(l.launched_at, (SELECT min(started_at) FROM audit
+                                                      WHERE status IN ('ok', 'error', 'interrupted'))),
             'finished_at', CASE WHEN l.run_id IS NULL THEN ran.finished_at END,
             'errors', (SELECT json_agg(json_build_object('message', coalesce(message, ''), 'detail', coalesce(detail, ''))
                                        ORDER BY finished_at, id)
