@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypedDict, TypeVar, overload
@@ -124,6 +124,7 @@ class Declarations(Protocol):
     schedules: dict[str, dict[str, Any]]
     handlers: dict[str, Handler]
     middlewares: list[Middleware]
+    choose_channels: Callable[[Collection[str]], list[str]] | None
     lifespan: Callable[[Any], Any] | None
 
 
