@@ -2,6 +2,7 @@
 
 import psycopg
 import pytest
+from psycopg.conninfo import conninfo_to_dict
 from psycopg.errors import InsufficientPrivilege, InvalidParameterValue
 
 from pg_relay import App, current_event
@@ -164,3 +165,54 @@ def test_a_worker_that_was_away_gets_its_job_back_unless_a_person_withdrew_it(db
     assert call(own, "_tidy_app", "shop", ["a", "b"])[0][0] == ["a"]
     version("a", "b").register(own, only=["a"])
     assert jobs(db) == ["a"] and call(own, "_tidy_app", "shop", ["a", "b"])[0][0] == []
+
+
+def test_an_app_refuses_another_roles_channel_unless_it_names_that_role(db, own, owner, connect, new_role):
+    shop = new_role()
+    call(own, "register_channel", "a", "worker", None, senders=[shop], workers=[shop])
+    app = App()
+    app.task(lambda: None, name="a")
+    for connection in connect(shop), db:
+        with pytest.raises(InsufficientPrivilege, match=f'belongs to role "{owner}"'):
+            app.register(connection)
+    app.owner = owner
+    app.register(connect(shop))
+    assert channel(db, "a").owner == owner
+
+
+def test_a_scheduled_run_that_fails_tells_the_failure_task(db, owner_dsn):
+    app, told = App(), []
+    app.periodic(YEARLY, name="sweep", timezone="UTC", on_failure="told")(lambda: 1 / 0)
+    app.handler("told")(lambda event: told.append(event.payload))
+    call(db, "register_channel", "told", "worker", None, owner=conninfo_to_dict(owner_dsn)["user"])
+    app.drain(owner_dsn)
+    make_due(db, listed(db, "sweep").job_id)
+    app.drain(owner_dsn)
+    assert len(told) == 1 and "ZeroDivisionError" in told[0]
+
+
+def test_a_task_that_is_no_longer_periodic_loses_its_job(db, own, owner, connect):
+    version("a").register(own)
+    new_worker = connect(owner)
+    call(new_worker, "claim", channels=["a"])
+    a_minute_passes(db)
+    call(new_worker, "_tidy_app", "shop", [])
+    assert jobs(db) == []
+
+
+def test_an_owner_cannot_reach_a_channel_that_was_taken_from_it_by_failing(db, own):
+    call(own, "register_channel", "told", "worker", None)
+    call(own, "register_channel", "mine", "worker", None, on_failure="told")
+    call(
+        db,
+        "register_channel",
+        "told",
+        "sql",
+        "SELECT 1",
+        senders="{}",
+        owner=value(db, "SELECT current_user"),
+    )
+    notify(own, "mine")
+    (run,) = call(own, "claim", channels=["mine"])
+    call(own, "finish", run.run_id, "error", "boom")
+    assert column(db, "SELECT channel FROM pgrelay.queue") == ["mine"]

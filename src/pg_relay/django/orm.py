@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, TypeVar
 
+import psycopg
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django import db
 from django.db import connection, transaction
@@ -13,8 +14,13 @@ from pg_relay.tasks.databases import Database, Psycopg
 from pg_relay.tasks.handler import Event
 from pg_relay.tasks.orm_lease import BACKEND_PID, DEFERRED_CHECKS
 from pg_relay.tasks.requests import Request, Send
+from pg_relay.tasks.results import FINISH
 
 _Returned = TypeVar("_Returned")
+
+_IS_OURS = (
+    "SELECT EXISTS (SELECT FROM pgrelay.channels WHERE name = %s AND coalesce(owner = current_user, true))"
+)
 
 
 class OrmDatabase(Database):
@@ -40,8 +46,8 @@ class OrmDatabase(Database):
 
     def _ensure_channel(self, name: str) -> None:
         """A task can be sent before any worker has started. Options are the worker's to update."""
-        if not _value("SELECT EXISTS (SELECT FROM pgrelay.channels WHERE name = %s)", [name]):
-            self._app.register(only=[name])
+        if not _value(_IS_OURS, [name]):
+            self._app.register(only=[name])  # This refuses another role's channel of that name.
         if connection.in_atomic_block or connection.get_autocommit():
             transaction.on_commit(lambda: self._known_channels.add(name))
 
@@ -86,7 +92,10 @@ def atomically(event: Event[Any], call: Callable[[], _Returned]) -> _Returned:
                 raise RuntimeError("the task rolled its transaction back")
             with connection.cursor() as cursor:
                 cursor.execute(DEFERRED_CHECKS)
-            lease.check_finished(_value(lease.finish_sql(returned)))
+            # Django's own cursors write parameters into the SQL's text.
+            with connection.wrap_database_errors, psycopg.Cursor(event._connection) as cursor:
+                cursor.execute(FINISH, lease.finish_arguments(returned), prepare=False)
+                lease.check_finished(bool(cursor.rowcount))
         except BaseException:
             if event._connection.closed:
                 lease.note_lost()

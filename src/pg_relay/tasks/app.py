@@ -47,10 +47,13 @@ class App:
         lifespan: Callable[["App"], Any] | None = None,
         senders: Sequence[str] | None = None,
         workers: Sequence[str] | None = None,
+        owner: str | None = None,
     ) -> None:
         self.name: str = name or sys._getframe(1).f_globals.get("__name__", "")
         self.senders = [senders] if isinstance(senders, str) else senders
         self.workers = [workers] if isinstance(workers, str) else workers
+        self.owner = owner
+        """The role whose channels these are, for an app that several roles run."""
         self.handlers: dict[str, Handler] = {}
         self.tasks: dict[str, Task[Any, Any, Any]] = {}
         self.schedules: dict[str, dict[str, Any]] = {}

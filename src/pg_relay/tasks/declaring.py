@@ -21,11 +21,13 @@ def declaration(app: Declarations, only: Collection[str] | None = None) -> Regis
     for name in app.tasks if only is None else only:
         task = app.tasks[name]
         required = task.signature.required
-        channels[name] = _for_sql({"senders": app.senders, "workers": app.workers, **task.channel_options})
+        roles = {"senders": app.senders, "workers": app.workers, "owner": app.owner}
+        channels[name] = _for_sql({**roles, **task.channel_options})
         if name in app.schedules:
             if required:
                 raise TypeError(f'task "{name}" is periodic, so "{required[0]}" needs a default')
-            jobs[name] = _for_sql(app.schedules[name])
+            # A job takes its retries and timeout from its channel, but not its failure channel.
+            jobs[name] = _for_sql(app.schedules[name] | {"on_failure": channels[name].get("on_failure")})
     return Register(
         json.dumps({"app": app.name, "is_whole": only is None, "channels": channels, "jobs": jobs})
     )

@@ -10,7 +10,7 @@ others while it is still on the lease; if the worker then died, that lease would
 import asyncio
 
 from pg_relay.processor.attempt import RECORDED, UNSTARTED, Attempt
-from pg_relay.tasks.results import finish_sql
+from pg_relay.tasks.results import finish_arguments
 from pg_relay.tasks.transactions import LeaseLost
 from pg_relay_server.dispatch.protocol import Attachment, Result
 
@@ -37,9 +37,9 @@ class OrmLease:
             self.result = attempt.aborted or UNSTARTED
             raise LeaseLost
 
-    def finish_sql(self, returned: object) -> str:
-        """Execute it with no parameters, and give its value to `check_finished`."""
-        return f"SELECT {finish_sql(self._attempt.run.run_id, returned)}"
+    def finish_arguments(self, returned: object) -> dict[str, int | str | None]:
+        """For results.FINISH. Tell `check_finished` whether that gave a row."""
+        return finish_arguments(self._attempt.run.run_id, returned)
 
     def check_finished(self, finished: bool) -> None:
         if not finished:

@@ -9,19 +9,18 @@ from pg_relay.tasks.handler import Discard, Output, Retry
 from pg_relay.tasks.handler import check_returned as check_returned
 from pg_relay_server.dispatch.protocol import MAX_POSTPONE_SECONDS, OK, Result, in_ascii
 
+# Audits a success from inside its own transaction. It gives no row if the run has lost its lease.
+FINISH = "SELECT true WHERE pgrelay.finish(CAST(%(run_id)s AS bigint), p_output := CAST(%(output)s AS text))"
+
 
 def of_return(value: object) -> Result:
     check_returned(value)
     return Result("ok", output=in_ascii(value)) if isinstance(value, Output) else OK
 
 
-def finish_sql(run_id: int, returned: object) -> str:
-    """The call that audits a success from inside its own transaction. Execute it with no parameters."""
-    check_returned(returned)
-    if not isinstance(returned, Output):
-        return f"pgrelay.finish({run_id:d})"
-    literal = in_ascii(returned).replace("\\", "\\\\").replace("'", "''")
-    return f"pgrelay.finish({run_id:d}, p_output := E'{literal}')"
+def finish_arguments(run_id: int, returned: object) -> dict[str, int | str | None]:
+    """For FINISH. Bind them, as a statement's text shows in pg_stat_activity and the server's log."""
+    return {"run_id": run_id, "output": of_return(returned).output}
 
 
 def of_exception(error: BaseException) -> Result:

@@ -4,7 +4,7 @@ import sys
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, text
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import async_sessionmaker
 from sqlalchemy.orm import sessionmaker
@@ -12,6 +12,9 @@ from sqlalchemy.orm import sessionmaker
 from pg_relay.tasks.app import App
 from pg_relay.tasks.handler import Event, Handler
 from pg_relay.tasks.orm_lease import BACKEND_PID, DEFERRED_CHECKS, OrmLease
+from pg_relay.tasks.results import FINISH
+
+_FINISH = text(FINISH % {"run_id": ":run_id", "output": ":output"})
 
 # The session works in a savepoint of the run's transaction, so a task's own commit() commits nothing early.
 _JOINED: dict[str, Any] = {"join_transaction_mode": "create_savepoint"}
@@ -105,9 +108,8 @@ def _commit(connection: Connection, lease: OrmLease, returned: object) -> None:
     if not connection.in_transaction():
         raise RuntimeError("an atomic task must not end its connection's transaction")
     connection.exec_driver_sql(DEFERRED_CHECKS)
-    as_written = {"no_parameters": True}
-    finished = connection.exec_driver_sql(lease.finish_sql(returned), execution_options=as_written)
-    lease.check_finished(finished.scalar_one())
+    finished = connection.execute(_FINISH, lease.finish_arguments(returned))
+    lease.check_finished(finished.first() is not None)
     connection.commit()
     lease.note_committed()
 

@@ -120,6 +120,7 @@ class Declarations(Protocol):
     name: str
     senders: Sequence[str] | None
     workers: Sequence[str] | None
+    owner: str | None
     tasks: dict[str, Task[Any, Any, Any]]
     schedules: dict[str, dict[str, Any]]
     handlers: dict[str, Handler]

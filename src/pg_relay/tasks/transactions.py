@@ -15,7 +15,7 @@ from pg_relay.processor.postgres.allowance import SPARE, Allowance, Crowded, Idl
 from pg_relay.processor.postgres.connecting import Server, with_settings
 from pg_relay.processor.postgres.pool import RESET
 from pg_relay.tasks.handler import Event, Handler
-from pg_relay.tasks.results import finish_sql
+from pg_relay.tasks.results import FINISH, finish_arguments
 
 Connection = psycopg.Connection[Any] | psycopg.AsyncConnection[Any]
 
@@ -106,7 +106,9 @@ def call(handler: Handler, event: Event) -> None:
         connection.set_isolation_level(psycopg.IsolationLevel.READ_COMMITTED)
         with connection.transaction():
             returned = handler.function(event)
-            finished = _finished(connection.execute(_finishing(connection, event, returned)))
+            for sql, arguments in _finishing(connection, event, returned):
+                cursor = connection.execute(sql, arguments, prepare=False)
+            finished = _finished(cursor)
     finally:
         with _tidying(connection):
             connection.execute(RESET)
@@ -120,19 +122,23 @@ async def call_async(handler: Handler, event: Event[Any]) -> None:
         await connection.set_isolation_level(psycopg.IsolationLevel.READ_COMMITTED)
         async with connection.transaction():
             returned = await handler.function(event)
-            finished = _finished(await connection.execute(_finishing(connection, event, returned)))
+            for sql, arguments in _finishing(connection, event, returned):
+                cursor = await connection.execute(sql, arguments, prepare=False)
+            finished = _finished(cursor)
     finally:
         with _tidying(connection):
             await connection.execute(RESET)
     _check_not_rolled_back(finished)
 
 
-def _finishing(connection: Connection, event: Event, returned: object) -> bytes:
-    """Deferred checks run first, with whatever role the handler chose."""
+def _finishing(connection: Connection, event: Event, returned: object) -> list[tuple[bytes, Any]]:
+    """Deferred checks run first, with whatever role the handler chose. Only a result needs a second trip."""
     if connection.pgconn.transaction_status == TransactionStatus.IDLE:
         raise RuntimeError("an atomic handler must not end its transaction")
-    finish = finish_sql(event.run_id, returned)
-    return f"SET CONSTRAINTS ALL IMMEDIATE; RESET ROLE; SELECT WHERE {finish}".encode()
+    checks, arguments = "SET CONSTRAINTS ALL IMMEDIATE; RESET ROLE", finish_arguments(event.run_id, returned)
+    if arguments["output"] is None:
+        return [(f"{checks}; {FINISH % {'run_id': event.run_id, 'output': 'NULL'}}".encode(), None)]
+    return [(checks.encode(), None), (FINISH.encode(), arguments)]
 
 
 def _finished(cursor: psycopg.Cursor[Any] | psycopg.AsyncCursor[Any]) -> bool:

@@ -65,6 +65,7 @@ _ADD_RUNS = Statement(
     "json",
 )
 
+# The owner of a user's job or channel may have lost its right to send since it named this channel.
 _NOTIFY = Statement(
     """
     SELECT pgrelay._tell(
@@ -74,7 +75,10 @@ _NOTIFY = Statement(
         sqlstate text, message text)
     CROSS JOIN LATERAL (SELECT * FROM pgrelay.queue WHERE id = n.job_id LIMIT 1) AS j
     JOIN pgrelay.channel AS c ON c.name = n.channel
-    WHERE j.by_admin OR j.job_name IS NULL OR pgrelay._may_send(j.owner, c.senders)
+    WHERE CASE WHEN j.job_name IS NOT NULL THEN j.by_admin OR pgrelay._may_send(j.owner, c.senders)
+               ELSE NOT EXISTS (
+                   SELECT FROM pgrelay.channel AS own WHERE own.name = j.channel AND own.options ? 'owner'
+                      AND NOT pgrelay._may_send(own.options ->> 'owner', c.senders)) END
     """,
     "json",
 )

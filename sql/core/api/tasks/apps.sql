@@ -15,7 +15,8 @@ $$;
 -- another version of the app has withdrawn.
 --
 -- In a rolling deploy two versions call it by turns. So a job stays while any worker serves its channel, for 30 seconds
--- after a caller last named it, and if it was made after p_code_loaded_at.
+-- after a caller last named it, and if it was made after p_code_loaded_at. But a caller that serves the channel
+-- itself has a task that is no longer periodic, and does not wait for that channel's workers to go.
 CREATE OR REPLACE FUNCTION pgrelay._reconcile_jobs(p_app text, p_names text[], p_code_loaded_at timestamptz)
 RETURNS text[]
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
@@ -37,7 +38,8 @@ BEGIN
         ELSIF v_job.name = ANY (p_names) THEN
             UPDATE pgrelay._declared_job SET declared_at = clock_timestamp() WHERE job_id = v_job.id;
         ELSIF v_job.unseen_for > '30 seconds' AND v_job.created_at < p_code_loaded_at
-              AND NOT pgrelay._is_served(v_job.needs) THEN
+              AND (NOT pgrelay._is_served(v_job.needs) OR EXISTS (
+                  SELECT FROM pgrelay._claimer WHERE backend_pid = pg_backend_pid() AND abilities @> v_job.needs)) THEN
             PERFORM FROM pgrelay.queue WHERE id = v_job.id FOR UPDATE SKIP LOCKED;
             CONTINUE WHEN NOT FOUND;
             UPDATE pgrelay._declared_job SET was_withdrawn = pgrelay.cancel(v_job.id) WHERE job_id = v_job.id;
@@ -95,6 +97,14 @@ BEGIN
         IF v_old.action_type <> 'worker' THEN
             PERFORM pgrelay._reject(format('channel "%s" exists, and is of type "%s"', v_name, v_old.action_type),
                                     'Give the task another name, as in @app.task(name="...").');
+        END IF;
+        -- Whoever owns a channel can read its events and call its task, so a name alone must not be trusted.
+        IF v_old.options ? 'owner' AND NOT pgrelay._owns_channel(v_caller, v_old)
+           AND v_old.options -> 'owner' IS DISTINCT FROM v_options -> 'owner' THEN
+            RAISE insufficient_privilege USING
+                MESSAGE = format('channel "%s" belongs to role "%s"', v_name, v_old.options ->> 'owner'),
+                HINT = format('Give the task another name. If that role runs this same app, say App(owner="%s").',
+                              v_old.options ->> 'owner');
         END IF;
         -- Code that names no roles keeps those that the channel has.
         v_options := jsonb_build_object('action_type', 'worker', 'owner', v_old.options -> 'owner',
