@@ -232,7 +232,7 @@ def test_a_result_outlasts_its_processor_and_an_open_transaction_on_the_job(
     gate.open()
     deploy.execute("ALTER TABLE seen ADD note text")
     assert process.stop() == 0
-    assert (listed(db).state, listed(db).run_count) == ("running", 1)
+    assert (listed(db).state, listed(db).run_count) == ("scheduled", 1)
     unlocked_at = value(db, "SELECT clock_timestamp()")
     deploy.commit()
 

@@ -78,7 +78,7 @@ def outcomes_of_calls(db):
 
 
 def ours(lines):
-    return [line for line in lines if not re.search(r"\b(app|dependant)\b|\._former_", line)]
+    return [line for line in lines if not re.search(r"\b(app(?! text)|dependant)\b|\._former_", line)]
 
 
 @pytest.fixture(scope="module")

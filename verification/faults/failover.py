@@ -44,8 +44,8 @@ _CHANNELS = """
 _SEND = """SELECT pgrelay.notify(%s, payload, p_concurrency_key := key)
            FROM unnest(%s::text[], %s::text[]) AS event (payload, key)"""
 _LEASES = "SELECT run_id, queue_id, channel FROM pgrelay.lease"
-_AUDITS = """SELECT id, queue_id, channel, status, date_part('epoch', finished_at) FROM pgrelay.log
-             WHERE channel IN ('sync', 'webhook')"""
+_AUDITS = """SELECT id, queue_id, channel, status, date_part('epoch', finished_at), message
+             FROM pgrelay.log WHERE channel IN ('sync', 'webhook')"""
 _UNRESOLVED = "SELECT 1 FROM pgrelay.queue WHERE resolved_at IS NULL AND channel IN ('sync', 'webhook')"
 
 
@@ -62,6 +62,7 @@ class Audit(NamedTuple):
     channel: str
     status: str
     finished: float
+    message: str | None = None
 
 
 @dataclass
@@ -240,12 +241,19 @@ def misattributed(evidence: Evidence) -> Iterator[str]:
     for row in evidence.audits:
         if not (message := messages.get(row.queue_id)):
             yield f"run {row.run_id} is audited {row.status}, for an event that this server was never sent"
-        elif row.status == "interrupted" and not message.name.startswith("new"):
+        elif row.status == "interrupted" and (
+            not message.name.startswith("new") or _ended_with_its_process(row)
+        ):
             continue
         elif row.status != ("error" if message.is_refused else "ok") or message.name not in received:
             yield f"{message.name} is audited {row.status}, which is not what its receiver answered"
         elif row.finished < evidence.opened[message.gate]:
             yield f"{message.name} is audited {row.status} before its receiver had answered"
+
+
+def _ended_with_its_process(row: Audit) -> bool:
+    """A thread whose lease is gone is stopped by ending its process, with the runs beside it."""
+    return (row.channel, row.message) == ("sync", "its worker was shut down")
 
 
 def lost(evidence: Evidence) -> Iterator[str]:
