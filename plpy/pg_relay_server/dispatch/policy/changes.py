@@ -88,6 +88,3 @@ class Changes:
         self.update(run.row.id, {"run_at_us": next_us, "resolution": "done" if next_us is None else None})
         if next_us is None and run.row.spec is not None:
             self.last_of_spec.append(run)
-
-    def due_times(self) -> list[int]:
-        return [due_us for update in self.updates.values() if (due_us := update.get("run_at_us")) is not None]
