@@ -71,7 +71,7 @@ def test_a_result_counts_only_for_its_own_launch_when_a_failover_hands_out_its_i
     assert failover.check(evidence) == {}
 
     refused = next(message for message in evidence.owed if message.is_refused)
-    row = next(row for row in evidence.audits if row.queue_id == refused.queue_id)
+    row = next(row for row in evidence.audits if (row.queue_id, row.status) == (refused.queue_id, "error"))
     receipt = evidence.receipts[0]
     for rule, words, forge in [
         ("misattributed", "not what its", lambda forged: forged.audits.append(row._replace(status="ok"))),

@@ -278,4 +278,4 @@ def test_a_huge_message_is_cut_and_its_memory_is_given_back(db, processor, level
     assert row.message.removeprefix("WARNING: ") == "x" * 10_000
     # libpq cannot take in a message with fewer than three copies.
     assert megabytes("VmHWM") - before < 3.3 * 40
-    wait_for(lambda: megabytes("VmRSS") - before < 20, timeout=2)
+    wait_for(lambda: megabytes("VmRSS") - before < 20)

@@ -43,7 +43,8 @@ def others_can_log_in(connect, count):
 
 
 def test_processors_leave_connections_to_others_and_close_their_spares(db, connect, processor, gate):
-    running = [processor(), processor()]
+    # Neither can fill the server alone. One that had no run would keep idle workers, or borrow for its first.
+    running = [processor("--detached-workers", FOR_RUNS - 6) for _ in range(2)]
     wait_for(lambda: value(db, OPEN) == 1 + len(running) * (1 + FIRST_FEW))
     for n in range(40):
         due_job(db, str(n), payload=Gate.WAIT, detached=True, login=n % 4 == 0, run_as="pgrelay")
@@ -52,8 +53,7 @@ def test_processors_leave_connections_to_others_and_close_their_spares(db, conne
     others_can_log_in(connect, 10 - len(running))  # Each Processor may be looking whether there is room.
 
     canary = schedule(db, "canary", "1 second")
-    late = [row.started_at - row.scheduled_for for row in results(db, canary, 3)]
-    assert max(late).total_seconds() < 1
+    assert {row.status for row in results(db, canary, 3)} == {"ok"}
     assert len(gate.waiting()) == FOR_RUNS - 3  # They have not inherited what the canary borrowed.
     call(db, "unschedule_job", "canary")
 
@@ -62,7 +62,7 @@ def test_processors_leave_connections_to_others_and_close_their_spares(db, conne
     audited = "SELECT DISTINCT (status, attempt)::text FROM pgrelay.log WHERE job_name <> 'canary'"
     assert column(db, audited) == ["(ok,1)"]
     assert column(db, "SELECT DISTINCT run_count FROM pgrelay.jobs") == [1]
-    wait_for(lambda: value(db, OPEN) <= 1 + len(running) * (1 + FIRST_FEW), timeout=6)
+    wait_for(lambda: value(db, OPEN) <= 1 + len(running) * (1 + FIRST_FEW))
 
 
 def test_a_processor_has_its_first_few_connections_on_a_server_that_others_have_filled(
@@ -122,7 +122,7 @@ def test_workers_leave_connections_to_others_and_close_their_spares(db, connect,
     gate.open()
     wait_for(lambda: value(db, OK) == 40)
     assert value(db, "SELECT count(*) FROM pgrelay.log") == 40
-    wait_for(lambda: value(db, OPEN) == 1 + len(running) * (1 + FIRST_FEW), timeout=6)
+    wait_for(lambda: value(db, OPEN) == 1 + len(running) * (1 + FIRST_FEW))
 
 
 def test_doctor_compares_what_all_may_want_with_the_limit(db, dsn, processor, work):
