@@ -182,6 +182,17 @@ def test_addresses_as_people_type_them(text, address):
             run.make_context("run", ["--http", text])
 
 
-def test_a_processor_loads_neither_the_http_server_nor_the_terminal_library():
-    script = "import sys, pg_relay.cli.run; print(*{'rich', 'prometheus_client', 'aiohttp'} & {*sys.modules})"
-    assert subprocess.check_output([sys.executable, "-c", script]).strip() == b""
+@pytest.mark.parametrize(
+    ("arguments", "needless"),
+    [
+        (["--help"], {"asyncio", "psycopg", "rich"}),
+        (["run", "--help"], {"rich", "rattler", "pg_relay.tasks"}),
+        (["jobs", "--help"], {"pg_relay.processor", "pg_relay.tasks"}),
+    ],
+)
+def test_a_command_loads_only_what_it_needs(arguments, needless):
+    script = "import sys; from pg_relay.cli import main; main(standalone_mode=False); print(*sys.modules)"
+    output = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
+    loaded = set(output.splitlines()[-1].split())
+    assert "click" in loaded
+    assert not loaded & {*needless, "aiohttp", "aiosmtplib", "prometheus_client"}

@@ -171,9 +171,3 @@ def test_several_databases_share_the_roles():
         with open_connection(server.dsn()) as db:
             db.execute(advice)
             assert db.execute("SELECT rolname FROM pg_roles WHERE rolname LIKE 'pgrelay%'").fetchall() == []
-
-
-def test_the_processor_starts_without_the_heavy_imports():
-    imported = pg_relay("run", "--help", PYTHONPROFILEIMPORTTIME="1").stderr.split()
-    assert "click" in imported
-    assert not {"rich", "rattler"} & set(imported)

@@ -19,6 +19,8 @@ for module, names in {
         delattr(module, name)
 sys.platform = "win32"
 from pg_relay.cli import main
+for name in main.list_commands(None):
+    main.get_command(None, name)
 main()
 """
 
@@ -30,7 +32,7 @@ def on_windows(dsn, *arguments):
 
 def test_the_client_commands_work(empty_dsn):
     for arguments, words in [
-        (["--help"], "Not available on Windows"),  # It imports every command.
+        (["--help"], "Not available on Windows"),
         (["install", "--parts", "core"], "Installed"),
         (["preview", "0 3 * * *"], "03:00"),
     ]:

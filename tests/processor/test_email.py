@@ -18,7 +18,7 @@ from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
 from pg_relay.processor.executors.email import sender as executor
-from pg_relay.processor.executors.email import server as session
+from pg_relay.processor.executors.email import session
 from pg_relay.processor.executors.email.message import checked_sender
 from pg_relay.sandbox.server import free_port
 from tests.docs.pages import delegated

@@ -6,6 +6,7 @@ import os
 import re
 import resource
 import shlex
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -20,7 +21,6 @@ from pg_relay.processor import config
 from pg_relay.processor.context import Context
 from pg_relay.processor.duties import ProcessorDuties
 from pg_relay.processor.executors.email import oauth
-from pg_relay.processor.executors.email.message import checked_sender
 from pg_relay.processor.executors.email.server import SmtpServer
 from pg_relay.processor.executors.registry import EXECUTORS
 from pg_relay.processor.executors.webhook import secrets
@@ -39,8 +39,12 @@ def _smtp_server(context: click.Context, parameter: click.Parameter, url: str | 
 
 
 def _sender(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    if not text:
+        return None
+    from pg_relay.processor.executors.email.message import checked_sender  # Slow to load.
+
     try:
-        return checked_sender(text) if text else None
+        return checked_sender(text)
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
 
@@ -180,6 +184,9 @@ def _make_room_for(deliveries: int) -> None:
 
 async def _serve(settings: config.Config, address: tuple[str, int] | None) -> None:
     _make_room_for(settings.deliveries)
+    # Beside a busy thread, such as the one that loads aiohttp, the loop waits this long after each system
+    # call to run Python again. The default is 5 ms, and a launch makes a dozen such calls.
+    sys.setswitchinterval(0.0005)
     context = Context(settings)
     duties = ProcessorDuties(context)
     loop = Loop(context, duties, EXECUTORS)

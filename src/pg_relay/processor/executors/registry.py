@@ -2,14 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, nullcontext
+from contextlib import aclosing, asynccontextmanager
 from importlib import import_module
+from types import ModuleType
 from typing import NamedTuple
 
 from pg_relay.processor.attempt import Attempt
 from pg_relay.processor.config import Config
 from pg_relay.processor.executors import sql_channel, sql_job
-from pg_relay.processor.executors.email import sender as email
 from pg_relay_server.dispatch.protocol import Result, Run
 
 
@@ -19,25 +19,24 @@ class Executor(NamedTuple):
     """What a Processor with these settings can run by it, in the words of pgrelay._channel_needs()."""
 
 
-def _email_client(config: Config) -> AbstractAsyncContextManager[email.Sender]:
-    return nullcontext(email.Sender(config.smtp, config.smtp_from))
+async def _load(module: str) -> ModuleType:
+    """Loading aiohttp or aiosmtplib is slow, so it waits for their first run, and happens in a thread."""
+    return await asyncio.to_thread(import_module, f"pg_relay.processor.executors.{module}")
+
+
+@asynccontextmanager
+async def _email_client(config: Config) -> AsyncIterator[Callable[[Attempt], Awaitable[Result]]]:
+    yield (await _load("email.sender")).Sender(config.smtp, config.smtp_from).execute
 
 
 async def _send_email(attempt: Attempt) -> Result:
-    run, accepted = attempt.run, set(attempt.run.accepted or ())
-    sender = await attempt.context.client(_email_client)
-    try:
-        return email.with_receipt(await sender.deliver(run, accepted), run, accepted)
-    except asyncio.CancelledError:  # A timeout or a shutdown may come between two SMTP transactions.
-        attempt.aborted = attempt.aborted and email.with_receipt(attempt.aborted, run, accepted)
-        raise
+    execute = await attempt.context.client(_email_client)
+    return await execute(attempt)
 
 
 @asynccontextmanager
 async def _webhook_client(config: Config) -> AsyncIterator[Callable[[Run], Awaitable[Result]]]:
-    """aiohttp is large and slow to load, so that waits for the first webhook, and happens in a thread."""
-    module = await asyncio.to_thread(import_module, "pg_relay.processor.executors.webhook.sender")
-    async with aclosing(module.Sender(config)) as sender:
+    async with aclosing((await _load("webhook.sender")).Sender(config)) as sender:
         yield sender.deliver
 
 

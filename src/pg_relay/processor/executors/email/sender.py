@@ -9,9 +9,11 @@ from email.message import EmailMessage
 import aiosmtplib
 from aiosmtplib.email import extract_recipients
 
+from pg_relay.processor.attempt import Attempt
 from pg_relay.processor.executors.email.message import compose
 from pg_relay.processor.executors.email.oauth import NoToken
-from pg_relay.processor.executors.email.server import SmtpServer, Unencrypted
+from pg_relay.processor.executors.email.server import SmtpServer
+from pg_relay.processor.executors.email.session import Unencrypted, session
 from pg_relay.processor.notices import MAX_MESSAGE_CHARACTERS
 from pg_relay_server.deliveries.email import email_of
 from pg_relay_server.deliveries.fields import Invalid
@@ -63,6 +65,14 @@ class Sender:
         self._traffic = _Traffic()
         self._composing = asyncio.Lock()
 
+    async def execute(self, attempt: Attempt) -> Result:
+        run, accepted = attempt.run, set(attempt.run.accepted or ())
+        try:
+            return _with_receipt(await self.deliver(run, accepted), run, accepted)
+        except asyncio.CancelledError:  # A timeout or a shutdown may come between two SMTP transactions.
+            attempt.aborted = attempt.aborted and _with_receipt(attempt.aborted, run, accepted)
+            raise
+
     async def deliver(self, run: Run, accepted: set[str]) -> Result:
         """One attempt. The caller enforces the run's timeout, by cancelling this.
 
@@ -92,7 +102,7 @@ class Sender:
         sent_before = self._traffic.sent
         try:
             with self._traffic.sending():
-                async with server.session(None if run.timeout_seconds else SILENCE_SECONDS) as client:
+                async with session(server, None if run.timeout_seconds else SILENCE_SECONDS) as client:
                     refused = await _send_in_rounds(client, message, accepted)
         except aiosmtplib.SMTPResponseException as error:
             if error.code in _TOO_MANY_CONNECTIONS and await self._traffic.flows(sent_before):
@@ -118,7 +128,7 @@ class Sender:
         )
 
 
-def with_receipt(result: Result, run: Run, accepted: set[str]) -> Result:
+def _with_receipt(result: Result, run: Run, accepted: set[str]) -> Result:
     """Has the database remember who has an email that may be sent again."""
     if result.status == "ok" or not accepted:
         return result
