@@ -6,40 +6,20 @@ from collections.abc import Callable
 from typing import Any
 
 from pg_relay_server.dispatch import direct, finish, protocol
-from pg_relay_server.dispatch.policy.changes import Audit
+from pg_relay_server.dispatch.hooks import Workflows
 from pg_relay_server.dispatch.policy.finish import reported
-from pg_relay_server.dispatch.policy.rows import Candidate, Claimer
+from pg_relay_server.dispatch.policy.rows import Claimer
 from pg_relay_server.dispatch.poll import answer
 from pg_relay_server.dispatch.protocol import Result
+from pg_relay_server.dispatch.store import lines
 from pg_relay_server.dispatch.store.statement import Record, as_json
 from pg_relay_server.dispatch.worker_poll import answer_worker
 
 
-class _Workflows:
-    """Dispatch's hooks. A backend loads the workflow package only when it meets a row of one."""
+def _workflows() -> Workflows:
+    from pg_relay_server.workflow import advance
 
-    def serve(self, due: list[Candidate], now_us: int) -> None:
-        from pg_relay_server.workflow import advance
-
-        advance.serve(due, now_us)
-
-    def prepare_tasks(self, due: list[Candidate]) -> list[Candidate]:
-        from pg_relay_server.workflow import advance
-
-        return advance.prepare_tasks(due)
-
-    def keep_output(self, task_id: int, output: str) -> str | None:
-        from pg_relay_server.workflow.store import tasks
-
-        return tasks.keep_output(task_id, output)
-
-    def after_tasks(self, ended: list[Audit]) -> None:
-        from pg_relay_server.workflow import advance
-
-        advance.after_tasks(ended)
-
-
-_HOOKS = _Workflows()
+    return advance
 
 
 def dispatch(operation: str, request: str) -> str:
@@ -52,21 +32,25 @@ def dispatch(operation: str, request: str) -> str:
 
 
 def _poll(request: Record) -> str:
+    answered = answer(protocol.read_poll(request), _workflows)
     # The answer goes to the client unread, and ASCII is the same in every encoding.
-    return json.dumps(protocol.write(answer(protocol.read_poll(request), _HOOKS)))
+    text = json.dumps(protocol.write(answered))
+    if answered.as_of_us:  # An early claim commits only at its time, so nobody sees it or acts on it before.
+        lines.sleep_until(answered.as_of_us)
+    return text
 
 
 def _poll_as_worker(request: Record) -> str:
-    return json.dumps(protocol.write(answer_worker(request, _HOOKS)))
+    return json.dumps(protocol.write(answer_worker(request, _workflows)))
 
 
 def _claim(request: Record) -> str:
     claimer = Claimer(None, request["abilities"] or protocol.BASIC_ABILITIES, channels=request["channels"])
-    return as_json(protocol.write(direct.claim(claimer, request["limits"], _HOOKS)))
+    return as_json(protocol.write(direct.claim(claimer, request["limits"], _workflows)))
 
 
 def _finish(report: Record) -> str:
-    return as_json(finish.end_or_keep(report["run_id"], reported(protocol.read(Result, report)), _HOOKS))
+    return as_json(finish.end_or_keep(report["run_id"], reported(protocol.read(Result, report)), _workflows))
 
 
 def _end_events(reports: list[Record]) -> str:

@@ -92,11 +92,11 @@ class Claim:
     def _start(self, rows: list[Due], slots: int, template: Run, number: int) -> None:
         to_decide = candidates.of([row for row in rows if not row.is_routine], template, self._now_us)
         if template.channel == WORKFLOWS:
-            self._hooks.serve(to_decide, self._now_us)
+            self._hooks().serve(to_decide, self._now_us)
             self.settled += len(to_decide)
             return
         if to_decide and to_decide[0].row.kind == "task":  # A line with one task has nothing else.
-            to_decide = self._hooks.prepare_tasks(to_decide)
+            to_decide = self._hooks().prepare_tasks(to_decide)
 
         changes = Changes()
         launches = launch.advance_all(to_decide, self._now_us, calendar, changes)

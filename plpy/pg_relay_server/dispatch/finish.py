@@ -21,14 +21,14 @@ def end_leases(outcomes: dict[int, Outcome], hooks: Hooks, processor_id: str | N
     for run in ended.lock_leased(list(outcomes), processor_id):
         outcome = outcomes[run.run_id]
         output = outcome.result.output
-        if output and run.row.kind == "task" and (refusal := hooks.keep_output(run.row.id, output)):
+        if output and run.row.kind == "task" and (refusal := hooks().keep_output(run.row.id, output)):
             failure = Result("error", f"its result cannot be a step's output: {refusal}", final=True)
             outcome = outcome._replace(result=failure)
         policy.end_run(run, outcome, calendar, changes)
         changes.ended_leases.append(run.run_id)
     write(changes)
     if changes.ended_steps:
-        hooks.after_tasks(changes.ended_steps)
+        hooks().after_tasks(changes.ended_steps)
     return [] if len(changes.ended_leases) == len(outcomes) else leases.existing(list(outcomes), processor_id)
 
 

@@ -1,12 +1,13 @@
 """What dispatch asks of the workflow package, which it does not import."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from pg_relay_server.dispatch.policy.changes import Audit
 from pg_relay_server.dispatch.policy.rows import Candidate
 
 
-class Hooks(Protocol):
+class Workflows(Protocol):
     def serve(self, due: list[Candidate], now_us: int) -> None:
         """Deals with locked rows of channel pg_relay.workflow, which take no lease."""
 
@@ -18,3 +19,7 @@ class Hooks(Protocol):
 
     def after_tasks(self, ended: list[Audit]) -> None:
         """Moves on the runs of these tasks, once their audit rows have been written."""
+
+
+Hooks = Callable[[], Workflows]
+"""Loads that package, which a backend does only when it meets a row of a workflow."""

@@ -27,12 +27,10 @@ def answer(poll: Poll, hooks: Hooks) -> Answer:
         claimer, hooks, claim_us, IdleWorkers(idle, poll.prefetch, poll.quick_roles), poll.has_last_chance
     )
     fronts = [claim.take(want, number) for number, want in enumerate(poll.wants)]
-    if is_early:  # Its rows stay locked until their time, so nobody sees the claim or acts on it before.
-        lines.sleep_until(claim_us)
-
     return told._replace(
         runs=receipts.added_to(claim.runs),
         fronts=fronts,
+        as_of_us=claim_us if is_early else None,
         swept=poll.sweep and lines.sweep(claimer, poll.sweep, claim_us),
         may_have_queued=told.may_have_queued or claim.settled > 0,
         bursts=lines.bursts(poll.foresee, claim_us + FORESIGHT_US),
@@ -59,7 +57,7 @@ def _take_results(poll: Poll, hooks: Hooks, began_us: int) -> Answer:
     for batch in poll.lost_batches:
         finish.end_lost_batch(batch)
     for note in poll.notes:
-        ended.annotate(note)
+        ended.annotate(*note)
     attached = [attachment.run_id for attachment in poll.attachments if leases.attach(attachment)]
 
     seen = clock.watch(poll.clock, began_us, may_look=poll.recover)

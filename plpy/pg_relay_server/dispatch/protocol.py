@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 
 VERSION = 3
 """pgrelay._require_protocol() refuses any other. Raise both in each release that changes this module."""
@@ -234,6 +234,11 @@ class Poll(NamedTuple):
     """Lines of jobs that will soon be due, in which to look for a burst."""
 
 
+# RESET undoes every setting but these. A custom one would stay defined, and temp_buffers is fixed by its
+# first use. A read-only run leaves no commit mark, which the runs that are queued behind it depend on.
+_NEEDS_OWN_SESSION = re.compile(r"\.|temp_buffers|read_only", re.IGNORECASE)
+
+
 class Run(NamedTuple):
     """A leased run, and all that is needed to execute it. Never log one: it holds the payload."""
 
@@ -280,8 +285,9 @@ class Run(NamedTuple):
 
     @property
     def session_kind(self) -> SessionKind | None:
-        """None if it needs no worker, or one of its own: some settings last as long as the session."""
-        return self.login_kind if self.action_type in SQL_ACTION_TYPES and self.settings is None else None
+        """None if it needs no worker, or one of its own."""
+        is_alone = self.settings is not None and any(map(_NEEDS_OWN_SESSION.search, self.settings))
+        return self.login_kind if self.action_type in SQL_ACTION_TYPES and not is_alone else None
 
     @property
     def period_settings(self) -> dict[str, str]:
@@ -303,6 +309,8 @@ class Answer(NamedTuple):
     """Those of one worker are in the order in which it must run them."""
     fronts: Sequence[Front] = ()
     """One for each want."""
+    as_of_us: int | None = None
+    """The instant of an early claim."""
     swept: Swept | None = None
     may_have_queued: bool = False
     """The poll may have put rows in other lines: retries, notifications, steps or interrupted runs."""
@@ -353,38 +361,22 @@ def write(value: Any) -> Any:
     }
 
 
-def read_poll(fields: Mapping[str, Any]) -> Poll:
-    return _read_nested(Poll, fields)
+@cache
+def _reader(annotation: Any) -> Any:
+    """A function that undoes `write` for values of this type, or None if they need none."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if hasattr(annotation, "_fields"):
+        parts = [(name, each) for name, part in annotation.__annotations__.items() if (each := _reader(part))]
+        return lambda fields: read(
+            annotation, fields, **{name: each(fields[name]) for name, each in parts if name in fields}
+        )
+    if origin is tuple:
+        return tuple
+    inner = _reader(arguments[0]) if arguments else None  # Of a Sequence[inner], or of inner | None.
+    if inner and origin is Sequence:
+        return lambda items: list(map(inner, items))
+    return inner and (lambda value: None if value is None else inner(value))
 
 
-def read_answer(fields: Mapping[str, Any]) -> Answer:
-    return _read_nested(Answer, fields)
-
-
-# The fields that are not plain JSON, by message. A list holds the kind of its items.
-_NESTED: dict[type, dict[str, Any]] = {
-    Poll: {"reports": [Report], "notes": [Note], "lost_batches": [LostBatch], "attachments": [Attachment]}
-    | {"clock": ClockWatch, "wants": [Want], "idle_workers": [Backend], "sweep": Sweep, "foresee": [Line]},
-    Report: {"result": Result},
-    LostBatch: {"result": Result},
-    Backend: {"kind": SessionKind},
-    Want: {"line": Line, "cursor": tuple, "search": KeySearch},
-    Sweep: {"after": Line},
-    Answer: {"runs": [Run], "fronts": [Front], "swept": Swept, "bursts": [Burst], "clock": ClockWatch},
-    Front: {"cursor": tuple, "search": KeySearch},
-    Swept: {"heads": [Head], "last": Line},
-    Head: {"line": Line},
-    Burst: {"kind": SessionKind},
-}
-
-
-def _read_nested(kind: type[_Message], fields: Mapping[str, Any]) -> _Message:
-    nested = _NESTED.get(kind, {}).items()
-    parts = {name: _read_part(part, fields[name]) for name, part in nested if fields.get(name) is not None}
-    return read(kind, fields, **parts)
-
-
-def _read_part(kind: Any, value: Any) -> Any:
-    if isinstance(kind, list):
-        return [_read_nested(kind[0], item) for item in value]
-    return tuple(value) if kind is tuple else _read_nested(kind, value)
+read_poll: Callable[[Mapping[str, Any]], Poll] = _reader(Poll)
+read_answer: Callable[[Mapping[str, Any]], Answer] = _reader(Answer)

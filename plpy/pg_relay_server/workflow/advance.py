@@ -22,6 +22,8 @@ _ROWS_FOR_A_STOP = _ROWS_FOR_A_CLOSE = 4
 # cancel() works in its caller's backend, so only memory bounds its passes.
 _RUNS_IN_A_CANCEL, _CAUSES_OF_A_CANCEL = 100, 1000
 
+keep_output = tasks.keep_output
+
 
 def prepare_tasks(due: list[Candidate]) -> list[Candidate]:
     """A run that times out may take several passes to withdraw its tasks, and none may start meanwhile."""

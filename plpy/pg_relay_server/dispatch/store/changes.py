@@ -4,6 +4,7 @@ from pg_relay_server.dispatch import protocol
 from pg_relay_server.dispatch.policy.changes import Audit, Changes, Notification
 from pg_relay_server.dispatch.policy.finish import SPEC_ENDED
 from pg_relay_server.dispatch.policy.rows import EndedRun, Period
+from pg_relay_server.dispatch.store.ended import new_run_id
 from pg_relay_server.dispatch.store.queue import is_locked_row
 from pg_relay_server.dispatch.store.statement import Record, Statement, as_json
 from pg_relay_server.instants import sendable
@@ -11,7 +12,6 @@ from pg_relay_server.instants import sendable
 _AUDIT = Statement(
     "SELECT pgrelay._audit(ARRAY(SELECT g FROM json_populate_recordset(NULL::pgrelay.log, $1) AS g))", "json"
 )
-_NEXT_ID = Statement("SELECT nextval('pgrelay.log_id_seq')")
 _THIS_NODE = Statement("SELECT pgrelay._this_node()")
 
 _END_LEASES = Statement(
@@ -116,7 +116,7 @@ def write(changes: Changes) -> None:
 def _end_of_job(last: EndedRun) -> Audit:
     """An audit row of its own, after the last run's. It is no run, so the job's last status stands."""
     at_us = last.finished_us + 1
-    ending = EndedRun.without_lease(last.row, _NEXT_ID.value(), last.scheduled_us, at_us)
+    ending = EndedRun.without_lease(last.row, new_run_id(), last.scheduled_us, at_us)
     return Audit(ending._replace(cause="schedule", attempt=1), SPEC_ENDED)
 
 

@@ -10,16 +10,16 @@ _AT = "pgrelay._from_micros($1)"
 _LIVE_JOB = "q.job_name IS NOT NULL AND q.resolution IS NULL AND q.node_id = pgrelay._this_node()"
 
 _HAS_RUN = f"EXISTS (SELECT FROM pgrelay.lease WHERE launched_at > {_AT} AND node_id = pgrelay._this_node())"
-_HAS_RUN_LAUNCHED_AFTER = Statement(f"SELECT {_HAS_RUN}", "bigint")
+has_run_launched_after = Statement(f"SELECT {_HAS_RUN}", "bigint").value
 
-_HAS_BEEN_LATER = Statement(
+has_been_later_than = Statement(
     f"""
     SELECT {_HAS_RUN} OR (SELECT max(finished_at) > {_AT} FROM pgrelay.log)
         OR EXISTS (SELECT FROM pgrelay.queue AS q
                    WHERE {_LIVE_JOB} AND greatest(q.created_at, q.last_run_at) > {_AT})
     """,
     "bigint",
-)
+).value
 
 # A run that began before the clock jumped ahead, and ended after, has moved its job on too. If that end was
 # not logged, it may have been as late as the job's next time.
@@ -55,14 +55,6 @@ _LOCK_STRANDED = Statement(
     """,
     "bigint",
 )
-
-
-def has_been_later_than(at_us: int) -> bool:
-    return bool(_HAS_BEEN_LATER.value(at_us))
-
-
-def has_run_launched_after(at_us: int) -> bool:
-    return bool(_HAS_RUN_LAUNCHED_AFTER.value(at_us))
 
 
 def lock_stranded(after_us: int) -> list[Stranded]:

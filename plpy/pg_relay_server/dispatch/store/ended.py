@@ -1,7 +1,7 @@
 """Locking the rows of runs that have ended."""
 
 from pg_relay_server.dispatch.policy.rows import EndedRun
-from pg_relay_server.dispatch.protocol import Note, read
+from pg_relay_server.dispatch.protocol import read
 from pg_relay_server.dispatch.store.queue import ROW_COLUMNS, read_period, read_row, row_with_id
 from pg_relay_server.dispatch.store.statement import Record, Statement
 
@@ -54,7 +54,8 @@ _LOCK_EVENTS = Statement(
     "bigint",
 )
 
-_ANNOTATE = Statement(
+# Takes the fields of a Note.
+annotate = Statement(
     """
     WITH kept AS (
         UPDATE pgrelay.lease
@@ -67,7 +68,7 @@ _ANNOTATE = Statement(
     *("bigint", "text[]", "text"),
 )
 
-_NEW_RUN_ID = Statement("SELECT nextval('pgrelay.log_id_seq')")
+new_run_id = Statement("SELECT nextval('pgrelay.log_id_seq')").value
 
 
 def lock_leased(run_ids: list[int], processor_id: str | None) -> list[EndedRun]:
@@ -84,11 +85,3 @@ def lock_events(ids: list[int], untouched_since_us: int | None = None) -> list[E
     """The events of a batch. They have no lease, so the caller must fill in each one's run id and times."""
     rows = [(read_row(record), record["now_us"]) for record in _LOCK_EVENTS(ids, untouched_since_us)]
     return [EndedRun.without_lease(row, 0, row.scheduled_us or row.run_at_us, now_us) for row, now_us in rows]
-
-
-def annotate(note: Note) -> None:
-    _ANNOTATE(*note)
-
-
-def new_run_id() -> int:
-    return int(_NEW_RUN_ID.value())

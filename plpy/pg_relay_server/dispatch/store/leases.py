@@ -89,7 +89,7 @@ _SET_TRANSACTION = Statement(
 )
 
 _OWN = "SELECT run_id FROM pgrelay.lease WHERE run_id = ANY ($1) AND ($2 IS NULL OR processor_id = $2)"
-_EXISTING = Statement(_OWN, "bigint[]", "uuid")
+existing = Statement(_OWN, "bigint[]", "uuid").column
 
 # This takes both backends off the lease, so that any recovery ends the run as soon as its rows are free.
 _KEEP = Statement(
@@ -208,10 +208,6 @@ def attach(attachment: Attachment) -> bool:
     """A worker that names a transaction may be on the lease already."""
     attached: bool = _ATTACH.value(attachment.run_id, attachment.pid)
     return bool(_SET_TRANSACTION(*attachment)) if attachment.xact_id else attached
-
-
-def existing(run_ids: list[int], processor_id: str | None) -> list[int]:
-    return _EXISTING.column(run_ids, processor_id)
 
 
 def keep(run_id: int, outcome: Outcome, processor_id: str | None = None) -> bool:

@@ -57,7 +57,7 @@ _OPEN_CHANNEL = Statement(
     *("text[]", "text[]", "pgrelay._line", "text", "bigint"),
 )
 
-_NOTE_STARTS = Statement(
+note_starts = Statement(
     "SELECT pgrelay._note_starts($1, $2, pgrelay._from_micros($3))", "text", "integer", "bigint"
 )
 
@@ -77,18 +77,17 @@ _BURSTS = Statement(
            count(*) AS jobs
     FROM unnest($1) AS line CROSS JOIN LATERAL (
         SELECT q.run_at, CASE WHEN line.detached THEN 'detached' ELSE 'inline' END AS lane,
-               CASE WHEN q.login THEN q.run_as END AS role, q.database, q.settings,
+               CASE WHEN q.login THEN q.run_as END AS role, q.database,
                q.options ? 'role_defaults' IS TRUE AS role_defaults
         FROM pgrelay.queue AS q WHERE pgrelay._waits_in(q, line) AND q.run_at <= pgrelay._from_micros($2)
         ORDER BY q.run_at, q.id LIMIT {_BURST_WINDOW}) AS soon
-    WHERE soon.settings IS NULL
-      AND (SELECT max_concurrency FROM pgrelay.channel WHERE name = line.channel) IS NULL
+    WHERE (SELECT max_concurrency FROM pgrelay.channel WHERE name = line.channel) IS NULL
     GROUP BY soon.run_at, soon.lane, soon.role, soon.database, soon.role_defaults
     """,
     *("pgrelay._line[]", "bigint"),
 )
 
-_SLEEP = Statement("SELECT pg_sleep_until(pgrelay._from_micros($1))", "bigint")
+sleep_until = Statement("SELECT pg_sleep_until(pgrelay._from_micros($1))", "bigint")
 
 
 def sweep(claimer: Claimer, asked: Sweep, at_us: int) -> Swept:
@@ -117,10 +116,6 @@ def open_channel(claimer: Claimer, want: Want, at_us: int) -> Channel | None:
     return Channel(**found[0]) if found else None
 
 
-def note_starts(channel: str, count: int, at_us: int) -> None:
-    _NOTE_STARTS(channel, count, at_us)
-
-
 def head_and_next(want: Want, at_us: int) -> tuple[int | None, int | None]:
     """The run_at of the line's first row, and of its first that is not yet due."""
     found = _HEAD_AND_NEXT(want.line, want.cursor[0], at_us)[0]
@@ -131,7 +126,3 @@ def bursts(lines: Sequence[Line], until_us: int) -> list[Burst]:
     """The jobs of these lines that will be due by `until_us`, and could use a worker opened before then."""
     records = _BURSTS(list(lines), until_us) if lines else []
     return [read(Burst, record, kind=read(SessionKind, record)) for record in records]
-
-
-def sleep_until(at_us: int) -> None:
-    _SLEEP(at_us)

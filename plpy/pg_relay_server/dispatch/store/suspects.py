@@ -67,19 +67,19 @@ _CRASHED = Statement(
     "bigint[]",
 )
 
-_NOTE_ORPHANED = Statement(
+note_orphaned = Statement(
     """UPDATE pgrelay.lease SET orphaned_at = clock_timestamp()
        WHERE run_id = $1 AND coalesce(orphaned_at > clock_timestamp(), true)""",
     "bigint",
 )
-_SET_ENDING = Statement(
+set_ending = Statement(
     """UPDATE pgrelay.lease SET ending = $2, ending_detail = CASE
            WHEN $2 = 'timeout' THEN pgrelay._spell_backend(pgrelay._root_blocker(worker_pid)) ELSE $3 END
        WHERE run_id = $1""",
     *("bigint", "text", "text"),
 )
-_END_WORKER = Statement("SELECT pgrelay._end_worker($1)", "bigint")
-_DROP = Statement("DELETE FROM pgrelay.lease WHERE run_id = $1", "bigint")
+end_worker = Statement("SELECT pgrelay._end_worker($1)", "bigint")
+drop = Statement("DELETE FROM pgrelay.lease WHERE run_id = $1", "bigint")
 
 
 def lock(channels: Sequence[str] | None) -> list[Suspect]:
@@ -102,19 +102,3 @@ def lock(channels: Sequence[str] | None) -> list[Suspect]:
 def crashes(run_ids: list[int]) -> list[Crashed]:
     """Those of some dead leases whose SQL was executing when the server went down, and may be to blame."""
     return [Crashed(**record) for record in _CRASHED(run_ids)] if run_ids else []
-
-
-def note_orphaned(run_id: int) -> None:
-    _NOTE_ORPHANED(run_id)
-
-
-def set_ending(run_id: int, ending: str, detail: str | None) -> None:
-    _SET_ENDING(run_id, ending, detail)
-
-
-def end_worker(run_id: int) -> None:
-    _END_WORKER(run_id)
-
-
-def drop(run_id: int) -> None:
-    _DROP(run_id)
