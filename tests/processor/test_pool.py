@@ -47,8 +47,8 @@ def test_a_crowd_is_the_pooled_inline_jobs_of_one_instant(db):
     schedule(db, "near, ad hoc")
     schedule(db, "near, on a channel", channel="chan")
     schedule(db, "near, detached", detached=True)
-    schedule(db, "near, own connection", settings='{"work_mem": "8MB"}')
-    assert wait_for(crowd) == 2
+    schedule(db, "near, with settings", settings='{"work_mem": "8MB"}')
+    assert wait_for(crowd) == 3
 
 
 @pytest.mark.parametrize("same_server", [True, False])
