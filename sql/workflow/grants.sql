@@ -5,7 +5,7 @@ BEGIN
     FOR v_function IN
         SELECT oid FROM pg_catalog.pg_proc
         WHERE pronamespace = 'pgrelay'::regnamespace AND prosecdef AND proname = ANY (
-            '{schedule_workflow,start_workflow,retry_workflow,cancel_workflow,input,output,set_output,item,'
+            '{schedule_workflow,start_workflow,retry_workflow,cancel_workflow,signal_workflow,input,output,set_output,item,'
             '_answer_condition,_list_items,_visible_steps,_find_workflow_runs,_find_items,_workflow_run_of}')
     LOOP
         EXECUTE format('ALTER FUNCTION %s OWNER TO pgrelay_owner', v_function);
@@ -20,6 +20,8 @@ GRANT EXECUTE ON FUNCTION
     pgrelay.step, pgrelay.input, pgrelay.output, pgrelay.set_output, pgrelay.item, pgrelay._answer_condition,
     pgrelay._checked_item, pgrelay._list_items
 TO PUBLIC;
+-- A step's p_senders may name any role.
+GRANT EXECUTE ON FUNCTION pgrelay.signal_workflow TO PUBLIC;
 GRANT EXECUTE ON FUNCTION
     pgrelay.schedule_workflow, pgrelay.start_workflow, pgrelay.retry_workflow, pgrelay.cancel_workflow
 TO pgrelay_admin, pgrelay_user;

@@ -32,12 +32,13 @@ SELECT pgrelay.pause_job('some-day');
 SELECT pgrelay.schedule_workflow('flow', '@daily', ARRAY[
     pgrelay.step('it''s first', E'SELECT ''a'';\nSELECT 2', p_atomic := true, p_timeout := '1 day -2 hours'),
     pgrelay.step('gate', p_wait_for := 'true', p_when := $$'x' > ''$$, p_after := '{}'),
+    pgrelay.step('ask', p_signal := 'it''s fine', p_senders := '{pgrelay_monitor}', p_delay := '1 day 2 hours'),
     pgrelay.step('each', p_for_each := $$VALUES ('SELECT 1')$$, p_max_parallel := 3, p_max_retries := 0),
     pgrelay.step('tell', p_channel := 'pong', p_after := '{it''s first,each}', p_always := true)
 ], p_max_runs := 2, p_catch_up := true, p_timeout := '6 hours', p_login := true, p_role_defaults := true);
 SELECT pgrelay.pause_job('flow');
 
 SET ROLE ":user";
-SELECT pgrelay.schedule_workflow('my-flow', 'manual', ARRAY[pgrelay.step('only', 'SELECT 1')]);
+SELECT pgrelay.schedule_workflow('my-flow', 'manual', ARRAY[pgrelay.step('only', 'SELECT 1')], p_inputs := '{who,"how much"}');
 SELECT pgrelay.schedule_job('mine', '90 minutes', 'SELECT current_user');
 RESET ROLE;

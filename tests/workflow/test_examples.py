@@ -54,7 +54,7 @@ def mail(processor):
 
 
 def test_a_failed_load_is_fixed_and_resumed_while_the_month_end_waits(db, as_typed, mail):
-    nightly, show, resume = delegated("docs/workflows.md", __file__)
+    nightly, show, resume, _ = delegated("docs/workflows.md", __file__)
     month_end = delegated("docs/workflow-recipes.md", __file__)[2]
     make_due(db, as_typed(month_end).fetchone()[0], "40 days")
     close = wait_for(lambda: value(db, "SELECT max(run_id) FROM pgrelay.workflow_runs"))

@@ -33,7 +33,7 @@ class Passes:
         if state is None:
             self.last.start(1)
 
-    def make(self, *reports, rows=MOST, stop=False):
+    def make(self, *reports, rows=MOST, stop=False, now_us=1):
         """Returns the tasks that the pass queues."""
         self.last = Progress(self.graph, json.loads(json.dumps(self.last.state)))
         if stop:
@@ -42,7 +42,7 @@ class Passes:
             self.last.take(report)
         allowance = Allowance(0)
         allowance.rows_left = rows
-        self.last.advance(allowance)
+        self.last.advance(allowance, now_us)
         return self.last.tasks
 
     def catch_up(self):
@@ -155,3 +155,31 @@ def test_the_allowance_changes_neither_what_runs_nor_how_it_ends(seed):
         return run.last.state["steps"], done
 
     assert outcome([0, 1, 2]) == outcome([1000])
+
+
+def test_a_condition_is_checked_less_often_as_its_wait_grows():
+    run, now_us, pauses = Passes(step("a", wait_for="x")), 10**6, []
+    (task,) = run.make()
+    for _ in range(11):
+        (task,) = run.make(Report(task, "ok", started_us=now_us, finished_us=now_us, answer="false"))
+        pauses.append((task.due_us - now_us) // 10**6)
+        now_us = task.due_us
+    assert pauses == [5, 5, 5, 7, 11, 16, 25, 37, 56, 60, 60]
+
+
+def test_a_resumption_repeats_a_delay_only_for_a_step_that_is_done_anew():
+    run = Passes(step("a", delay="x", delay_us=100))
+    assert (run.make(now_us=1), run.make(now_us=100)) == ([], [])
+    assert len(run.make(now_us=101)) == 1
+    for again_from, queued in ((None, 1), (0, 0)):
+        run.make(Report(Task(0, WORK), "error"))
+        run.last.resume(run.graph, again_from, [])
+        run.last.start(200)
+        assert len(run.make(now_us=200)) == queued
+
+
+def test_many_waits_that_end_together_end_a_part_at_a_time():
+    run = Passes(*(step(n, payload=None, delay="x", delay_us=100) for n in range(100)))
+    run.catch_up()
+    run.make(now_us=500)
+    assert (len(run.last.results), min(run.last.waits.ends_us(500))) == (MOST, 101)

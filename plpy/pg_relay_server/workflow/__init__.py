@@ -4,7 +4,7 @@ All that changes is in pgrelay.queue, so it is dumped, replicated and adopted li
 
     the job     on channel pg_relay.workflow. Its launch takes no lease: it queues a run.
     a run       one row on that channel, whose options say how far it has got. It is due only when it needs
-                attention: to start, to queue more tasks, to time out, to stop or to be closed.
+                attention: to start, to queue more tasks, to end a wait, to time out, to stop or to be closed.
     a task      an ordinary row under an ordinary lease: a step's work, one of its items, or a condition.
                 A step's SQL stays in the graph, and a claim fetches it from there.
 

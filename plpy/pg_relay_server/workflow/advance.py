@@ -127,10 +127,10 @@ class Advance:
             if not allowance.is_spent:
                 moved.append(self._move(run))
                 allowance.spend(_ROWS_FOR_A_CLOSE if run.progress.is_over else 0)
-        going = [run for run in moved if run.started_us and not run.progress.is_over]
+        going = [run for run in moved if run.is_going]
         self._write(going)
         cut_short = [run.row_id for run in going if run.is_cut_short(self._allowances[run.job_id])]
-        others = [run for run in moved if not run.started_us or run.progress.is_over]
+        others = [run for run in moved if not run.is_going]
         if job_ids := {*job_ids, *(run.job_id for run in others)}:
             self._close_and_admit(others, job_ids)
         return cut_short
@@ -138,7 +138,7 @@ class Advance:
     def _move(self, run: Run) -> Run:
         progress, allowance = run.progress, self._allowances[run.job_id]
         run.check_deadline(self._now_us)
-        progress.advance(allowance)
+        progress.advance(allowance, self._now_us)
         if progress.is_stopping and not progress.is_over and not allowance.is_spent:
             withdrawn = tasks.withdraw(run, self._now_us, allowance.rows_left)
             for report in withdrawn:
@@ -152,7 +152,7 @@ class Advance:
     def _close_and_admit(self, over_or_waiting: list[Run], job_ids: set[int]) -> None:
         jobs = runs.lock_rows(job_ids)
         out_of_reach = runs.nodes_of(job_ids - jobs.keys()) if len(jobs) < len(job_ids) else {}
-        over, waiting = [], []
+        over, waiting, displaced = [], [], []
         put_off: list[tuple[Run, int | None, int | None]] = []
         for run in over_or_waiting:
             if run.job_id in out_of_reach:
@@ -162,15 +162,23 @@ class Advance:
                 run.progress.stop("cancelled", "its workflow was unscheduled before it could start")
             if run.progress.is_over:
                 over.append(run)
+            elif run.started_us:
+                displaced.append(run.row_id)
+                put_off.append((run, self._now_us + policy.PLACELESS_US, None))
             else:
                 waiting.append(run)
         tasks.keep_results(over_or_waiting)
         runs.save(put_off)
         if over:
             self._close(over, jobs)
+        if displaced:
+            self._give_places_back(displaced, jobs)
+        resumed_jobs = {run.job_id for run in over_or_waiting if run.progress.round > 1}
         for job_id in job_ids - out_of_reach.keys():
             if job_id in jobs and not jobs[job_id].withdrawn:
-                self._admit(jobs[job_id], [run for run in waiting if run.job_id == job_id])
+                started = self._admit(jobs[job_id], [run for run in waiting if run.job_id == job_id])
+                if job_id in resumed_jobs or any(run.progress.round > 1 for run in started):
+                    self._admit_resumed(jobs[job_id])
             else:
                 runs.recall_waiting(job_id, self._now_us, _RUNS_RECALLED)
 
@@ -190,7 +198,7 @@ class Advance:
         self._wake |= bool(changes.notifications)
         self._wake_if_wanted()
 
-    def _admit(self, job: QueueRow, waiting: list[Run]) -> None:
+    def _admit(self, job: QueueRow, waiting: list[Run]) -> list[Run]:
         """Starts the oldest runs that there is room for. The others of `waiting` are then due no longer."""
         allowance, changes, started = self._allowances[job.id], Changes(), []
         has_room_left = False
@@ -198,7 +206,7 @@ class Advance:
             if has_room_left := allowance.is_spent:
                 break
             started.append(policy.start(run, job, self._now_us, calendar, changes))
-            run.progress.advance(allowance)
+            run.progress.advance(allowance, self._now_us)
             allowance.spend()
         write(changes)
         self._write(started)
@@ -206,6 +214,33 @@ class Advance:
         runs.save([(run, None, None) for run in waiting if run.row_id not in started_rows])
         if has_room_left:
             runs.recall_waiting(job.id, self._now_us, 1)
+        return started
+
+    def _admit_resumed(self, job: QueueRow) -> None:
+        """Later runs may hold every place, and be waiting for this very run to succeed."""
+        run = runs.lock_first_waiting(job.id)
+        if run is None or run.progress.round == 1:
+            return
+        if self._allowances[job.id].is_spent:
+            runs.save([(run, self._now_us, None)])
+        elif runs.find_place(run, policy.max_runs(job)):
+            changes = Changes()
+            run = policy.start(run, job, self._now_us, calendar, changes)
+            run.progress.advance(self._allowances[job.id], self._now_us)
+            write(changes)
+            self._write([run])
+            if (following := runs.lock_first_waiting(job.id)) and following.progress.round > 1:
+                runs.save([(following, self._now_us, None)])
+        else:
+            runs.save([(run, self._now_us + policy.PLACELESS_US, None)])
+
+    def _give_places_back(self, displaced_rows: list[int], jobs: dict[int, QueueRow]) -> None:
+        """To runs that gave way and now have more to do. Each has been saved, to ask again in a while."""
+        for run in sorted(runs.lock(displaced_rows).values(), key=lambda run: run.run_id):
+            if runs.find_place(run, policy.max_runs(jobs[run.job_id]) if run.job_id in jobs else 1):
+                run.progress.take_place()
+                run.progress.advance(self._allowances[run.job_id], self._now_us)
+                self._write([run])
 
     def _write(self, changed: list[Run]) -> None:
         """In this order, because a channel's task may be given a summary of the run."""

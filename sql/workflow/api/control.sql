@@ -1,5 +1,21 @@
 -- Starting, resuming and cancelling runs. Locks are taken in one order: the job's row, the run's, its tasks'.
 
+-- run_job_now() calls this too, with no input.
+CREATE OR REPLACE FUNCTION pgrelay._check_input(p_job pgrelay.queue, p_input jsonb) RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_keys text[] := ARRAY(SELECT jsonb_array_elements_text(p_job.options -> 'inputs'));
+    v_missing text := (SELECT string_agg(format('"%s"', key), ', ') FROM unnest(v_keys) AS key WHERE p_input -> key IS NULL);
+BEGIN
+    IF v_missing IS NOT NULL THEN
+        PERFORM pgrelay._reject(
+            format('workflow "%s" needs %s in its input', p_job.job_name, v_missing),
+            format('Give it an object with a value for each key, as in pgrelay.start_workflow(%L, %L).', p_job.job_name,
+                   (SELECT jsonb_object_agg(key, '...'::text) FROM unnest(v_keys) AS key)));
+    END IF;
+END
+$$;
+
 -- It takes no lock, so any number of transactions may start runs at once, and none holds up the schedule.
 CREATE OR REPLACE FUNCTION pgrelay.start_workflow(p_name text, p_input jsonb DEFAULT NULL) RETURNS bigint
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
@@ -15,6 +31,8 @@ BEGIN
         PERFORM pgrelay._reject(format('job "%s" is not a workflow', p_name), 'Use pgrelay.run_job_now().');
     ELSIF v_job.expire_at <= now() THEN
         PERFORM pgrelay._refuse_state(format('workflow "%s" has expired', p_name), 'Register it again.');
+    ELSIF v_job.options ? 'inputs' THEN
+        PERFORM pgrelay._check_input(v_job, p_input);
     END IF;
     v_run_id := pgrelay._queue_run(v_job, '{"cause": "manual"}', clock_timestamp());
     IF p_input IS NOT NULL THEN

@@ -16,14 +16,16 @@ CREATE OR REPLACE FUNCTION pgrelay.step(
     p_name text, p_payload text DEFAULT NULL, p_channel text DEFAULT NULL, p_after text[] DEFAULT NULL,
     p_when text DEFAULT NULL, p_wait_for text DEFAULT NULL, p_for_each text DEFAULT NULL,
     p_max_parallel integer DEFAULT 1, p_always boolean DEFAULT false, p_atomic boolean DEFAULT false,
-    p_timeout interval DEFAULT NULL, p_max_retries integer DEFAULT NULL
+    p_timeout interval DEFAULT NULL, p_max_retries integer DEFAULT NULL,
+    p_signal text DEFAULT NULL, p_senders text[] DEFAULT NULL, p_delay interval DEFAULT NULL
 ) RETURNS jsonb
 LANGUAGE sql STABLE SET intervalstyle = postgres_verbose
 RETURN jsonb_strip_nulls(jsonb_build_object(
     'name', p_name, 'payload', p_payload, 'channel', p_channel, 'after', p_after, 'when', p_when,
     'wait_for', p_wait_for, 'for_each', p_for_each, 'max_parallel', nullif(p_max_parallel, 1),
     'always', nullif(p_always, false), 'atomic', nullif(p_atomic, false), 'timeout', ltrim(p_timeout::text, '@ '),
-    'max_retries', p_max_retries));
+    'max_retries', p_max_retries,
+    'signal', p_signal, 'senders', p_senders, 'delay', ltrim(p_delay::text, '@ ')));
 COMMENT ON FUNCTION pgrelay.step IS 'Describes one step for schedule_workflow(). Without p_after it follows the one before it.';
 
 -- What the database must say about a step. Each refusal is raised again with the step's name.
@@ -35,7 +37,9 @@ DECLARE
     v_hint text;
 BEGIN
     PERFORM pgrelay._check_size('p_' || key, p_step ->> key) FROM unnest('{payload,when,wait_for,for_each}'::text[]) AS key;
-    PERFORM pgrelay._check_duration('p_timeout', (p_step ->> 'timeout')::interval);
+    PERFORM pgrelay._check_duration('p_' || key, (p_step ->> key)::interval) FROM unnest('{timeout,delay}'::text[]) AS key;
+    PERFORM pgrelay._check_name('the signal''s name', p_step ->> 'signal') WHERE p_step ? 'signal';
+    PERFORM pgrelay._check_role(jsonb_array_elements_text(p_step -> 'senders'));
     IF p_step ? 'channel' THEN
         v_channel := pgrelay._channel_for(p_job.owner, p_step ->> 'channel');
         IF p_step ? 'payload' OR NOT p_step ? 'for_each' THEN
@@ -70,6 +74,10 @@ BEGIN
           AND (pgrelay._spec_facts(p_job.spec)).form <> 'manual' THEN
         PERFORM pgrelay._reject('p_max_runs above 1 needs p_catch_up, unless the spec is "manual"',
                                 'Runs that overlap each need an occurrence of their own. Add p_catch_up := true.');
+    ELSIF jsonb_array_length(p_job.options -> 'inputs') > 100 THEN
+        PERFORM pgrelay._reject('p_inputs has more than the limit of 100 keys', 'Name only those that a person must give.');
+    ELSIF p_job.options -> 'inputs' <> '[]' AND (pgrelay._spec_facts(p_job.spec)).form <> 'manual' THEN
+        PERFORM pgrelay._reject('p_inputs needs the spec "manual"', 'A run that the schedule starts has no input.');
     ELSIF EXISTS (SELECT FROM pgrelay.lease WHERE job_name = p_job.job_name) THEN
         RAISE object_in_use USING
             MESSAGE = format('job "%s" is running, so it cannot become a workflow yet', p_job.job_name),
@@ -107,7 +115,8 @@ CREATE OR REPLACE FUNCTION pgrelay.schedule_workflow(
     p_settings jsonb DEFAULT NULL, p_database text DEFAULT NULL, p_login boolean DEFAULT false,
     p_on_failure text DEFAULT NULL, p_log text DEFAULT 'all', p_node text DEFAULT NULL,
     p_atomic boolean DEFAULT false, p_jitter interval DEFAULT NULL, p_slow_after interval DEFAULT NULL,
-    p_on_success text DEFAULT NULL, p_catch_up boolean DEFAULT false, p_role_defaults boolean DEFAULT false
+    p_on_success text DEFAULT NULL, p_catch_up boolean DEFAULT false, p_role_defaults boolean DEFAULT false,
+    p_inputs text[] DEFAULT NULL
 ) RETURNS bigint
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET intervalstyle = iso_8601 AS $$
 DECLARE
@@ -136,7 +145,8 @@ BEGIN
         'concurrency_key', p_concurrency_key, 'settings', p_settings, 'database', p_database, 'login', p_login,
         'on_failure', p_on_failure, 'log', p_log, 'node', p_node, 'atomic', p_atomic, 'jitter', p_jitter,
         'slow_after', p_slow_after, 'on_success', p_on_success, 'catch_up', p_catch_up,
-        'role_defaults', p_role_defaults));
+        'role_defaults', p_role_defaults,
+        'inputs', p_inputs));
 
     -- Runs of one name share its room, so those that an unscheduled namesake left behind become this job's.
     UPDATE pgrelay.queue SET workflow_id = v_job.id, run_at = now()

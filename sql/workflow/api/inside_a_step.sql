@@ -75,13 +75,17 @@ BEGIN
     IF v_number IS NULL THEN
         RAISE undefined_object USING MESSAGE = format('this run has no step "%s"', left(p_step, 200)),
             HINT = 'Names are exact. pgrelay.workflow_steps lists them.';
-    ELSIF v_letter IN ('w', 'a') THEN
+    ELSIF v_letter = 'a' THEN  -- So a step's own SQL can read its signal.
+        RETURN pgrelay._signal_value(v_run.workflow_run_id, v_run.options, v_number);
+    ELSIF v_letter = 'w' THEN
         RETURN NULL;
     ELSIF v_fan IS NOT NULL THEN
         RETURN (SELECT coalesce(jsonb_agg(i.output ORDER BY i.place), '[]')
                 FROM pgrelay._items_of(v_run.workflow_run_id, v_number, v_fan, false) AS i);
     END IF;
-    RETURN (SELECT pgrelay._value_of(r.run_id, r.task_id, r.output) FROM pgrelay._workflow_result AS r
+    RETURN (SELECT coalesce(pgrelay._value_of(r.run_id, r.task_id, r.output),
+                            pgrelay._signal_value(r.run_id, v_run.options, v_number))
+            FROM pgrelay._workflow_result AS r
             WHERE (r.run_id, r.step, r.item) = (v_run.workflow_run_id, v_number, 0) AND v_letter IN ('o', 's', 'e', 'c')
             ORDER BY r.round DESC, r.finished_at DESC LIMIT 1);
 END

@@ -9,6 +9,12 @@ BEGIN
 END
 $$;
 
+-- The value of the signal that a step has been sent, or NULL.
+CREATE OR REPLACE FUNCTION pgrelay._signal_value(p_run_id bigint, p_state jsonb, p_step integer) RETURNS jsonb
+LANGUAGE sql STABLE
+RETURN CASE WHEN p_state -> 'signals' ? p_step::text
+            THEN pgrelay._value_of(p_run_id, (p_state -> 'signals' -> p_step::text -> 'id')::bigint, NULL) END;
+
 -- A view calls functions with its reader's privileges, so this one looks for the input itself.
 CREATE OR REPLACE VIEW pgrelay._workflow_state AS
 SELECT q.workflow_run_id AS run_id, q.workflow_id AS job_id, q.options ->> 'name' COLLATE "C" AS name, q.owner, q.by_admin,
@@ -49,26 +55,30 @@ END;
 -- Each step of a run, as a whole. Its attempts add up over the rounds.
 CREATE OR REPLACE FUNCTION pgrelay._steps_of(p_run_id bigint, p_graph_id bigint, p_state jsonb) RETURNS TABLE (
     number integer, step text, after text[], fan jsonb, status text, attempt integer, started_at timestamptz,
-    finished_at timestamptz, output jsonb, message text)
+    finished_at timestamptz, output jsonb, message text, definition jsonb, wait jsonb, signal jsonb)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
 SET jit = off SET enable_seqscan = off SET enable_hashjoin = on SET enable_mergejoin = on AS $$
 BEGIN
     RETURN QUERY
     WITH defined AS (
         SELECT s.place::integer - 1 AS number, s.definition, p_state -> 'fans' -> (s.place - 1)::text AS fan,
+               p_state -> 'waits' -> (s.place - 1)::text AS wait, p_state -> 'signals' -> (s.place - 1)::text AS signal,
                coalesce(substr(p_state ->> 'steps', s.place::integer, 1), 'w') AS letter
         FROM pgrelay._workflow_graph AS g, jsonb_array_elements(g.steps) WITH ORDINALITY AS s (definition, place)
         WHERE g.id = p_graph_id)
     SELECT d.number, d.definition ->> 'name', ARRAY(SELECT jsonb_array_elements_text(d.definition -> 'after')), d.fan,
            CASE WHEN e.has_result THEN r.status
                 WHEN d.letter = 'b' THEN 'blocked' WHEN d.letter = 'l' THEN 'skipped' WHEN d.letter = 'n' THEN 'cancelled'
-                ELSE coalesce(t.status, CASE d.letter WHEN 'a' THEN 'running' ELSE 'waiting' END) END,
+                WHEN d.wait IS NOT NULL OR d.letter = 'w' THEN 'waiting'
+                ELSE coalesce(t.status, CASE WHEN p_state ? 'gave_way' THEN 'waiting' ELSE 'running' END) END,
            (coalesce(r.all_attempts, 0) + CASE WHEN d.letter = 'a' THEN coalesce(t.attempt, 1) ELSE 0 END)::integer,
            CASE WHEN e.has_result THEN r.started_at
-                WHEN d.letter = 'a' THEN coalesce(t.started_at, pgrelay._from_micros((d.fan ->> 'since_us')::bigint)) END,
+                WHEN d.letter = 'a' THEN coalesce(
+                    t.started_at, pgrelay._from_micros(coalesce(d.wait ->> 'step_us', d.fan ->> 'since_us')::bigint)) END,
            CASE WHEN e.has_result THEN r.finished_at END,
-           CASE WHEN e.has_result THEN pgrelay._value_of(p_run_id, r.task_id, r.output) END,
-           CASE WHEN e.has_result THEN r.message ELSE t.message END
+           CASE WHEN e.has_result THEN coalesce(
+               pgrelay._value_of(p_run_id, r.task_id, r.output), pgrelay._signal_value(p_run_id, p_state, d.number)) END,
+           CASE WHEN e.has_result THEN r.message ELSE t.message END, d.definition, d.wait, d.signal
     FROM defined AS d
     CROSS JOIN LATERAL (SELECT d.letter IN ('o', 's', 'e', 'c')) AS e (has_result)
     LEFT JOIN pgrelay._tasks_of(p_run_id) AS t ON t.step = d.number AND t.item = 0

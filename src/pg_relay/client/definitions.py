@@ -27,6 +27,7 @@ _CALLS = {
 _STEP_OPTIONS = (
     *("channel", "after", "when", "wait_for", "for_each"),
     *("max_parallel", "always", "atomic", "timeout", "max_retries"),
+    *("signal", "senders", "delay"),
 )
 _KINDS = list(dict.fromkeys(kind for kind, _, _ in _CALLS.values()))
 

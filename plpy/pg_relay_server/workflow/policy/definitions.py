@@ -5,7 +5,7 @@ from typing import Any
 
 from pg_relay_server.schedules.errors import quoted
 from pg_relay_server.sql_text import statement_count, without_semicolons
-from pg_relay_server.workflow.policy.graph import FOR_EACH, WAIT_FOR, WHEN, Step
+from pg_relay_server.workflow.policy.graph import DELAY, FOR_EACH, SIGNAL, WAIT_FOR, WHEN, Step
 
 MAX_STEPS = 1000
 MAX_PARALLEL = 1000
@@ -13,9 +13,10 @@ MAX_NAME_CHARACTERS = 200
 
 Definition = dict[str, Any]
 
-_TEXTS = ("name", "payload", "channel", WHEN, WAIT_FOR, FOR_EACH, "timeout")
+_TEXTS = ("name", "payload", "channel", WHEN, DELAY, SIGNAL, WAIT_FOR, FOR_EACH, "timeout")
 _TYPES: dict[str, type] = dict.fromkeys(_TEXTS, str) | {
     "after": list,
+    "senders": list,
     "max_parallel": int,
     "always": bool,
     "atomic": bool,
@@ -50,6 +51,7 @@ def checked(given: list[Any]) -> list[Definition]:
         for phase in definition.keys() & {WHEN, WAIT_FOR, FOR_EACH}:
             definition[phase] = without_semicolons(definition[phase])
         steps[name], previous = definition, [name]
+    _check_signals(list(steps.values()))
     _check_order({name: definition["after"] for name, definition in steps.items()})
     return list(steps.values())
 
@@ -71,7 +73,7 @@ def _typed(fields: Any, position: int) -> Definition:
     for key, value in given.items():
         if key not in _TYPES:
             raise Refusal(f'step "{name}" has the unknown option {quoted(key)}', _USE_STEP)
-        names = value if key == "after" and isinstance(value, list) else []
+        names = value if isinstance(value, list) else []
         if type(value) is not _TYPES[key] or not all(isinstance(each, str) for each in names):
             raise Refusal(f'step "{name}" cannot have {quoted(str(value))} as its p_{key}', _USE_STEP)
     return {key: value for key, value in given.items() if value != Step._field_defaults.get(key)}
@@ -81,9 +83,11 @@ def _check_work(step: Step) -> None:
     def refuse(fault: str, hint: str) -> None:
         raise Refusal(f'step "{step.name}" {fault}', hint)
 
-    only_waits = step.payload is None and (step.wait_for or step.for_each)
+    only_waits = step.payload is None and (step.delay or step.signal or step.wait_for or step.for_each)
     if step.channel is None and not only_waits and not (step.payload or "").strip():
         refuse("has nothing to run", "Give SQL in p_payload, or a channel in p_channel.")
+    if step.senders is not None and step.signal is None:
+        refuse("has p_senders without p_signal", "They are the roles that may send its signal.")
     if step.channel is not None and step.atomic:
         refuse("has a channel, to which p_atomic does not apply", "It is for a step's own SQL.")
     if not 1 <= step.max_parallel <= MAX_PARALLEL:
@@ -99,6 +103,16 @@ def _check_work(step: Step) -> None:
         if sql is not None and statement_count(sql) != 1:
             what = "query" if phase == FOR_EACH else "condition"
             refuse(f"needs one {what} in p_{phase}", "Put anything longer in a function, and call that.")
+
+
+def _check_signals(steps: list[Definition]) -> None:
+    takers: dict[str, str] = {}
+    for step in steps:
+        if SIGNAL in step and (first := takers.setdefault(step[SIGNAL], step["name"])) != step["name"]:
+            raise Refusal(
+                f'steps "{first}" and "{step["name"]}" both wait for signal {quoted(step[SIGNAL])}',
+                "Give each a signal of its own, or let one wait and the other follow it.",
+            )
 
 
 def _check_order(after: dict[str, list[str]]) -> None:

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-WHEN, WAIT_FOR, FOR_EACH, WORK = PHASES = "when", "wait_for", "for_each", "work"
-"""What a step goes through, in this order. It has those that it was given SQL for, and the last."""
+PHASES = "when", "delay", "signal", "wait_for", "for_each", "work"
+"""What a step goes through, in this order. It has those that it was given an argument for, and the last."""
+WHEN, DELAY, SIGNAL, WAIT_FOR, FOR_EACH, WORK = PHASES
 
 MAX_ITEM_BYTES = 65536
 
@@ -34,6 +35,10 @@ class Step(NamedTuple):
     timeout: str | None = None
     max_retries: int | None = None
     timeout_us: int | None = None
+    signal: str | None = None
+    senders: list[str] | None = None
+    delay: str | None = None
+    delay_us: int | None = None
 
     def phase_after(self, phase: str | None) -> str:
         later = PHASES[PHASES.index(phase) + 1 :] if phase else PHASES

@@ -14,8 +14,10 @@ A run's state is a JSON object. It is rewritten after every task, so it is kept 
     round          1, and one more for each retry_workflow()
     sent_anew      by channel's step, the latest round that was to send it as new work and not as a repeat
     began_us       when its first round started
+    gave_way       an earlier run has taken its place under p_max_runs, so it can only go on waiting
 
-It also carries the run's `graph`, `name` and `cause`, and in `last_of` a spec that ends with it.
+It also carries the run's `graph`, `name` and `cause`, in `last_of` a spec that ends with it, and what
+`waits` describes.
 """
 
 import json
@@ -23,11 +25,20 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from pg_relay_server.dispatch.policy.rows import SECOND_US
 from pg_relay_server.dispatch.protocol import Result
 from pg_relay_server.schedules.errors import quoted
 from pg_relay_server.workflow.policy.allowance import Allowance
-from pg_relay_server.workflow.policy.graph import FOR_EACH, MAX_ITEM_BYTES, WAIT_FOR, WHEN, WORK, Graph
+from pg_relay_server.workflow.policy.graph import (
+    DELAY,
+    FOR_EACH,
+    MAX_ITEM_BYTES,
+    SIGNAL,
+    WAIT_FOR,
+    WHEN,
+    WORK,
+    Graph,
+)
+from pg_relay_server.workflow.policy.waits import Waits, timeout_message
 
 State = dict[str, Any]
 
@@ -38,7 +49,6 @@ BLOCKED, LEFT_OUT, FORESTALLED = "bln"
 _LETTERS = {"ok": OK, "skipped": SKIPPED, "error": ERROR, "cancelled": CANCELLED}
 _UNSUCCESSFUL = (ERROR, BLOCKED, CANCELLED, FORESTALLED)
 
-CHECK_EVERY_US = 5 * SECOND_US
 _MAX_MESSAGE_CHARACTERS = 2000
 _MAX_NAMED_ITEMS = 3
 _MAX_SUMMARY_BYTES = 1024 * 1024
@@ -101,6 +111,7 @@ class Progress:
         self._unqueued = deque(Task(*fields) for fields in state.pop("unqueued", ()))
         self._ready: dict[int, None] = {}
         self._has_unlisted_ready: bool = state.pop("has_ready", False)
+        self.waits = Waits(state)
         self.tasks: list[Task] = []
         self.results: list[Report] = []
 
@@ -130,6 +141,20 @@ class Progress:
     def is_over(self) -> bool:
         return ACTIVE not in self._steps and WAITING not in self._steps
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether it has nothing to do but wait."""
+        return 0 < len(self.waits) == self._steps.count(ACTIVE) and not (
+            self._ready or self._has_unlisted_ready
+        )
+
+    @property
+    def needs_place(self) -> bool:
+        return "gave_way" in self._state and not (self.is_idle or self.is_stopping or self.is_over)
+
+    def take_place(self) -> None:
+        del self._state["gave_way"]
+
     def result(self) -> Result:
         """Of a run that is over. A stop that came too late to cut anything short changes nothing."""
         if self.is_stopping and (CANCELLED in self._steps or FORESTALLED in self._steps or not self._steps):
@@ -151,18 +176,26 @@ class Progress:
         self._steps = [FORESTALLED if letter == WAITING else letter for letter in self._steps]
         self._ready, self._has_unlisted_ready = {}, False
 
-    def advance(self, allowance: Allowance) -> None:
-        """Begins the steps that are ready, and then gives those that have begun a task each in turn."""
+    def advance(self, allowance: Allowance, now_us: int) -> None:
+        """Ends the waits that are over, begins the steps that are ready, and gives each a task in turn."""
+        for number in self.waits.without_task():
+            if not allowance.is_spent and self._end_wait_if_over(number, now_us):
+                allowance.spend()
         if self._has_unlisted_ready and not allowance.is_spent:
             self._list_ready(allowance.rows_left)
-        while (self._ready or self._unqueued) and not allowance.is_spent:
+        while (self._ready or self._unqueued) and not (allowance.is_spent or self.needs_place):
             task = self._begin(next(iter(self._ready))) if self._ready else self._unqueued.popleft()
             if self.is_stopping:
                 allowance.spend()
                 self._drop(task)
+            elif task.phase in (DELAY, SIGNAL):
+                allowance.spend()
+                self.waits.begin(task.step, self.graph.steps[task.step], task.phase, now_us, task.since_us)
+                self._end_wait_if_over(task.step, now_us)
             else:
                 allowance.spend(size_bytes=self._payload_bytes(task))
                 self._queue(task)
+        self.waits.note_idle(self.is_idle, now_us)
 
     def take(self, report: Report) -> None:
         task = report.task
@@ -189,6 +222,8 @@ class Progress:
             query = self.graph.steps[number].for_each
             # A step that failed may have reached its receiver, which must be able to tell the repeat.
             is_new_work = number in anew or number in self._state.get("after_failure", ())
+            if is_new_work or self.graph.steps[number].signal != old.steps[number].signal:
+                self.waits.forget(number)
             if is_new_work and self.graph.steps[number].channel:
                 self._state.setdefault("sent_anew", {})[str(number)] = self.round + 1
             if number in anew or self._steps[number] in (OK, SKIPPED, LEFT_OUT) or query is None:
@@ -196,7 +231,7 @@ class Progress:
             elif query != old.steps[number].for_each and str(number) in self._fans:
                 self._fans[str(number)]["outdated"] = True
             self._steps[number] = WAITING
-        for key in ("after_failure", "failure", "stop"):
+        for key in ("after_failure", "failure", "stop", "gave_way", "rested_us"):
             self._state.pop(key, None)
         self._state |= {"skip": list(skip), "round": self.round + 1}
 
@@ -269,19 +304,44 @@ class Progress:
         task, step = report.task._replace(since_us=report.started_us), self.graph.steps[report.task.step]
         holds, now_us = report.answer == "true", report.finished_us or 0
         report = report._replace(answer=None)
-        deadline_us = step.timeout_us and (task.since_us or now_us) + step.timeout_us
-        if holds and step.phase_after(task.phase) == WORK and step.payload is None and step.channel is None:
-            self._end(report)
-        elif holds:
-            self._unqueued.append(task._replace(phase=step.phase_after(task.phase), due_us=None))
+        if holds:
+            self._go_on(report)
         elif task.phase == WHEN:
             self._end(report._replace(status="skipped", message="p_when is not true"))
-        elif deadline_us and now_us >= deadline_us:
-            message = f"p_{WAIT_FOR} was still not true after {(step.timeout_us or 0) / SECOND_US:g} s"
-            self._end(report._replace(status="error", message=message, sqlstate="57014"))
         else:
-            next_us = now_us + CHECK_EVERY_US
-            self._unqueued.append(task._replace(due_us=min(next_us, deadline_us or next_us)))
+            began_us = now_us if step.delay or step.signal else task.since_us or now_us
+            self.waits.begin(task.step, step, WAIT_FOR, began_us, task.since_us)
+            if self.waits.has_run_out(task.step, now_us):
+                self._time_out(report)
+            else:
+                self._unqueued.append(task._replace(due_us=self.waits.next_check_us(task.step, now_us)))
+
+    def _end_wait_if_over(self, number: int, now_us: int) -> bool:
+        """For a delay or a signal. A signal counts even if the pass that finds it comes too late."""
+        is_met = self.waits.is_met(number, now_us)
+        if not (is_met or self.is_stopping or self.waits.has_run_out(number, now_us)):
+            return False
+        wait = self.waits.end(number)
+        report = Report(Task(number, wait["phase"]), "ok", None, None, 1, wait["step_us"], now_us)
+        if self.is_stopping:
+            self._end(report._replace(status="cancelled", message=self._state["stop"][1]))
+        else:
+            (self._go_on if is_met else self._time_out)(report)
+        return True
+
+    def _go_on(self, report: Report) -> None:
+        """After a condition that held, or a wait that is over. A step may have no work of its own."""
+        number, step = report.task.step, self.graph.steps[report.task.step]
+        phase = step.phase_after(report.task.phase)
+        if phase == WORK and step.payload is None and step.channel is None:
+            self._end(report)
+        else:
+            self.waits.end(number)
+            self._unqueued.append(Task(number, phase, since_us=report.started_us))
+
+    def _time_out(self, report: Report) -> None:
+        message = timeout_message(self.graph.steps[report.task.step], report.task.phase)
+        self._end(report._replace(status="error", message=message, sqlstate="57014"))
 
     def _take_list(self, report: Report) -> None:
         if report.answer is None:
@@ -343,6 +403,7 @@ class Progress:
     def _end(self, result: Report) -> None:
         number = result.task.step
         self._steps[number] = _LETTERS[result.status]
+        self.waits.end(number)
         self.results.append(result._replace(task=Task(number, WORK)))
         if result.status == "error" or (result.status == "cancelled" and not self.is_stopping):
             message = f'step "{self.graph.steps[number].name}" failed: {_shortened(result.message)}'

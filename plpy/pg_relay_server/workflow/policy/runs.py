@@ -13,6 +13,8 @@ from pg_relay_server.workflow.policy.progress import Progress
 # How soon to look again at a run whose job another transaction has locked, and at one that is being stopped.
 LOCKED_US = 20_000
 STOPPING_US = 250_000
+# How often a run looks for a place if it has given its own away, or is the first resumed run to wait for one.
+PLACELESS_US = SECOND_US
 _NEVER_US = 253_402_300_800 * SECOND_US  # The store gives infinity as this, in the year 10000.
 
 
@@ -29,6 +31,11 @@ class Run(NamedTuple):
     """In this round. None while it waits for room."""
     timeout_us: int | None
 
+    @property
+    def is_going(self) -> bool:
+        """Whether it can move on without the lock of its job's row."""
+        return bool(self.started_us) and not (self.progress.is_over or self.progress.needs_place)
+
     def check_deadline(self, now_us: int) -> None:
         if self.started_us and self.timeout_us and now_us >= self.started_us + self.timeout_us:
             self.progress.stop("error", f"timed out after {self.timeout_us / SECOND_US:g} s", "57014")
@@ -39,14 +46,15 @@ class Run(NamedTuple):
         return not progress.is_over and (progress.is_behind or (progress.is_stopping and allowance.is_spent))
 
     def next_look_us(self, now_us: int, allowance: Allowance) -> int | None:
-        """None if only the end of a task, or of another run, can move it on."""
+        """None if only a signal, or the end of a task or of another run, can move it on."""
         if self.progress.is_over:
             return now_us + LOCKED_US
         if self.is_cut_short(allowance):
             return now_us
         if self.progress.is_stopping:
             return now_us + STOPPING_US
-        return self.started_us + self.timeout_us if self.started_us and self.timeout_us else None
+        deadline = [self.started_us + self.timeout_us] if self.started_us and self.timeout_us else []
+        return min(deadline + self.progress.waits.ends_us(now_us), default=None)
 
 
 def max_runs(job: QueueRow) -> int:

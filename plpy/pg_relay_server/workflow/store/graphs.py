@@ -11,8 +11,9 @@ from pg_relay_server.workflow.policy.graph import Graph
 _READ = Statement(
     f"""
     SELECT g.steps::text, ARRAY(
-        SELECT {micros("(step ->> 'timeout')::interval")}
-        FROM jsonb_array_elements(g.steps) AS step) AS timeouts_us
+        SELECT json_build_object('timeout_us', {micros("(step ->> 'timeout')::interval")},
+                                 'delay_us', {micros("(step ->> 'delay')::interval")})::text
+        FROM jsonb_array_elements(g.steps) AS step) AS durations
     FROM pgrelay._workflow_graph AS g WHERE g.id = $1
     """,
     "bigint",
@@ -30,9 +31,9 @@ def read(graph_id: int) -> Graph:
         found = _READ(graph_id)
         if not found:
             return Graph([])
-        text, timeouts_us = found[0]["steps"], found[0]["timeouts_us"]
-        steps = zip(json.loads(text), timeouts_us, strict=True)
-        graph = Graph(step | {"timeout_us": timeout_us} for step, timeout_us in steps)
+        text = found[0]["steps"]
+        steps = zip(json.loads(text), found[0]["durations"], strict=True)
+        graph = Graph(step | json.loads(durations) for step, durations in steps)
         _budget.spend(sys.getsizeof(text) + _BYTES_OF_A_STEP * len(graph.steps))
         _graphs[graph_id] = graph
     return _graphs[graph_id]

@@ -29,13 +29,35 @@ _LOCK = Statement(f"{_RUNS} AND id = ANY ($1) FOR UPDATE SKIP LOCKED", "bigint[]
 # Those in progress are counted only if any waits.
 _LOCK_ADMISSIBLE = Statement(
     f"""
-    {_RUNS} AND workflow_id = $1 AND first_run_at IS NULL ORDER BY first_run_at, id
+    {_RUNS} AND workflow_id = $1 AND first_run_at IS NULL ORDER BY first_run_at, workflow_run_id
     LIMIT CASE WHEN EXISTS (SELECT FROM pgrelay.queue WHERE workflow_id = $1 AND first_run_at IS NULL) THEN (
         SELECT least(greatest($2 - count(*), 0), $3) FROM pgrelay.queue
         WHERE workflow_id = $1 AND first_run_at IS NOT NULL) ELSE 0 END
     FOR UPDATE SKIP LOCKED
     """,
     *("bigint", "integer", "integer"),
+)
+
+_LOCK_FIRST_WAITING = Statement(
+    f"""{_RUNS} AND workflow_id = $1 AND first_run_at IS NULL ORDER BY first_run_at, workflow_run_id
+        LIMIT 1 FOR UPDATE SKIP LOCKED""",
+    "bigint",
+)
+
+_HOLDS_A_PLACE = "workflow_id = $1 AND first_run_at IS NOT NULL AND NOT options ? 'gave_way'"
+_PLACES_HELD = Statement(f"SELECT count(*) FROM pgrelay.queue WHERE {_HOLDS_A_PLACE}", "bigint")
+
+# Takes the place of the latest idle run of job $1 that is later than the run ($2, $3).
+_DISPLACE = Statement(
+    f"""
+    UPDATE pgrelay.queue SET options = options || jsonb_build_object('gave_way', true) WHERE id = (
+        SELECT id FROM pgrelay.queue
+        WHERE {_HOLDS_A_PLACE} AND options ? 'is_idle' AND node_id = pgrelay._this_node()
+          AND (scheduled_for, workflow_run_id) > (pgrelay._from_micros($2), $3)
+        ORDER BY scheduled_for DESC, workflow_run_id DESC LIMIT 1 FOR UPDATE SKIP LOCKED)
+    RETURNING id
+    """,
+    *("bigint", "bigint", "bigint"),
 )
 
 _IS_FULL = Statement(
@@ -115,7 +137,7 @@ _RECALL = Statement(
     UPDATE pgrelay.queue SET run_at = pgrelay._from_micros($2) WHERE run_at = 'infinity' AND id = ANY (ARRAY(
         SELECT id FROM pgrelay.queue
         WHERE workflow_id = $1 AND first_run_at IS NULL AND node_id = pgrelay._this_node()
-        ORDER BY first_run_at, id LIMIT $3 FOR UPDATE SKIP LOCKED))
+        ORDER BY first_run_at, workflow_run_id LIMIT $3 FOR UPDATE SKIP LOCKED))
     """,
     *("bigint", "bigint", "integer"),
 )
@@ -127,6 +149,18 @@ def lock(row_ids: Iterable[int]) -> dict[int, Run]:
 
 def lock_admissible(job_id: int, max_runs: int, count: int) -> Iterator[Run]:
     return map(_run, _LOCK_ADMISSIBLE(job_id, max_runs, count))
+
+
+def lock_first_waiting(job_id: int) -> Run | None:
+    return next(map(_run, _LOCK_FIRST_WAITING(job_id)), None)
+
+
+def find_place(run: Run, max_runs: int) -> bool:
+    """One that no run holds, or for a resumed run, that of a later run which is only waiting."""
+    held = _PLACES_HELD.value(run.job_id)
+    if held == max_runs and run.progress.round > 1:
+        return bool(_DISPLACE(run.job_id, run.scheduled_us, run.run_id))
+    return bool(held < max_runs)
 
 
 def _run(record: Record) -> Run:

@@ -59,5 +59,6 @@ FROM (VALUES
     ('workflow', 'max_runs', 'integer', NULL, '1', NULL, 'pgrelay._check_count(argument, value, 1)'),
     ('recurring', 'role_defaults', 'boolean', NULL, 'false', NULL, NULL),
     ('channel', 'priority', 'integer', NULL, '0', NULL, NULL),
-    ('channel', 'owner', 'text', NULL, NULL, NULL, 'pgrelay._check_role(value)')
+    ('channel', 'owner', 'text', NULL, NULL, NULL, 'pgrelay._check_role(value)'),
+    ('workflow', 'inputs', 'text[]', NULL, NULL, NULL, $$pgrelay._check_name('a key of p_inputs', unnest(value))$$)
 ) AS o (subject, name, type, stored_in, fallback, traits, checked_by);

@@ -118,6 +118,9 @@ LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 DECLARE
     v_id bigint := pgrelay._job_id(p_name);
 BEGIN
+    IF (SELECT options ? 'inputs' FROM pgrelay.queue WHERE id = v_id) THEN
+        PERFORM pgrelay._check_input(j, NULL) FROM pgrelay.queue AS j WHERE j.id = v_id;
+    END IF;
     -- The time tells runs apart, in pgrelay.scheduled_for and in an email's Message-ID.
     PERFORM pgrelay._add_run(v_id, clock_timestamp(), 1, NULL), pgrelay._record_change(v_id, 'triggered');
     RETURN QUERY SELECT * FROM pgrelay._job_state(v_id);

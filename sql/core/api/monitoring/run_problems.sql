@@ -57,6 +57,10 @@ BEGIN
     FROM unwell CROSS JOIN LATERAL (SELECT (unwell.job).*) AS j
     LEFT JOIN pgrelay.log AS g ON g.id = pgrelay._latest_error(unwell.job)
     CROSS JOIN LATERAL (SELECT CASE
+        -- The workflow's run that failed has been resumed, and now only waits for a signal or a delay.
+        WHEN j.channel = 'pg_relay.workflow' AND (
+            SELECT true FROM pgrelay.queue AS r WHERE r.workflow_id = j.id AND r.scheduled_for = g.scheduled_for
+              AND r.options ? 'resting_since_us' AND NOT r.options ? 'failure' LIMIT 1) THEN NULL
         WHEN pgrelay._is_live_job(unwell.job) AND NOT j.paused THEN 'failing'
         WHEN EXISTS (SELECT FROM pgrelay.queue AS r WHERE r.job_id = j.id AND r.resolution IS NULL) THEN NULL
         WHEN j.resolution = 'failed' OR (j.resolution = 'done' AND j.last_status = 'error')
