@@ -85,6 +85,13 @@ class Database(psycopg.Connection[tuple[Any, ...]]):
             self.info.dbname,
         )
 
+    def other_backends(self) -> list[psutil.Process]:
+        pids = self.column(
+            """SELECT pid FROM pg_stat_activity WHERE datname = current_database()
+               AND backend_type = 'client backend' AND pid <> pg_backend_pid()"""
+        )
+        return [psutil.Process(pid) for pid in pids]
+
     def processor_backends(self) -> list[psutil.Process]:
         pids = self.column(
             "SELECT pid FROM pg_stat_activity WHERE usename = 'pgrelay' AND datname = current_database()"

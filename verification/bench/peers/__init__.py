@@ -17,8 +17,9 @@ NAMES = (
     "DBOS",
     "Absurd",
     "Celery",
+    "awa",
 )
-_DISTRIBUTIONS = {"Absurd": "absurd-sdk", "dateutil": "python-dateutil"}
+_DISTRIBUTIONS = {"Absurd": "absurd-sdk", "awa": "awa-pg", "dateutil": "python-dateutil"}
 
 
 def installed_versions(binaries: Binaries) -> dict[str, str]:
@@ -26,7 +27,7 @@ def installed_versions(binaries: Binaries) -> dict[str, str]:
     versions = {"ceiling": ""}
     if version := pg_cron.installed_version(binaries):
         versions["pg_cron"] = version
-    libraries = ["pgqueuer", "procrastinate", "croniter", "dateutil", "aiohttp", "DBOS", "Absurd"]
+    libraries = ["pgqueuer", "procrastinate", "croniter", "dateutil", "aiohttp", "DBOS", "Absurd", "awa"]
     if shutil.which("redis-server"):
         libraries.append("Celery")
     for name in libraries:

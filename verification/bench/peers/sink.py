@@ -7,6 +7,8 @@ from typing import Any
 import asyncpg
 from psycopg.conninfo import conninfo_to_dict
 
+from verification.bench.peers import tally
+
 Handler = Callable[[int], Awaitable[object]]
 
 # Enough for commits to share a flush.
@@ -19,7 +21,16 @@ def asyncpg_arguments(dsn: str) -> dict[str, Any]:
 
 
 async def open_handler(dsn: str, stamp: str) -> Handler:
-    """With `stamp` "handler" the row has the time that the handler started; with "server", of the INSERT."""
+    """With `stamp` "handler" the row has the time that the handler started; with "server", of the INSERT.
+
+    With "tally" the handler is empty.
+    """
+
+    async def only_count(n: int) -> None:
+        tally.note_call()
+
+    if stamp == "tally":
+        return only_count
 
     async def leave_as_it_is(connection: asyncpg.Connection) -> None:
         """asyncpg would otherwise spend a round trip resetting the session after each job."""

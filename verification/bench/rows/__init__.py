@@ -1,6 +1,7 @@
 """The rows of the table, in its order."""
 
 from verification.bench.rows import (
+    bulk_sending,
     calculators,
     cron_history,
     dashboard,
@@ -10,6 +11,7 @@ from verification.bench.rows import (
     isolation,
     jobs,
     monitoring,
+    overhead,
     recurrences,
     senders,
     soak,
@@ -25,8 +27,11 @@ ROWS = {
         jobs.LATENESS,
         events.EVENTS,
         events.HANDLERS,
+        overhead.OVERHEAD,
+        overhead.CLAIM,
         events.WAKE,
         senders.SENDERS,
+        bulk_sending.BULK,
         webhooks.WEBHOOKS,
         workflows.RUNS,
         workflows.ITEMS,

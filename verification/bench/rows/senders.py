@@ -11,27 +11,36 @@ from verification.bench.turns import Row, Steps
 
 _SENDERS = 32
 _SUBJECTS = {"pg_relay": "on", "wake-ups off": "off"}
-_LINE = Line(
-    "senders",
-    f"{_SENDERS} senders, one `notify()` a transaction",
-    "events a second",
-    (Ratio("pg_relay", "wake-ups off", "≥", 0.8),),
-    more_is_better=True,
-)
+# By pgbench's protocol.
+_LINES = {
+    protocol: Line(
+        key, work, "events a second", (Ratio("pg_relay", "wake-ups off", "≥", 0.85),), more_is_better=True
+    )
+    for protocol, key, work in (
+        ("prepared", "senders", f"{_SENDERS} senders, one `notify()` a transaction"),
+        ("extended", "unprepared", "… with no prepared statement"),
+    )
+}
 
 
 def _senders(stage: Stage, record: Record) -> Steps:
     each = stage.plan.scaled(1500, least=10)
     for _ in range(stage.plan.repeats):
-        for subject, wake in _SUBJECTS.items():
-            yield 15
-            record.add("senders", subject, _rate(stage, each, wake))
+        for protocol, line in _LINES.items():
+            for subject, wake in _SUBJECTS.items():
+                yield 15
+                record.add(line.key, subject, _rate(stage, each, wake, protocol))
 
 
-def _rate(stage: Stage, each: int, wake: str) -> float:
+def _rate(stage: Stage, each: int, wake: str, protocol: str) -> float:
     with stage.database() as db, stage.processor(db):
         db.execute("CREATE SEQUENCE numbers")
-        command = [stage.server.binaries.bindir / "pgbench", "--no-vacuum", "--protocol=prepared", "--file=-"]
+        command = [
+            stage.server.binaries.bindir / "pgbench",
+            "--no-vacuum",
+            f"--protocol={protocol}",
+            "--file=-",
+        ]
         command += [f"--client={_SENDERS}", f"--transactions={each}", stage.server.dsn(db.info.dbname)]
         report = subprocess.run(
             command,
@@ -45,4 +54,4 @@ def _rate(stage: Stage, each: int, wake: str) -> float:
         return float(re.findall(r"tps = ([\d.]+)", report.stdout)[0])
 
 
-SENDERS = Row("senders", (_LINE,), _senders)
+SENDERS = Row("senders", tuple(_LINES.values()), _senders)
