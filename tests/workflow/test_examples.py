@@ -92,27 +92,51 @@ def test_a_failed_load_is_fixed_and_resumed_while_the_month_end_waits(db, as_typ
     assert column(db, "SELECT kind FROM pgrelay.problems") == []
 
 
-def test_maintenance_that_cannot_share_a_transaction(db, connect, as_typed, processor):
-    retire, reindex, _ = delegated("docs/workflow-recipes.md", __file__)
-    as_typed(retire.replace('"2s"', '"50ms"'))
-    as_typed(reindex)
+def test_a_detach_that_timed_out_halfway_is_resumed(db, connect, as_typed, processor):
+    as_typed(delegated("docs/workflow-recipes.md", __file__)[0].replace('"2s"', '"200ms"'))
     processor()
-    with (other := connect()).transaction():
-        other.execute("LOCK etl.events")
+    with (reader := connect()).transaction():
+        reader.execute("TABLE etl.events")
         run = start(db, "retire-2020")
-        assert (ended(db, run).status, states(db, run)) == ("error", "error blocked")
-    assert value(db, "SELECT to_regclass('etl.events_2020')")
+        assert (ended(db, run).status, states(db, run)) == ("error", "error blocked blocked")
+    assert value(db, "SELECT inhdetachpending FROM pg_inherits WHERE inhrelid = 'etl.events_2020'::regclass")
     call(db, "alter_job", "retire-2020", '{"settings": null}')
     call(db, "retry", run)
-    assert (ended(db, run).status, value(db, "SELECT to_regclass('etl.events_2020')")) == ("ok", None)
+    assert (ended(db, run).status, states(db, run)) == ("ok", "skipped ok ok")
+    assert value(db, "SELECT to_regclass('etl.events_2020')") is None
 
+
+def test_a_table_with_two_indexes_is_rebuilt_and_a_failure_leaves_no_invalid_one(
+    db, connect, as_typed, processor
+):
+    as_typed(delegated("docs/workflow-recipes.md", __file__)[1])
+    db.execute("CREATE INDEX ON etl.sales (total DESC)")
+    processor()
     files = "SELECT pg_relation_filenode(indexrelid) FROM pg_stat_user_indexes WHERE schemaname = 'etl'"
+    blocked = """SELECT pid FROM pg_stat_activity
+                 WHERE wait_event = 'virtualxid' AND query ~ '^REINDEX.*sales'
+                   AND datname = current_database()"""
     before = set(column(db, files))
-    with other.transaction():
-        other.execute("LOCK etl.sales, etl.customers, etl.closed")
+    with (writer := connect()).transaction():
+        writer.execute("INSERT INTO etl.sales VALUES (1)")
         run = start(db, "reindex")
-        wait_for(lambda: value(db, "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation > 0") >= 2)
-        assert [item.status for item in items_of(db, run)] == ["running", "running", "waiting"]
+        (pid,) = wait_for(lambda: column(db, blocked))
+        db.execute("SELECT pg_cancel_backend(%s)", [pid])
+        wait_for(lambda: "error" in [item.status for item in items_of(db, run)])
+    assert (ended(db, run).status, states(db, run)) == ("error", "error ok")
+    assert not column(db, "SELECT indexrelid FROM pg_index WHERE NOT indisvalid")
+    call(db, "retry", run)
     assert ended(db, run).status == "ok"
-    assert len(before) == 3
-    assert not before & set(column(db, files))
+    assert len(before) == len(set(column(db, files)) - before) == 4
+
+
+def test_a_refund_that_was_approved_waits_its_hour(db, as_typed, processor):
+    as_typed(delegated("docs/workflows.md", __file__)[3])
+    run = value(db, "SELECT run_id FROM pgrelay.workflow_runs")
+    processor()
+    wait_for(lambda: steps_of(db, run)["pay"].waits_for == "delay")
+    assert steps_of(db, run)["review"].output == "fine"
+    db.execute("""UPDATE pgrelay.queue SET run_at = now(),
+                      options = jsonb_set(options, '{waits,1,until_us}', '1')
+                  WHERE workflow_id IS NOT NULL""")
+    assert (ended(db, run).status, db.execute("TABLE etl.orders").fetchall()) == ("ok", [("ann", -5)])

@@ -4,7 +4,7 @@ from tests.cli.conftest import ask, cli  # noqa: F401
 from tests.jobs import YEARLY, Gate, call, make_due, value
 from tests.monitoring.support import forget_outages, problems, summary
 from tests.support import wait_for
-from tests.workflow.helpers import ended, items_of, register, start, step
+from tests.workflow.helpers import ended, items_of, note, register, seen, start, step
 
 
 def test_a_run_and_its_steps_are_running_and_then_slow_but_never_overdue(db, gate, processor):
@@ -100,3 +100,27 @@ def test_a_page_of_items_agrees_with_the_view_in_every_round(db, login, gate, pr
     gate.reached()
     assert value(db, "SELECT running FROM pgrelay.channels WHERE name = 'pg_relay.workflow'") == 1
     assert call(db, "_channel_counts", "{pg_relay.workflow}", 9)[0].running == 1
+
+
+def test_the_commands_give_an_input_and_a_signal_and_say_what_a_run_waits_for(db, cli, login, processor):  # noqa: F811
+    asks = step("review", None, signal="approve", senders=["pg_monitor"], timeout="1 day")
+    register(db, asks, step("pay", note("pgrelay.input()::text || pgrelay.output('review')")))
+    register(db, step("a", "SELECT pgrelay.input()"), name="keyed", inputs="{who}")
+    processor()
+    for arguments, words in [
+        (["flow"], "or --no-input"),
+        (["keyed"], "--input who=..."),
+        (["keyed", "--input", "hwo=ann"], 'needs "who"'),
+        (["keyed", "--input", "who=a", "--input", "who=b"], "twice"),
+        (["flow", "--input", '{"a": "b=c"'], "neither key=value nor valid JSON"),
+    ]:
+        refused = cli("trigger", *arguments)
+        assert (refused.exit_code, words in refused.stderr) == (2, True), refused.stderr
+    assert value(db, "SELECT count(*) FROM pgrelay.workflow_runs") == 0
+    assert cli("trigger", "keyed", "--wait", "--input", '{"who": 1}').exit_code == 0
+
+    run = cli("trigger", "flow", "--input", "zip = 007", "--input", "sum=a=b").stdout.split()[2]
+    wait_for(lambda: 'waits: review, for signal "approve", at most' in cli("runs", "flow").stdout)
+    assert 'waits for signal "approve"' in cli("show", "flow").stdout
+    assert cli("signal", run, "approve", "--value", "true", user=login("pg_monitor").info.user).exit_code == 0
+    assert (ended(db, run).status, seen(db)) == ("ok", ['{"sum": "a=b", "zip": "007"}true'])

@@ -30,6 +30,7 @@ _COMMANDS = {
     "runs": ("runs:runs", "Show the latest runs of all jobs or of one."),
     "sandbox": ("demo:sandbox", "Keep a throwaway PostgreSQL and Processor running."),
     "show": ("show:show", "Show a job: its options and its runs."),
+    "signal": ("control:signal", "Send a signal, such as an approval, to a workflow's run."),
     "sql": ("install:sql", "Print the install script, for review or a migration tool."),
     "status": ("status:status", "Show whether all is well; exit with 1 if it is not."),
     "stop": ("control:stop", "End a job's run in progress."),

@@ -9,10 +9,11 @@ from pg_relay.cli import options
 from pg_relay.cli.arguments import ID, channel_names, job_names
 from pg_relay.cli.runs import Listing
 from pg_relay.cli.terminal import Output, database, inert, status_word
-from pg_relay.client import actions, jobs
+from pg_relay.client import actions, jobs, values, workflows
 from pg_relay.client.database import Database
 from pg_relay.client.moments import moment
 from pg_relay.client.waiting import ManualRun
+from pg_relay.failure import Failure
 
 _POLL_SECONDS = 0.1
 _POLLS_BEFORE_ASKING_WHY = 15
@@ -29,15 +30,48 @@ _channel = click.option("--channel", metavar="NAME", shell_complete=channel_name
 @options.option(
     "--wait", command="trigger", is_flag=True, help="Show the result, and exit with 1 unless it is ok."
 )
-def trigger(name: str, dsn: str | None, wait: bool) -> None:
+@click.option(
+    "--input",
+    "typed",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="A key of a workflow's input, or all as JSON.",
+)
+@click.option("--no-input", is_flag=True, help="Start a workflow that reads an input with none.")
+def trigger(name: str, dsn: str | None, wait: bool, typed: tuple[str, ...], no_input: bool) -> None:
     """Run a job now, and leave its schedule alone."""
+    if typed and no_input:
+        raise click.UsageError("Give --input or --no-input, not both.")
     output = Output()
     with database(dsn) as db:
+        given = values.as_json(typed)
+        if given is None and not no_input:
+            _refuse_if_input_is_wanted(db, name)
         if not wait:
-            output.line(actions.trigger(db, name))
+            output.line(actions.start_workflow(db, name, given) if given else actions.trigger(db, name))
             return
-        status = _followed(output, db, ManualRun.start(db, name))
+        run = ManualRun.start_workflow(db, name, given) if given else ManualRun.start(db, name)
+        status = _followed(output, db, run)
     raise SystemExit(0 if status == "ok" else 1)
+
+
+def _refuse_if_input_is_wanted(db: Database, name: str) -> None:
+    if (keys := workflows.wanted_input(db, name)) is not None:
+        flags = " ".join(f"--input {key}=..." for key in keys) or "--input KEY=VALUE, or --no-input"
+        raise Failure(f'workflow "{name}" reads an input', f"Add {flags}.")
+
+
+@click.command()
+@click.argument("run_id", metavar="RUN", type=ID)
+@click.argument("name", metavar="SIGNAL")
+@options.dsn
+@click.option(
+    "--value", "typed", multiple=True, metavar="KEY=VALUE", help="A key of its value, or all as JSON."
+)
+def signal(run_id: int, name: str, dsn: str | None, typed: tuple[str, ...]) -> None:
+    """Send a signal, such as an approval, to a workflow's run."""
+    with database(dsn) as db:
+        Output().line(actions.signal(db, run_id, name, values.as_json(typed)))
 
 
 def _followed(output: Output, db: Database, run: ManualRun) -> str:

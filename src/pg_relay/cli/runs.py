@@ -156,12 +156,22 @@ class Listing:
         remarks = [(kind, message), ("detail", run["detail"]), ("hint", run["hint"])]
         if "steps" in run:
             remarks.append(("steps", _in_brief(run["steps"])))
+            waiting = [step for step in run["steps"] if step["waits_for"]][:_STEPS_NAMED]
+            remarks += [("waits", self._wait(step)) for step in waiting]
         if run["skipped_slots"]:
             remarks.append(("skipped", counted(run["skipped_slots"], "occurrence")))
         if self._with_notices:
             remarks += [("context", line) for line in (run["context"] or "").splitlines()]
             remarks += [("said", notice) for notice in run["notices"] or () if notice != run["message"]]
         return [(label, text) for label, text in remarks if text]
+
+    def _wait(self, step: Row) -> str:
+        what = {"signal": f'signal "{step["signal"]}"', "delay": "its delay", "wait_for": "its condition"}
+        words = f"{step['step']}, for {what[step['waits_for']]}"
+        if step["waits_until"]:
+            left = (instant(step["waits_until"]) - self._now).total_seconds()
+            words += f", {'' if step['waits_for'] == 'delay' else 'at most '}{duration(max(left, 0))} more"
+        return words
 
 
 def _in_brief(steps: list[Row]) -> str:

@@ -15,7 +15,7 @@ from pg_relay.client.database import Row, instant
 from pg_relay.client.wording import counted, duration
 
 _NEXT_RUNS = 3
-_LISTED_RUNS = 5
+_LISTED_RUNS, _LISTED_RUNNING = 5, 20
 _MEASURED_RUNS = 50
 
 
@@ -38,6 +38,7 @@ def show(name: str, dsn: str | None, as_json: bool, timezone: str | None) -> Non
         }
         if job["channel"] == workflows.CHANNEL:
             job["steps"] = workflows.definitions(db, name)
+            job["inputs"] = workflows.wanted_input(db, name) or None
         if as_json:
             output.json(job | report)
             return
@@ -58,7 +59,9 @@ def _describe(output: Output, job: Row, report: Row, now: datetime) -> None:
         _section(
             output, problem["severity"].title(), [[(problem["message"], style)], [problem["hint"] or ""]]
         )
-    _section(output, "Running", [[_activity(run)] for run in report["running"]])
+    _section(output, "Running", [[_activity(run)] for run in report["running"][:_LISTED_RUNNING]])
+    if more := len(report["running"][_LISTED_RUNNING:]):
+        _section(output, "Running", [[f"and {more:,} more"]])
     meaning = " ".join(filter(None, [job["description"], job["timezone"] and f"({job['timezone']})"]))
     _section(output, "Schedule", [[meaning, (f"  {job['spec'] or ''}", "dim")]])
     lines = (job["payload"] or "").expandtabs(4).strip().splitlines()

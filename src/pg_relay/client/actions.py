@@ -14,6 +14,18 @@ def trigger(db: Database, name: str) -> str:
     return f'Queued a run of "{name}".'
 
 
+def start_workflow(db: Database, name: str, given: str | None) -> str:
+    """`given` is its input, as JSON."""
+    query = "SELECT pgrelay.start_workflow(%(name)s, %(input)s::jsonb) AS id"
+    return f'Started run {_call(db, query, name=name, input=given)["id"]} of "{name}".'
+
+
+def signal(db: Database, run_id: int, name: str, value: str | None) -> str:
+    query = "SELECT pgrelay.signal_workflow(%(id)s::bigint, %(name)s, %(value)s::jsonb) AS is_new"
+    is_new = _call(db, query, id=run_id, name=name, value=value)["is_new"]
+    return f'Sent "{name}" to run {run_id}.' if is_new else f'Run {run_id} had been sent "{name}" already.'
+
+
 def pause(db: Database, name: str) -> str:
     _call(db, "SELECT * FROM pgrelay.pause_job(%(name)s)", name=name)
     return f'Paused "{name}".'

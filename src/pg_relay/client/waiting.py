@@ -10,6 +10,10 @@ _QUEUED = """
     SELECT id, job_id, channel, run_at AS at FROM pgrelay.queue
     WHERE job_id = %(job_id)s AND created_at = now() ORDER BY id DESC LIMIT 1"""
 
+_STARTED = """
+    SELECT id, workflow_id AS job_id, channel, scheduled_for AS at FROM pgrelay.queue
+    WHERE workflow_run_id = %(id)s"""
+
 _PROGRESS = """
     SELECT (q.id IS NOT NULL AND q.resolution IS NULL) OR EXISTS (
                SELECT FROM pgrelay.queue WHERE workflow_id = j.id AND scheduled_for = %(at)s::timestamptz
@@ -44,6 +48,13 @@ class ManualRun:
         with db.writing():
             job = db.row("SELECT job_id FROM pgrelay.run_job_now(%(name)s)", name=name)
             queued = db.row(_QUEUED, **job)
+        return cls(name, **queued)
+
+    @classmethod
+    def start_workflow(cls, db: Database, name: str, given: str) -> "ManualRun":
+        with db.writing():
+            query = "SELECT pgrelay.start_workflow(%(name)s, %(input)s::jsonb) AS id"
+            queued = db.row(_STARTED, **db.row(query, name=name, input=given))
         return cls(name, **queued)
 
     def progress(self, db: Database) -> Progress:

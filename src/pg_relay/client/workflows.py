@@ -1,9 +1,12 @@
 """Workflows, their runs and the steps of those. Most of this needs the part `workflow`."""
 
+import re
+
 from pg_relay.client.database import Database, Row
 
 CHANNEL = "pg_relay.workflow"
 
+_READS_INPUT = re.compile(r"\binput\W?\s*\(\s*\)|pgrelay\.input\b", re.IGNORECASE)
 _SECONDS = "extract(epoch FROM coalesce(finished_at, now()) - started_at) AS seconds"
 
 
@@ -15,6 +18,22 @@ def definitions(db: Database, name: str) -> list[Row]:
     """The arguments of each step(), as registered now."""
     found = db.rows("SELECT steps FROM pgrelay.workflows WHERE name = %(name)s", name=name)
     return list(found[0]["steps"]) if found else []
+
+
+def wanted_input(db: Database, name: str) -> list[str] | None:
+    """The keys of p_inputs, or none for a workflow that only reads an input. None for any other job.
+
+    Its steps may read the input inside a function, so it also counts if its latest run was given one.
+    """
+    query = """SELECT inputs, steps, EXISTS (
+                   SELECT FROM pgrelay.workflow_runs WHERE input IS NOT NULL
+                   AND run_id = ANY ((SELECT pgrelay._find_workflow_runs(%(name)s, NULL, 1))::bigint[])
+               ) AS was_given FROM pgrelay.workflows WHERE name = %(name)s"""
+    for found in db.rows(query, name=name) if is_installed(db) else []:
+        texts = (value for step in found["steps"] for value in step.values() if isinstance(value, str))
+        if found["inputs"] or found["was_given"] or any(map(_READS_INPUT.search, texts)):
+            return list(dict.fromkeys(found["inputs"] or ()))
+    return None
 
 
 def runs(db: Database, name: str, before: int | None, limit: int) -> list[Row]:
@@ -41,11 +60,21 @@ def run_audited_in(db: Database, audit_id: int) -> int | None:
 def steps(db: Database, run_ids: list[int]) -> dict[int, dict[str, Row]]:
     """By run and then by name, in the order of their definition. Items and outputs are left out."""
     found: dict[int, dict[str, Row]] = {run_id: {} for run_id in run_ids}
-    query = f"""SELECT run_id, step, status, after, {_SECONDS} FROM unnest(%(ids)s::bigint[]) AS run_id,
+    query = f"""SELECT run_id, step, status, after, {_SECONDS}, waits_for, waits_until, signal, may_signal
+                FROM unnest(%(ids)s::bigint[]) AS run_id,
                      pgrelay._visible_steps(run_id, p_with_items := false) ORDER BY step_number"""
     for row in db.rows(query, ids=run_ids):
         found[row["run_id"]][row["step"]] = row
     return found
+
+
+def to_signal(db: Database, run_ids: list[int]) -> list[Row]:
+    """The steps of these runs that wait for a signal which the role may send, each with its run's input."""
+    query = f"""SELECT r.run_id, r.input, s.* FROM pgrelay.workflow_runs AS r, LATERAL (
+                    SELECT step, signal, {_SECONDS} FROM pgrelay._visible_steps(r.run_id, false)
+                    WHERE may_signal) AS s
+                WHERE r.run_id = ANY (%(ids)s::bigint[]) ORDER BY r.run_id"""
+    return db.rows(query, ids=run_ids)
 
 
 def step(db: Database, run_id: int, name: str, most_items: int) -> tuple[Row | None, list[Row]]:

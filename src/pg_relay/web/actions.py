@@ -1,12 +1,37 @@
 """What each button does: a POST to /do/NAME."""
 
+import json
 from collections.abc import Callable
+from urllib.parse import urlencode
 
-from pg_relay.client import actions
-from pg_relay.web.visit import Visit
+from pg_relay.client import actions, values, workflows
+from pg_relay.web.visit import NeedsForm, Visit
+
+
+def _trigger(visit: Visit) -> str:
+    name = visit.text("name")
+    if workflows.wanted_input(visit.db, name) is not None:
+        form = "/job?" + urlencode({"name": name})
+        raise NeedsForm(f'workflow "{name}" reads an input', "Give it under “Start a run”.", form)
+    return actions.trigger(visit.db, name)
+
+
+def _typed_value(visit: Visit) -> str | None:
+    """From a field for each key of p_inputs, or else from one with JSON, or with key=value on each line."""
+    keys = {
+        name.removeprefix("key:"): text.strip() for name, text in visit.query.items() if name[:4] == "key:"
+    }
+    text = visit.query.get("value", "").strip()
+    lines = [text] if text.startswith(("{", "[")) else list(filter(str.strip, text.splitlines()))
+    return json.dumps(keys, ensure_ascii=False) if keys else values.as_json(lines)
+
 
 ACTIONS: dict[str, Callable[[Visit], str]] = {
-    "trigger": lambda visit: actions.trigger(visit.db, visit.text("name")),
+    "trigger": _trigger,
+    "start-workflow": lambda visit: actions.start_workflow(visit.db, visit.text("name"), _typed_value(visit)),
+    "signal": lambda visit: actions.signal(
+        visit.db, visit.number("id"), visit.text("signal"), _typed_value(visit)
+    ),
     "pause": lambda visit: actions.pause(visit.db, visit.text("name")),
     "resume": lambda visit: actions.resume(visit.db, visit.text("name")),
     "stop": lambda visit: actions.stop(visit.db, visit.text("name")),

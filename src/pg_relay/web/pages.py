@@ -79,19 +79,20 @@ def job(visit: Visit) -> Page:
     found = jobs.one(db, name)
     recent = runs.find(db, name, limit=_PLOTTED_RUNS)
     good = [run["seconds"] for run in recent if run["status"] == "ok"]
+    running = jobs.running(db, name)
     return Page(
         "job",
         job=found,
         options=list(jobs.options(found)),
         problems=jobs.problems(db, name, found["channel"]),
-        running=jobs.running(db, name),
+        running=running,
         next_runs=jobs.next_runs(db, found, 5, jobs.default_zone(db)),
         runs=recent,
         good_runs=len(good),
         usual=median(good) if good else None,
         plot=plots.durations(recent[::-1]) if recent else None,
         changes=jobs.changes(db, name, 10),
-        grid=workflow_pages.grid(visit, name) if found["channel"] == workflows.CHANNEL else None,
+        grid=workflow_pages.grid(visit, name, running) if found["channel"] == workflows.CHANNEL else None,
     )
 
 

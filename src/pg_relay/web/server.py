@@ -17,7 +17,7 @@ from pg_relay.web.actions import ACTIONS
 from pg_relay.web.connections import Connections
 from pg_relay.web.guard import Guard, add_headers, redirect
 from pg_relay.web.pages import PAGES
-from pg_relay.web.visit import BadRequest, NotFound, Page, Visit
+from pg_relay.web.visit import BadRequest, NeedsForm, NotFound, Page, Visit
 
 # Carries what came of an action to the page that follows it.
 _OUTCOME_COOKIE = "pg_relay_outcome"
@@ -64,14 +64,20 @@ class Dashboard:
         return response
 
     async def _act(self, action: Callable[[Visit], str], request: web.Request) -> web.Response:
-        """Its arguments are in the URL, because a browser would change the line breaks in a field."""
+        """Its arguments are in the URL, because a browser would change the line breaks in a field.
+
+        The form's own fields hold only what the reader has typed.
+        """
+        typed = {name: text for name, text in (await request.post()).items() if isinstance(text, str)}
+        arguments, back = {**typed, **request.query}, request.query.get("back", "/")
         try:
             outcome = "done:" + await self._connections.run(
-                lambda db: action(Visit.of(db, request.query, self._zone))
+                lambda db: action(Visit.of(db, arguments, self._zone))
             )
         except Failure as failure:
             outcome = f"refused:{rendering.sentence(failure.message)} {failure.hint or ''}"
-        response = redirect(request.query.get("back", "/"))
+            back = failure.path if isinstance(failure, NeedsForm) else back
+        response = redirect(back)
         value = quote(outcome[:_LONGEST_OUTCOME], safe="", errors="replace")
         response.set_cookie(_OUTCOME_COOKIE, value, max_age=30, httponly=True, samesite="Strict")
         return response

@@ -21,6 +21,14 @@ class NotFound(Failure):
     pass
 
 
+class NeedsForm(Failure):
+    """A button cannot act by itself. The reader is taken to the page at `path`, which asks for more."""
+
+    def __init__(self, message: str, hint: str, path: str) -> None:
+        super().__init__(message, hint)
+        self.path = path
+
+
 class Page:
     """A template's name, and what to fill it with."""
 

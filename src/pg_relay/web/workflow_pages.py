@@ -9,7 +9,7 @@ from pg_relay.web.visit import NotFound, Page, Visit
 
 _GRID_RUNS, _FEWEST_GRID_RUNS = 18, 3
 _GRID_CELLS = 1000
-_MOST_ITEMS = 50
+_MOST_ITEMS = _MOST_SIGNALS = 50
 _WORTH_A_LOOK = ("error", "running", "cancelled", "waiting")
 
 
@@ -23,16 +23,22 @@ class Grid:
     """Oldest first."""
     steps: dict[int, dict[str, Row]]
     next_before: int | None
+    wanted_input: list[str] | None
+    to_signal: list[Row]
 
 
-def grid(visit: Visit, name: str) -> Grid:
+def grid(visit: Visit, name: str, running: list[Row]) -> Grid:
     definitions = workflows.definitions(visit.db, name)
     after = {step["name"]: step["after"] for step in definitions}
     count = min(max(_GRID_CELLS // max(len(after), 1), _FEWEST_GRID_RUNS), _GRID_RUNS)
     found = workflows.runs(visit.db, name, visit.optional_number("before"), count + 1)
     shown = found[:count][::-1]
     steps = workflows.steps(visit.db, [run["run_id"] for run in shown])
-    return Grid(definitions, lay_out(after), shown, steps, shown[0]["run_id"] if found[count:] else None)
+    waiting = [run["run_id"] for run in running if "for signal" in (run["progress"] or "")][:_MOST_SIGNALS]
+    return Grid(
+        *(definitions, lay_out(after), shown, steps, shown[0]["run_id"] if found[count:] else None),
+        *(workflows.wanted_input(visit.db, name), workflows.to_signal(visit.db, waiting)),
+    )
 
 
 def run(visit: Visit, run_id: int) -> Page:
@@ -58,5 +64,6 @@ def run(visit: Visit, run_id: int) -> Page:
 
 
 def _worth_a_look(steps: dict[str, Row]) -> str:
-    found = (name for status in _WORTH_A_LOOK for name, step in steps.items() if step["status"] == status)
+    begun_first = sorted(steps, key=lambda name: not steps[name]["waits_for"])
+    found = (name for status in _WORTH_A_LOOK for name in begun_first if steps[name]["status"] == status)
     return next(found, next(iter(steps), ""))

@@ -36,6 +36,7 @@ ROWS = {
         workflows.RUNS,
         workflows.ITEMS,
         workflows.NEXT_STEP,
+        workflows.WAITING,
         calculators.NEXT_RUN,
         calculators.FIRST_CALL,
         recurrences.RRULE,

@@ -1,9 +1,11 @@
-"""Workflows: many short runs beside DBOS and Absurd, a long list of items, and the gap between steps."""
+"""Workflows: many short runs beside DBOS and Absurd, a long list of items, the gap between steps, waiting."""
 
+import time
 from contextlib import ExitStack
 from importlib import import_module
 
-from verification.bench.results import Record
+from verification.bench.results import Record, check
+from verification.bench.rows.idle import percent_of_core
 from verification.bench.stage import Database, Stage, python_process
 from verification.bench.targets import Limit, Line, Ratio
 from verification.bench.turns import Row, Steps
@@ -30,6 +32,12 @@ _FEW, _MANY = "{few:,} items", "{many:,} items"
 _ITEMS = Line("items", "A step with `p_for_each`", "s", (Ratio(_MANY, _FEW, "≤", 12),))
 _NEXT_STEP = Line(
     "next-step", "From one step's action to the next's", "ms", (Limit("pg_relay", "median", 20),)
+)
+_WAITING = "{runs:,} runs that wait for a signal or a delay"
+_WAITING_LINES = (
+    Line("cpu", f"{_WAITING}: share of a core", "%", (Limit("pg_relay", "median", 1),)),
+    Line("writes", "… rows written", "rows", (Limit("pg_relay", "max", 1),)),
+    Line("signal", "… from a signal to the next step's action", "ms", (Limit("pg_relay", "p99", 50),)),
 )
 
 
@@ -123,6 +131,47 @@ def _next_step(stage: Stage, record: Record) -> Steps:
             record.add("next-step", "pg_relay", *db.column(gaps))
 
 
+def _waiting(stage: Stage, record: Record) -> Steps:
+    count = record.sizes["runs"] = 2 * min(stage.plan.scaled(5000, least=100), 5000)
+    window, signals = stage.plan.scaled(10, least=2), 100
+    yield 10 + window * stage.plan.repeats
+    with stage.database() as db, stage.processor(db) as processor:
+        db.execute("""
+            SELECT pgrelay.schedule_workflow(name, 'manual', p_max_runs := 10000, p_steps := ARRAY[
+                       wait, pgrelay.step('note', 'INSERT INTO sink (n) VALUES (pgrelay.input()::bigint)')])
+            FROM (VALUES ('flow', pgrelay.step('ask', p_signal := 'go', p_timeout := '1 day')),
+                         ('later', pgrelay.step('nap', p_delay := '1 day'))) AS w (name, wait)""")
+        start = "SELECT pgrelay.start_workflow(%s, to_jsonb(i)) FROM generate_series(1, %s) AS i"
+        run_ids, _ = (db.column(start, name, count // 2) for name in ("flow", "later"))
+        idle = "SELECT count(*) FROM pgrelay.queue WHERE options ? 'is_idle'"
+        db.wait_for_count("runs that wait", idle, count)
+        db.execute("VACUUM ANALYZE")
+        for _ in range(stage.plan.repeats):
+            before = _row_versions(db)
+            record.add("cpu", "pg_relay", percent_of_core([processor, *db.processor_backends()], window))
+            record.add("writes", "pg_relay", len(_row_versions(db) ^ before))
+
+        send = "SELECT clock_timestamp() FROM pgrelay.signal_workflow(%s, 'go')"
+        sent = []
+        for run_id in run_ids[:signals]:
+            sent.append(db.value(send, run_id))
+            time.sleep(0.05)
+        db.wait_for_work(signals, _SUCCESSES)
+        acted = db.column("SELECT at FROM sink ORDER BY n")
+        record.add(
+            "signal", "pg_relay", *(1000 * (b - a).total_seconds() for a, b in zip(sent, acted, strict=True))
+        )
+        check("runs that still wait", db.value(idle), count - signals)
+
+
+def _row_versions(db: Database) -> set[str]:
+    """Of the tables that a run writes to. Locking a row changes its version too."""
+    tables = "queue", "lease", "log", "_workflow_result", "_workflow_run", "_workflow_answer"
+    rows = (f"SELECT concat_ws(' ', tableoid, ctid, xmin, xmax) FROM pgrelay.{table}" for table in tables)
+    return set(db.column(" UNION ALL ".join(rows)))
+
+
+WAITING = Row("waiting", _WAITING_LINES, _waiting)
 RUNS = Row("workflows", (_RUNS,), _runs)
 ITEMS = Row("items", (_ITEMS,), _items)
 NEXT_STEP = Row("next-step", (_NEXT_STEP,), _next_step)
