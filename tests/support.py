@@ -39,7 +39,9 @@ def temporary_database(admin_dsn, options=""):
     """Yield the DSN of a new database. `options` is the tail of CREATE DATABASE."""
     name = f"test_{uuid.uuid4().hex[:12]}"
     with open_connection(admin_dsn) as admin:
-        admin.execute(f"CREATE DATABASE {name} {options}")
+        # The default from PostgreSQL 15 on writes the whole template to the WAL, which takes twice as long.
+        strategy = "STRATEGY file_copy" if admin.info.server_version >= 150000 else ""
+        admin.execute(f"CREATE DATABASE {name} {options} {strategy}")
     try:
         yield make_conninfo(admin_dsn, dbname=name)
     finally:
