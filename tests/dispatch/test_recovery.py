@@ -39,7 +39,7 @@ def test_after_a_crash_runs_go_one_at_a_time_the_latest_first_for_a_minute():
 def test_a_lost_batch_blames_only_a_lone_event_and_each_then_runs_alone(ids, is_blamed):
     outcome, changes = finish.of_lost_batch(make(LostBatch, ids=ids, result=Result("lost"))), Changes()
     finish.end_batched_event(ended(event()), outcome, EveryMinute, changes)
-    assert (changes.updates[1]["track"], changes.updates[1]["interruptions"]) == ("solo", is_blamed)
+    assert (changes.updates[1]["alone"], changes.updates[1]["interruptions"]) == (True, is_blamed)
 
 
 def test_an_interrupted_run_is_still_owed_when_its_job_was_rescheduled_meanwhile():

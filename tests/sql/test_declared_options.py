@@ -193,13 +193,12 @@ def test_p_batch_decides_and_otherwise_only_code_does(db):
         ("SELECT pg_notify('x', $1)", {}, False),
         ("SELECT pg_notify('x', $1)", {"batch": True}, True),
         ("SELECT 1", {"batch": False}, False),
-        ("SELECT 1", {"max_concurrency": 2}, False),
+        ("SELECT 1", {"max_concurrency": 2, "rate_limit": 5}, True),
     ]:
         call(db, "register_channel", "chan", "sql", action, **options)
         assert (channel(db).batch, channel(db).batched) == (options.get("batch"), batched), action
-    for kind, action, limit in [("sql", "SELECT 1", 2), ("notify", '{"to": "a@example.com"}', None)]:
-        with pytest.raises(psycopg.errors.InvalidParameterValue, match="cannot share a transaction"):
-            call(db, "register_channel", "chan", kind, action, max_concurrency=limit, batch=True)
+    with pytest.raises(psycopg.errors.InvalidParameterValue, match="cannot share a transaction"):
+        call(db, "register_channel", "chan", "notify", '{"to": "a@example.com"}', batch=True)
 
 
 def test_channels_counts_due_running_and_failed_rows(db):

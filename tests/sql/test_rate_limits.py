@@ -36,7 +36,6 @@ def test_jobs_keys_and_finished_runs_count_and_other_channels_go_on(db):
         finish(db, run)
     other = due_job(db, "other")
     assert [run.queue_id for run in claim(db)] == [other]
-    assert value(db, "SELECT batched FROM pgrelay.channels WHERE name = 'chan'") is False
 
 
 def test_a_claim_that_is_open_holds_the_channel_and_one_rolled_back_counts_nothing(db, connect):

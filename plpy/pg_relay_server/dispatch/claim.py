@@ -51,7 +51,7 @@ class Claim:
 
         slots = want.slots if channel.room is None else max(min(want.slots, channel.room), 0)
         # A prefetched run starts some time after it is counted, which a rate limit cannot allow.
-        count = slots if channel.has_rate_limit else self._idle.rows_for(want, slots)
+        count = self._idle.rows_for(want, slots) if want.prefetches and not channel.has_rate_limit else slots
         pass_over = due.PassOver(
             self._idle.roles_to_pass_over(),
             atomic_jobs=self._claimer.processor_id is None,

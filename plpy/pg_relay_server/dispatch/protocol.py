@@ -148,6 +148,7 @@ class Head(NamedTuple):
     action_type: str
     is_batch: bool = False
     priority: int = 0
+    needs_guards: bool = False
 
 
 class Swept(NamedTuple):
@@ -175,6 +176,7 @@ class Want(NamedTuple):
     cursor: Position = START
     search: KeySearch | None = None
     front_only: bool = False
+    prefetches: bool = True
 
 
 class Front(NamedTuple):

@@ -105,6 +105,8 @@ class Runs:
 
         if first.login and attempt.worker:
             context.logins.note_pace(attempt.worker, seconds, QUICK_SECONDS)
+        if result is RECORDED and seconds < QUICK_SECONDS:
+            entry.spells.run_was_quick(time.monotonic())
         self._last_chances -= first.last_chance
         self._release_worker(attempt, result)
         self._gather(entry)

@@ -15,7 +15,7 @@ class Update(TypedDict, total=False):
     interruptions: int
     refire: bool | None
     paused: bool
-    track: str
+    alone: bool
     resolution: str | None
     uncount: bool
     """Takes back the launch that the claim counted."""

@@ -79,7 +79,7 @@ def of_lost_batch(batch: LostBatch) -> Outcome:
 def end_batched_event(run: EndedRun, outcome: Outcome, calendar: Calendar, changes: Changes) -> None:
     """An event that was cut short gets a transaction of its own next time."""
     if outcome.result.status == "interrupted":
-        changes.update(run.row.id, {"track": "solo"})
+        changes.update(run.row.id, {"alone": True})
     end_run(run, outcome, calendar, changes)
 
 

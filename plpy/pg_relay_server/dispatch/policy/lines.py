@@ -7,10 +7,11 @@ Times that end in `_at` are seconds on the claimer's own clock.
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import count
+from dataclasses import dataclass, field
+from itertools import count, islice
 from typing import NamedTuple
 
+from pg_relay_server.dispatch.policy.batching import Spells
 from pg_relay_server.dispatch.policy.capacity import Capacity, Share
 from pg_relay_server.dispatch.policy.rows import SECOND_US, WORKFLOWS
 from pg_relay_server.dispatch.policy.turns import CHANNEL, Ask, Lane, Source
@@ -56,7 +57,8 @@ class Clock(NamedTuple):
 class Entry:
     line: Line
     action_type: str
-    is_batch: bool
+    may_batch: bool
+    needs_guards: bool
     share: Share
     cursor: Position | None = START
     """No waiting row is expected before it. None while a claim is on its way, whose answer will say."""
@@ -69,6 +71,12 @@ class Entry:
     seen_at: float = 0
     turn: int = 0
     """Rises each time that rows are taken from it."""
+    spells: Spells = field(default_factory=Spells)
+
+    @property
+    def is_batch(self) -> bool:
+        """Whether its next slot goes to a batch."""
+        return self.may_batch and (self.spells.is_on or not self.needs_guards)
 
     @property
     def rank(self) -> tuple[str, bool, bool, int]:
@@ -124,6 +132,13 @@ class Lines:
             ):
                 self._make_due(entry)
 
+    def guards_freed(self, line: Line) -> None:
+        """A spell of batches has ended. Lines that its guards may have held up ask again, a few at once."""
+        held = self._held.items()
+        waiting = (each for each, reason in held if reason == "rows" or each.line.channel == line.channel)
+        for entry in list(islice(waiting, SOURCES_IN_A_DEAL)):
+            self._make_due(entry)
+
     def ripen(self, until_at: float) -> None:
         while self._timers and self._timers[0][0] <= until_at:
             at, _, entry = heapq.heappop(self._timers)
@@ -147,7 +162,8 @@ class Lines:
         """Clears the cursor. `_lower` then keeps the earlier of the answer's and any wake-up's meanwhile."""
         entry.asked_from, entry.cursor = entry.cursor or entry.asked_from, None
         is_resting = self._may_rest and self._clock.local_at < entry.next_search_at
-        return Want(entry.line, entry.action_type, slots, entry.asked_from, entry.search, is_resting)
+        where = entry.asked_from, entry.search, is_resting
+        return Want(entry.line, entry.action_type, slots, *where, prefetches=not entry.spells.has_paid)
 
     def answered(self, entry: Entry, front: Front, clock: Clock | None = None) -> None:
         self._clock = clock or self._clock
@@ -159,6 +175,7 @@ class Lines:
             entry.fruitless_steps = 0
         self._lower(entry, front.cursor or self._recently)
         self._held.pop(entry, None)
+        entry.spells.has_backlog = entry.may_batch and (front.more or front.held_by in ("limit", "rows"))
         if front.was_served:
             entry.turn = next(self._numbers)
         if front.more:
@@ -219,9 +236,9 @@ class Lines:
 
     def _entry_for(self, head: Head) -> Entry:
         """A channel that has been registered anew may have other facts, and its line then starts afresh."""
-        facts = head.action_type, head.is_batch, self._share_of(head)
+        facts = head.action_type, head.is_batch, head.needs_guards, self._share_of(head)
         entry = self._entries.get(head.line)
-        if entry and (entry.action_type, entry.is_batch, entry.share) == facts:
+        if entry and (entry.action_type, entry.may_batch, entry.needs_guards, entry.share) == facts:
             return entry
         if entry:
             self._forget(entry)

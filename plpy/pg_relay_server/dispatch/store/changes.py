@@ -22,6 +22,7 @@ _END_LEASES = Statement(
     "bigint[]",
 )
 
+# An event that must run alone leaves the line of batches. One with a key stays, and no batch takes a refire.
 _UPDATE = Statement(
     f"""
     UPDATE pgrelay.queue AS q SET
@@ -30,9 +31,9 @@ _UPDATE = Statement(
         scheduled_for = coalesce(pgrelay._from_micros(c.scheduled_us), q.scheduled_for),
         attempt = coalesce(c.attempt, q.attempt),
         interruptions = coalesce(c.interruptions, q.interruptions),
-        refire = coalesce(c.refire, q.refire),
+        refire = coalesce(c.refire, CASE WHEN q.track = 'keyed' THEN c.alone END, q.refire),
         paused = coalesce(c.paused, q.paused),
-        track = coalesce(c.track, q.track),
+        track = CASE WHEN c.alone AND q.track = 'event' THEN 'solo' ELSE q.track END,
         resolution = coalesce(q.resolution, c.resolution),
         resolved_at = coalesce(q.resolved_at, CASE WHEN c.resolution IS NOT NULL THEN clock_timestamp() END),
         run_count = CASE WHEN c.uncount THEN q.run_count - 1
@@ -48,7 +49,7 @@ _UPDATE = Statement(
             WHEN 'interrupted' THEN q.failing_since WHEN 'skipped' THEN q.failing_since END
     FROM json_to_recordset($1) AS c (
         id bigint, run_at_us bigint, scheduled_us bigint, attempt integer, interruptions smallint,
-        refire boolean, paused boolean, track pgrelay.track, resolution text, uncount boolean,
+        refire boolean, paused boolean, alone boolean, resolution text, uncount boolean,
         last_status text, last_run_us bigint, last_run_id bigint, period text[], launched_us bigint)
     WHERE {is_locked_row("c.id")}
     """,

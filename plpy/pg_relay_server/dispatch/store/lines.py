@@ -32,7 +32,9 @@ _SWEEP = Statement(
         LIMIT $5)
     SELECT (head.line).*, pgrelay._to_micros(head.run_at) AS run_at_us, c.*
     FROM head LEFT JOIN LATERAL (
-        SELECT c.action_type, c.batched AND (head.line).track = 'event' AS is_batch,
+        SELECT c.action_type,
+               c.batched AND (head.line).track IN ('event', 'keyed') AND (head.line).source = '' AS is_batch,
+               pgrelay._needs_guards(c, (head.line).track) AS needs_guards,
                coalesce((c.options -> 'priority')::integer, 0) AS priority
         FROM pgrelay.channel AS c
         WHERE head.run_at < pgrelay._from_micros($6) AND c.name = (head.line).channel

@@ -47,7 +47,7 @@ BEGIN
     EXECUTE format('SELECT * FROM pgrelay.%I($1)', v_type.validator) INTO p_channel USING p_channel;
     IF (p_channel.options -> 'batch')::boolean AND NOT p_channel.batched THEN
         PERFORM pgrelay._reject(format('the events of channel "%s" cannot share a transaction', p_channel.name),
-                                'p_batch := true needs a "sql" channel with no p_max_concurrency or p_rate_limit.');
+                                'p_batch := true needs a "sql" channel.');
     END IF;
     RETURN p_channel;
 END

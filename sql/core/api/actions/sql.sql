@@ -1,11 +1,5 @@
 -- Action type `sql`: statements that run with the payload as $1.
 
--- Whether plain events share a transaction. Limits count leases, and a batch has none.
-CREATE OR REPLACE FUNCTION pgrelay._is_batched(p_channel pgrelay.channel) RETURNS boolean
-LANGUAGE sql IMMUTABLE
-RETURN p_channel.max_concurrency IS NULL AND p_channel.options -> 'rate_limit' IS NULL
-    AND coalesce((p_channel.options -> 'batch')::boolean, pgrelay._suits_batches(p_channel.action));
-
 -- PostgreSQL parses every statement of a string before it runs the first. That one fails, so nothing else runs.
 CREATE OR REPLACE FUNCTION pgrelay._warn_of_action(p_channel pgrelay.channel) RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
@@ -29,7 +23,7 @@ LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM pgrelay._check_has_action(p_channel, 'Give SQL, in which $1 is the payload.');
     PERFORM pgrelay._warn_of_action(p_channel);
-    p_channel.batched := pgrelay._is_batched(p_channel);
+    p_channel.batched := coalesce((p_channel.options -> 'batch')::boolean, pgrelay._suits_batches(p_channel.action));
     RETURN p_channel;
 END
 $$;

@@ -46,14 +46,19 @@ BEGIN ATOMIC
     SELECT l.run_id, 'concurrency key' AS shares FROM pgrelay._current_leases() AS l WHERE l.key_hash = p_key_hash;
 END;
 
--- When statistics say that the queue is empty, its partial indexes all cost the same, and the planner may sort a
--- whole one. So sorting is off in this function and the next.
+-- A key's waiting rows, in the order in which they must start. When statistics say that the queue is empty, its partial
+-- indexes all cost the same, and the planner may sort a whole one. So whoever reads this, or hops over keys, turns sorting off.
+CREATE OR REPLACE FUNCTION pgrelay._rows_of_key(p_key_hash bigint) RETURNS SETOF pgrelay.queue
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT * FROM pgrelay.queue AS q
+    WHERE pgrelay._is_waiting(q) AND q.node_id = pgrelay._this_node() AND q.key_hash = p_key_hash ORDER BY q.run_at, q.id;
+END;
+
 CREATE OR REPLACE FUNCTION pgrelay._oldest_of_key(p_key_hash bigint) RETURNS bigint
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_sort = off AS $$
 BEGIN
-    RETURN (SELECT q.id FROM pgrelay.queue AS q
-            WHERE pgrelay._is_waiting(q) AND q.node_id = pgrelay._this_node() AND q.key_hash = p_key_hash
-            ORDER BY q.run_at, q.id LIMIT 1);
+    RETURN (SELECT q.id FROM pgrelay._rows_of_key(p_key_hash) AS q LIMIT 1);
 END
 $$;
 

@@ -32,6 +32,8 @@ log = logging.getLogger("pg_relay")
 
 # How long one event may keep the others of its batch waiting before it is sent to run alone.
 EVICT_SECONDS = 1.0
+# A batch with guards also keeps its keys, or its whole channel, waiting. So it gives way sooner.
+GUARDED_SECONDS = 0.5
 # How long a cancel has to work before the backend is ended.
 CANCEL_SECONDS = 1.0
 TROUBLE_SECONDS = 1.0
@@ -40,6 +42,7 @@ _END_BACKEND = """
     SELECT pg_catalog.pg_terminate_backend(pid, 2000) FROM pg_catalog.pg_stat_get_activity($1)
     WHERE pg_catalog.int8(pg_catalog.numeric_mul(extract(epoch FROM backend_start), 1000000)) = $2
 """
+_NUMBER = re.compile(rb"\d+")
 _RUN_COMMENT = re.compile(rb"/\*pg_relay (\d+)\*/")
 
 
@@ -103,10 +106,10 @@ class Batch:
 
         worker.on_notice, self._sent_at = self._notice, time.monotonic()
         self._watch(ANSWER_SECONDS, worker.close, "it went silent")
-        name = literal(self._channel)
+        name, cursor = literal(self._channel), literal(json.dumps(self._cursor))
         sql = (
             f"/*batch of {context.processor_id}*/SELECT pgrelay._limit_batch({name});"
-            f"SELECT pgrelay._run_batch({name}, {self.size}, {literal(json.dumps(self._cursor))})"
+            f"SELECT pgrelay._run_batch({name}, {self.size}, {cursor}, {literal(self._entry.line.track)})"
         )
         try:
             reply = await worker.script(sql)
@@ -119,26 +122,34 @@ class Batch:
         worker.used_at = time.monotonic()
         await self.checked.wait()
         result = json.loads(reply.value) if reply.value else {}
-        if self._verdict or self.cancels > result.get("collided", False):
+        if self._verdict or self.cancels > result.get("gave_way", False):
             worker.close()  # A cancel may still be on its way.
         context.pool.put(worker)
         if result and self._taken:
             self._learn(result, self._taken)
+        elif self._pace.running == 1:
+            self._entry.spells.found_nothing(time.monotonic())
         return self._taken is not None
 
     def _notice(self, result: PGresult) -> None:
         if self._taken is None:
             if result.error_field(DiagnosticField.SQLSTATE) == b"RL001":
                 self._begin(json.loads(diagnostic(result, DiagnosticField.MESSAGE_PRIMARY) or ""))
+        elif result.error_field(DiagnosticField.SQLSTATE) == b"RL003" and not _run_id_of(result):
+            for run_id in _NUMBER.findall(result.error_field(DiagnosticField.MESSAGE_PRIMARY) or b""):
+                self._notices.pop(int(run_id), None)  # It was rolled back, and will say it all again.
         elif (run_id := _run_id_of(result)) and (run_id in self._notices or len(self._notices) < MAX_BATCH):
             collect(self._notices[run_id], result)
 
     def _begin(self, taken: dict[str, Any]) -> None:
         """In a backlog the line is due again at once, so batches multiply until they have their share."""
         now_us, next_us = taken["started_us"], taken["next_us"]
-        more = taken["more"] = next_us is not None and next_us <= now_us
+        more = taken["more"] = bool(taken["ids"]) and next_us is not None and next_us <= now_us
         # The next batch starts where this one ended, and so passes no row that this one has locked.
         cursor = (taken["last_us"], taken["ids"][-1]) if more else (now_us - COMMIT_LAG_US, 0)
+        self._pace.places = taken["places"]
+        if self._entry.needs_guards and (self._entry.line.track == "keyed" or not more):
+            cursor = self._cursor  # It may have passed over rows. The next claim moves the cursor on.
         asks_now = more and self._pace.may_start
         self._pace.was_declined |= more and not asks_now
         front = Front(bool(taken["ids"]), asks_now, cursor=cursor, next_us=None if more else next_us)
@@ -150,7 +161,8 @@ class Batch:
             return
         self._taken = taken
         timeout = taken["timeout_seconds"]
-        self._watch(timeout if len(taken["ids"]) == 1 else min(timeout, EVICT_SECONDS), self._cancel)
+        patience = GUARDED_SECONDS if self._entry.needs_guards else EVICT_SECONDS
+        self._watch(timeout if len(taken["ids"]) == 1 else min(timeout, patience), self._cancel)
 
     def _watch(self, seconds: float, *call: Any) -> None:
         if self._watchdog:
@@ -171,10 +183,14 @@ class Batch:
 
     def _learn(self, result: dict[str, Any], taken: dict[str, Any]) -> None:
         context = self._context
-        self._pace.learn(
-            len(taken["ids"]), taken["more"], result["seconds"] / result["ran"], result["collided"]
-        )
-        if result["ran"] < len(taken["ids"]) or result["collided"]:
+        ran, seconds, spells = result["ran"], result["seconds"], self._entry.spells
+        self._pace.learn(ran, taken["more"] or self._entry.needs_guards, seconds, result["gave_way"])
+        if result["gave_way"]:
+            spells.rest(time.monotonic())
+        else:
+            workers = context.config.workers
+            spells.batch_ended(time.monotonic(), ran, seconds, min(taken["width"] or workers, workers))
+        if ran < len(taken["ids"]) or result["gave_way"]:
             context.lines.look_again(self._entry.line, (taken["first_us"], 0))
         elif taken["more"]:
             context.lines.look_again(self._entry.line)
@@ -202,6 +218,7 @@ class Batch:
             return
 
         pace.size = 1
+        self._entry.spells.rest(time.monotonic())
         pace.held += 1
         if isinstance(error, SqlError) and not self._verdict:
             result = error.result()
@@ -232,6 +249,7 @@ class Batch:
 
     async def _back_off(self, problem: str, reason: str) -> None:
         self._context.complain(problem, reason)
+        self._entry.spells.rest(time.monotonic())
         self._pace.held += 1
         await asyncio.sleep(TROUBLE_SECONDS)
         self._pace.held -= 1

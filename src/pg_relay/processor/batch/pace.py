@@ -1,10 +1,10 @@
-"""How big a channel's next batch is, and how many it may run at once."""
+"""How big a line's next batch is, and how many it may run at once."""
 
 import time
 from dataclasses import dataclass
 
-# Each event is a subtransaction, and past 64 of those every snapshot on the server gets slower.
-MAX_BATCH = 60
+# A batch's own statements and its commit cost as much as 40 events. Larger batches gained nothing more.
+MAX_BATCH = 480
 # A batch should take about this long, since it keeps its events' locks until it ends.
 BATCH_SECONDS = 0.025
 # And as long again for each so many that its channel runs at once, or starting batches would fill the CPU.
@@ -24,11 +24,13 @@ class Pace:
     running: int = 0
     sharing: int = 0
     """How many of the running batches may have several events."""
+    places: int = 1
+    """How many batches the guards of its keys or limits allow at once, if it has any."""
     serial_until: float = 0
     held: int = 0
     """Lost batches that are being dealt with. Until then a new batch would only meet the same event."""
     was_declined: bool = False
-    """The channel has due events but could not start another batch, so it asks again when one ends."""
+    """The line has due events but could not start another batch, so it asks again when one ends."""
 
     @property
     def may_start(self) -> bool:
@@ -36,12 +38,13 @@ class Pace:
             return False
         return not self.quick or self.sharing < MAX_QUICK_WORKERS
 
-    def learn(self, taken: int, more: bool, seconds_each: float, gave_way: bool) -> None:
+    def learn(self, ran: int, more: bool, seconds: float, gave_way: bool) -> None:
         """Batches start at one event and grow in a backlog, so slow actions spread over the workers."""
+        seconds_each = seconds / max(ran, 1)
         self.quick = seconds_each < QUICK_EVENT_SECONDS
         if gave_way:
-            self.size = max(taken // 2, 1)
+            self.size = max(min(ran, self.size // 2), 1)
             self.serial_until = time.monotonic() + SERIAL_SECONDS
         else:
             fits = int(BATCH_SECONDS * min(1 + self.running // CROWD, 4) / max(seconds_each, 1e-6))
-            self.size = max(min(taken * (4 if more else 1), fits, MAX_BATCH), 1)
+            self.size = max(min(ran * (4 if more else 1), fits, MAX_BATCH), 1)

@@ -10,6 +10,7 @@ from pg_relay.processor.context import Context
 from pg_relay.processor.postgres.connecting import ANSWER_SECONDS, Server
 from pg_relay.processor.postgres.session import Session, within
 from pg_relay_server.dispatch.policy.lines import Entry
+from pg_relay_server.dispatch.protocol import Line
 
 # How often a batch of several events that is still running is asked whether it is waiting for a lock.
 GIVE_WAY_SECONDS = 0.03
@@ -28,7 +29,7 @@ class Batches:
     def __init__(self, context: Context, deal: Callable[[], None]) -> None:
         self._context = context
         self._deal = deal
-        self._paces: defaultdict[str, Pace] = defaultdict(Pace)
+        self._paces: defaultdict[Line, Pace] = defaultdict(Pace)
         self.active: set[Batch] = set()
         self._usual_size = 1
         self._checked_at = 0.0
@@ -44,16 +45,17 @@ class Batches:
 
     def start(self, entry: Entry, server: Server) -> None:
         """In a slot that has been dealt to the line, which is given back if the channel cannot use it."""
-        context, pace = self._context, self._paces[entry.line.channel]
+        context, pace = self._context, self._paces[entry.line]
+        may_start = pace.may_start and not (entry.needs_guards and pace.running >= pace.places)
         # A backlog leaves one idle worker, so that a job need not wait for a new backend.
-        idle = context.pool.take(1, leaving=min(pace.running, 1)) if pace.may_start else []
-        if not idle and not (pace.may_start and self._may_open):
+        idle = context.pool.take(1, leaving=min(pace.running, 1)) if may_start else []
+        if not idle and not (may_start and self._may_open):
             pace.was_declined = True
             context.capacity.release(entry.share)
             return
         # With more lines due than workers there is nothing to spread over, and starting small would be slow.
         many = context.lines.due_count > context.config.workers
-        size = pace.size or (self._usual_size if many else 1)
+        size = max(pace.size or (self._usual_size if many else 1), 2 if entry.needs_guards else 1)
         pace.running += 1
         pace.sharing += size > 1
         batch = Batch(entry, pace, size, context, server, idle[0] if idle else None)
@@ -71,7 +73,9 @@ class Batches:
             self._usual_size = max(pace.size, self._usual_size) if pace.quick else 1
         if did_work and context.config.once:
             context.sweeps.hurry([entry.line.channel])
-        if pace.was_declined:
+        if entry.needs_guards and not entry.spells.is_on:
+            context.lines.guards_freed(entry.line)
+        if pace.was_declined or (entry.needs_guards and (did_work or not pace.running)):
             pace.was_declined = False
             context.lines.look_again(entry.line)
         if context.outbox.notes or context.outbox.lost_batches:

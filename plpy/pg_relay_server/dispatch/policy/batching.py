@@ -1,0 +1,51 @@
+"""When a line that has keys or limits is served by batches, and when by claims.
+
+A batch of such a line holds guards until it commits, and runs in turn what leases would run side by side.
+That pays only in a backlog of quick events. So the line starts with claims, and a quick run with more behind
+it starts a spell of batches. The claim after each spell leases what no batch takes, searches for free keys,
+and lets other lines have the guards. Times are seconds on the claimer's own clock.
+"""
+
+from dataclasses import dataclass
+
+# The claim between two spells costs about 5 ms.
+SPELL_SECONDS = 0.25
+# A leased event costs about a millisecond, which is worth paying to run four such milliseconds at once.
+WORTH_A_LEASE_SECONDS = 0.004
+# After a slow batch the line stays with claims, twice as long each time.
+FIRST_REST_SECONDS, LONGEST_REST_SECONDS = 0.01, 5.0
+# Otherwise a backlog that no batch can take, such as one of merge keys, would try one after every run.
+EMPTY_REST_SECONDS = 0.05
+
+
+@dataclass
+class Spells:
+    is_on: bool = False
+    has_backlog: bool = False
+    """The last claim left rows that were due."""
+    has_paid: bool = False
+    """The last spell had a quick batch and no slow one, so the claim after it need take only a few rows."""
+    _ends_at: float = 0
+    _rests_until: float = 0
+    _rest_seconds: float = FIRST_REST_SECONDS
+
+    def run_was_quick(self, now_at: float) -> None:
+        if self.has_backlog and not self.is_on and now_at >= self._rests_until:
+            self.is_on, self.has_paid = True, False
+            self._ends_at = now_at + SPELL_SECONDS
+
+    def batch_ended(self, now_at: float, ran: int, seconds: float, width: int) -> None:
+        """`width` is how many of its events leases could have run at once."""
+        if seconds / ran * width > WORTH_A_LEASE_SECONDS:
+            self.rest(now_at)
+        elif self.is_on:
+            self.is_on, self.has_paid, self._rest_seconds = now_at < self._ends_at, True, FIRST_REST_SECONDS
+
+    def found_nothing(self, now_at: float) -> None:
+        self.is_on = False
+        if not self.has_paid:
+            self._rests_until = max(self._rests_until, now_at + EMPTY_REST_SECONDS)
+
+    def rest(self, now_at: float) -> None:
+        self.is_on, self.has_paid, self._rests_until = False, False, now_at + self._rest_seconds
+        self._rest_seconds = min(self._rest_seconds * 2, LONGEST_REST_SECONDS)
