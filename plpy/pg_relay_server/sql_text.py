@@ -21,6 +21,8 @@ _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _ESCAPE_OR_QUOTE = re.compile(r"\\.|''|'", re.DOTALL)
 _ANALYZE = re.compile(r"\banaly[sz]e\b", re.IGNORECASE)
 _PLAIN_VERBS = ("SELECT", "INSERT", "UPDATE", "DELETE", "MERGE", "WITH")
+# A plain verb, and then no escape, quoted name or dollar quote, and no semicolon but a last one.
+_SIMPLE = re.compile(rf"""\s*(?:{"|".join(_PLAIN_VERBS)})\s[^;"$\\]*(?:;\s*)?""", re.ASCII | re.IGNORECASE)
 # What can come just before a statement, in SQL or in PL/pgSQL.
 _BEFORE_STATEMENT = (";", "BEGIN", "THEN", "ELSE", "LOOP")
 
@@ -45,6 +47,8 @@ def is_plain(sql: str) -> bool:
     With standard_conforming_strings off, a backslash keeps a string open. Read that way, the text must
     still be one statement, or else a syntax error, of which nothing runs.
     """
+    if _is_simple(sql):
+        return True
     statements = _statements(sql)
     keys = [token.key for token in next(statements, [])]
     verb = next((key for key in keys if key != "("), None)
@@ -54,6 +58,14 @@ def is_plain(sql: str) -> bool:
         return True
     other_reading = list(_statements(sql, backslashes_escape=True))
     return len(other_reading) == 1 or other_reading[-1][-1].key == _DOUBT
+
+
+def _is_simple(sql: str) -> bool:
+    """Most jobs need no tokens, which would be a quarter of a Processor's work in a burst."""
+    if not _SIMPLE.fullmatch(sql) or sql.count("'") % 2:
+        return False
+    code = " ".join(sql.split("'")[::2])
+    return "--" not in code and "/*" not in code and code.count("(") == code.count(")")
 
 
 def after_set_transaction(sql: str) -> int:

@@ -99,6 +99,8 @@ class Pool:
 
     async def grow(self, server: Server, count: int) -> None:
         """Opens workers until there are `count`, busy ones included. A run will report any failure."""
+        for session in self._idle.connections[::-1][:count]:  # Or they might close just before their use.
+            session.used_at = time.monotonic()
         with suppress(Refused, Unreachable):
             for _ in range(count):
                 if server.workers.count >= count:
