@@ -231,6 +231,18 @@ def test_a_job_that_gets_no_connection_counts_as_overdue(db, server, processor):
     wait_for(lambda: [(health.running, health.overdue_jobs) for health in call(db, "health")] == [(1, 1)])
 
 
+def test_jobs_share_a_worker_if_a_reset_undoes_their_settings(db, processor):
+    sql = "SELECT work(concat_ws('|', current_setting('work_mem'), current_setting('app.tenant', true)), 0)"
+    for n, settings in enumerate(['{"work_mem": "9MB"}', None, '{"app.tenant": 7}', None] * 4):
+        due_job(db, str(n), payload=sql, settings=settings)
+    assert processor("--once", "--workers", 1).wait() == 0
+    usual = value(db, "SHOW work_mem")
+    assert sorted(column(db, "SELECT what FROM seen")) == sorted(["9MB", usual, f"{usual}|7", usual] * 4)
+    pids = column(db, "SELECT backend_pid FROM pgrelay.log ORDER BY job_name::integer")
+    assert set(pids[0::4]) & set(pids[1::2])
+    assert [pids.count(pid) for pid in pids[2::4]] == [1] * 4
+
+
 def test_state_that_no_reset_clears_outlives_neither_a_failure_nor_a_jobs_settings(db, processor):
     jobs = [
         due_job(db, "temporary", payload="CREATE TEMP TABLE scratch AS SELECT 1"),

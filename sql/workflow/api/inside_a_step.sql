@@ -106,7 +106,7 @@ COMMENT ON FUNCTION pgrelay.set_output IS 'Inside a step, sets its output, which
 
 -- Keeps what a worker's run of a step returned. Returns why it cannot, as a poll must not fail over one run.
 CREATE OR REPLACE FUNCTION pgrelay._keep_returned(p_task_id bigint, p_output text) RETURNS text
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM pgrelay._keep_value('the output', workflow_run_id, id, p_output::jsonb) FROM pgrelay.queue WHERE id = p_task_id;
     RETURN NULL;

@@ -2,7 +2,7 @@
 
 -- The output of a task, or with task 0 the input of a run. p_stored is where 0.2.0 kept it.
 CREATE OR REPLACE FUNCTION pgrelay._value_of(p_run_id bigint, p_task_id bigint, p_stored jsonb) RETURNS jsonb
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN coalesce((SELECT value FROM pgrelay._workflow_value WHERE run_id = p_run_id AND task_id = p_task_id
                      ORDER BY given_at DESC LIMIT 1), p_stored);

@@ -1,5 +1,6 @@
 """What a load is, and what several of them need."""
 
+import os
 import subprocess
 import sys
 import time
@@ -78,7 +79,10 @@ def command(stage: Stage, db: Database, *arguments: str, status: int = 0) -> tup
     """Runs `pg_relay` on that database. Returns its seconds and its output."""
     started, dsn = time.perf_counter(), stage.server.dsn(db.info.dbname)
     done = subprocess.run(
-        [sys.executable, "-m", "pg_relay", *arguments, "--dsn", dsn], capture_output=True, text=True
+        [sys.executable, "-m", "pg_relay", *arguments],
+        env=os.environ | {"PG_RELAY_DSN": dsn},
+        capture_output=True,
+        text=True,
     )
     check(f"the exit status of {arguments[0]} {done.stderr[-300:]}", done.returncode, status)
     return time.perf_counter() - started, done.stdout

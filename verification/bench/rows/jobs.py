@@ -13,11 +13,16 @@ from verification.bench.targets import Limit, Line, Ratio
 from verification.bench.turns import TOP_OF_MINUTE, Row, Steps
 
 _ONE_ROLE, _TEN_ROLES = "cron.schedule", "cron.schedule, 10 roles"
+_WITH_SETTINGS = "with p_settings"
 _BURST = Line(
     "burst",
     "{jobs:,} jobs due at once, time to the last",
     "ms",
-    (Ratio("pg_cron", "pg_relay", "≥", 12), Ratio("pg_cron", _ONE_ROLE, "≥", 10)),
+    (
+        Ratio("pg_cron", "pg_relay", "≥", 12),
+        Ratio("pg_cron", _ONE_ROLE, "≥", 12),
+        Ratio(_WITH_SETTINGS, "pg_relay", "≤", 2),
+    ),
     peers=("pg_cron",),
 )
 _ROLES = Line(
@@ -43,6 +48,8 @@ def _burst(stage: Stage, record: Record) -> Steps:
     for _ in range(stage.plan.repeats):
         yield 8
         record.add("burst", "pg_relay", _pooled_burst(stage, jobs))
+        yield 8
+        record.add("burst", _WITH_SETTINGS, _pooled_burst(stage, jobs, '{"work_mem": "64MB"}'))
         yield 10
         record.add("burst", _ONE_ROLE, _compatible_burst(stage, jobs, ["postgres"]))
         yield 10
@@ -79,13 +86,14 @@ def _cron_schedule(db: Database, spec: str, jobs: int, roles: list[str]) -> None
     )
 
 
-def _pooled_burst(stage: Stage, jobs: int) -> float:
+def _pooled_burst(stage: Stage, jobs: int, settings: str | None = None) -> float:
     with stage.database() as db, stage.processor(db):
         _warm_up(db)
-        due = math.ceil(time.time() + 2 + jobs / 500)
+        due = math.ceil(time.time() + 2 + jobs / 400)
         db.execute(
-            f"SELECT pgrelay.schedule_job('job ' || i, %s, {_INSERT}) FROM generate_series(1, %s) AS i",
-            [time.strftime("%S %M %H * * *", time.gmtime(due)), jobs],
+            f"""SELECT pgrelay.schedule_job('job ' || i, %s, {_INSERT}, p_settings := %s)
+                FROM generate_series(1, %s) AS i""",
+            [time.strftime("%S %M %H * * *", time.gmtime(due)), settings, jobs],
         )
         return _milliseconds_to_last(db, due, jobs, RELAY_SUCCESSES)
 

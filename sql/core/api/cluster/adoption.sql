@@ -71,7 +71,7 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION pgrelay._hand_over(p_to smallint) RETURNS void
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_ids bigint[] := pgrelay._lock_movable(pgrelay._this_node(), false);
 BEGIN
@@ -101,7 +101,7 @@ $$;
 
 -- A retry or manual run that the job's heir never saw follows the job. True once none is left here.
 CREATE OR REPLACE FUNCTION pgrelay._send_runs_after(p_job_id bigint) RETURNS boolean
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_node smallint := pgrelay._this_node();
     v_home smallint := (SELECT node_id FROM pgrelay.queue WHERE id = p_job_id);
@@ -128,7 +128,7 @@ $$;
 -- Of jobs that got one name on different nodes, an admin's stays, and then the last registered, as if it
 -- had updated the others. Each of the others is withdrawn by its own node. True if there is no clash.
 CREATE OR REPLACE FUNCTION pgrelay._settle_name(p_name text) RETURNS boolean
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_ids bigint[] := ARRAY(
         SELECT id FROM pgrelay.queue WHERE job_name = p_name AND (resolution IS NULL OR resolution = 'broken')

@@ -116,7 +116,7 @@ RETURN (
 
 -- With every node in contact with every other, no copy older than these can still be on its way.
 CREATE OR REPLACE FUNCTION pgrelay._purge_takeovers(p_before timestamptz, p_members integer) RETURNS void
-LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
     DELETE FROM pgrelay._takeover WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM pgrelay._takeover
         WHERE term % 1024 = pgrelay._this_node() AND taken_at < p_before
@@ -127,7 +127,7 @@ LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan =
 $$;
 
 CREATE OR REPLACE FUNCTION pgrelay._beat() RETURNS void
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     v_self pgrelay._identity;
     v_cluster pgrelay.cluster;

@@ -23,7 +23,7 @@ END;
 
 -- How many dead leases a scan of the current generation steps over. The first scan clears away those that it can.
 CREATE OR REPLACE FUNCTION pgrelay._dead_leases() RETURNS bigint
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_index constant regclass := 'pgrelay.lease_channel';
     v_read_before bigint;
@@ -39,7 +39,7 @@ $$;
 
 -- Runs that start or end meanwhile wait for its lock, so it gives up soon, and its caller commits at once.
 CREATE OR REPLACE FUNCTION pgrelay._next_lease_generation() RETURNS void
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET lock_timeout = '20ms' AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET lock_timeout = '20ms' AS $$
 DECLARE
     v_generation bigint;
 BEGIN

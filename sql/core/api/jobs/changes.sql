@@ -18,7 +18,7 @@ RETURN jsonb_strip_nulls(pgrelay._options_of(p_job) || jsonb_build_object(
 
 -- Records what differs between the job as it was and as it is now, if anything does.
 CREATE OR REPLACE FUNCTION pgrelay._record_registration(p_old pgrelay.queue) RETURNS void
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_before jsonb := pgrelay._definition(p_old);
     v_after jsonb := (SELECT pgrelay._definition(j) FROM pgrelay.queue AS j WHERE j.id = p_old.id);

@@ -65,7 +65,9 @@ CREATE OR REPLACE FUNCTION pgrelay._job_state(p_id bigint)
 RETURNS TABLE (job_id bigint, name text, state text, next_run_at timestamptz)
 LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
     SELECT j.job_id, j.name, CASE WHEN j.paused AND j.state = 'running' THEN 'paused' ELSE j.state END, j.next_run_at
-    FROM pgrelay._job AS j WHERE j.job_id = p_id
+    FROM pgrelay._job AS j
+    -- With the name, either of two indexes finds the one row. Otherwise the planner may read all of queue_job_name.
+    WHERE j.job_id = p_id AND j.name = (SELECT job_name FROM pgrelay.queue WHERE id = p_id)
 $$;
 
 CREATE OR REPLACE FUNCTION pgrelay.unschedule_job(p_name text)

@@ -96,7 +96,7 @@ RETURN lower(pgrelay._squeezed(p_old.spec)) IS NOT DISTINCT FROM lower(pgrelay._
 
 -- Runs of one name never overlap, so a new job would wait for an unscheduled namesake that is still running.
 CREATE OR REPLACE FUNCTION pgrelay._check_name_is_idle(p_job pgrelay.queue) RETURNS void
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_other record;
 BEGIN
@@ -149,9 +149,9 @@ END
 $$;
 
 -- Inserts the job or updates its namesake. p_job has its name, its owner and any options; p_changes has
--- options by name, which override those.
+-- options by name, which override those. One transaction may register thousands, with plans made for an empty queue.
 CREATE OR REPLACE FUNCTION pgrelay._register_job(p_job pgrelay.queue, p_changes jsonb DEFAULT '{}') RETURNS bigint
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     v_old pgrelay.queue;
     v_as_it_was pgrelay.queue;

@@ -98,7 +98,7 @@ $$;
 
 CREATE OR REPLACE FUNCTION pgrelay.alter_job(p_name text, p_changes jsonb)
 RETURNS TABLE (job_id bigint, name text, state text, next_run_at timestamptz)
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     v_old pgrelay.queue := pgrelay._locked_job(p_name);
     v_job pgrelay.queue := v_old;
