@@ -42,7 +42,7 @@ GRANT EXECUTE ON FUNCTION pgrelay.retry_events TO pgrelay_admin, pgrelay_user;
 GRANT SELECT ON pgrelay.problems, pgrelay.running, pgrelay.job_changes TO pgrelay_admin, pgrelay_user, pgrelay_monitor;
 GRANT EXECUTE ON FUNCTION pgrelay._visible_problems, pgrelay._visible_runs TO pgrelay_admin, pgrelay_user, pgrelay_monitor;
 GRANT SELECT ON pgrelay._installed_privilege TO pgrelay_owner;
-GRANT EXECUTE ON FUNCTION pgrelay._report_trouble, pgrelay._check_alerts TO pgrelay;
+GRANT EXECUTE ON FUNCTION pgrelay._report_trouble, pgrelay._check_alerts, pgrelay._keep_report TO pgrelay;
 GRANT EXECUTE ON FUNCTION
     pgrelay.set_alert, pgrelay.drop_alert, pgrelay.pause_all, pgrelay.resume_all, pgrelay.pause_copies
 TO pgrelay_admin;

@@ -12,6 +12,7 @@ SELECT pgrelay.register_channel('code', 'worker', NULL, p_workers := ARRAY[':wor
 GRANT pgrelay_worker TO :user;
 SELECT pgrelay.register_channel('owned', 'worker', NULL, p_owner := ':user');
 SELECT pgrelay.register_channel('hook', 'webhook', '{"url": "https://hooks.example/a?b=c", "method": "PUT"}');
+SELECT pgrelay.register_channel('backup', 'command', 'nightly-dump');
 SELECT pgrelay.set_alert('all', 'a-mail');
 SELECT pgrelay.set_alert('hourly', 'hook', '{slow,failing}', 'billing\_%');
 
@@ -20,7 +21,8 @@ SELECT pgrelay.schedule_job('everything', '0 3 * * *', E'SELECT ''a\\b'',\n  $$x
     p_detached := true, p_run_as := ':worker', p_timeout := '36 hours', p_max_lateness := '1 month 2 days',
     p_max_retries := 0, p_concurrency_key := 'k', p_settings := '{"work_mem": "64MB", "app.x": 1.50}',
     p_database := 'postgres', p_login := true, p_on_failure := 'a-mail', p_log := 'errors', p_atomic := true,
-    p_jitter := '1.5 s', p_slow_after := '2 minutes', p_on_success := 'pong', p_role_defaults := true);
+    p_jitter := '1.5 s', p_slow_after := '2 minutes', p_on_success := 'pong',
+    p_on_rows := 'a-mail', p_fail_on_rows := true, p_role_defaults := true);
 SELECT pgrelay.schedule_job(E'odd \'\\ "né"\r\n\x1b[2J\u202e 🦀', pgrelay.weekdays('9am')::text,
     E'crlf\r\nspace \n', p_channel := 'b-work');
 SELECT pgrelay.schedule_job('hourly', '@hourly', 'SELECT 1', p_catch_up := true);
@@ -33,7 +35,8 @@ SELECT pgrelay.schedule_workflow('flow', '@daily', ARRAY[
     pgrelay.step('it''s first', E'SELECT ''a'';\nSELECT 2', p_atomic := true, p_timeout := '1 day -2 hours'),
     pgrelay.step('gate', p_wait_for := 'true', p_when := $$'x' > ''$$, p_after := '{}'),
     pgrelay.step('ask', p_signal := 'it''s fine', p_senders := '{pgrelay_monitor}', p_delay := '1 day 2 hours'),
-    pgrelay.step('each', p_for_each := $$VALUES ('SELECT 1')$$, p_max_parallel := 3, p_max_retries := 0),
+    pgrelay.step('each', p_for_each := $$VALUES ('SELECT 1')$$, p_max_parallel := 3, p_max_retries := 0,
+                 p_on_rows := 'hook', p_fail_on_rows := true),
     pgrelay.step('tell', p_channel := 'pong', p_after := '{it''s first,each}', p_always := true)
 ], p_max_runs := 2, p_catch_up := true, p_timeout := '6 hours', p_login := true, p_role_defaults := true);
 SELECT pgrelay.pause_job('flow');

@@ -49,7 +49,7 @@ MAY = [
     ([ADMIN, USER, MONITOR], "EXECUTE", "_viewer _run_status _leased_row_state"),
     ([ADMIN, USER, MONITOR], "SELECT", "problems running job_changes"),
     ([ADMIN, USER, MONITOR], "EXECUTE", "_visible_problems _first_problems _visible_runs"),
-    ([PROCESSOR], "EXECUTE", "_report_trouble _check_alerts"),
+    ([PROCESSOR], "EXECUTE", "_report_trouble _check_alerts _keep_report"),
     ([ADMIN], "EXECUTE", "set_alert drop_alert pause_all resume_all pause_copies"),
     ([ADMIN, MONITOR], "SELECT", "alerts"),
     ([ADMIN, MONITOR], "EXECUTE", "_problem_kinds _job_counts"),

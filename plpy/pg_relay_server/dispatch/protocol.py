@@ -15,6 +15,8 @@ INLINE, DETACHED, DELIVERY, WORKFLOW_ROWS = "inline", "detached", "delivery", "w
 
 SQL_ACTION_TYPES = ("adhoc", "sql", "health")
 """Their runs need a worker."""
+WORKER_LANE_TYPES = (*SQL_ACTION_TYPES, "command")
+"""Their runs take a slot of the inline or the detached lane. A command's worker only holds its lease."""
 BASIC_ABILITIES = (*SQL_ACTION_TYPES, "notify")
 """What a claimer is taken to be able to run if it does not say."""
 
@@ -89,6 +91,8 @@ class Result(NamedTuple):
 
 
 OK = Result("ok")
+FAILED_CHECK = "RL020"
+"""The SQLSTATE of a run that p_fail_on_rows has failed."""
 MAX_POSTPONE_SECONDS = 366 * 86400
 
 
@@ -279,6 +283,11 @@ class Run(NamedTuple):
     """Its start and its end."""
     accepted: Sequence[str] | None = None
     """The recipients who have this email from an earlier attempt."""
+    on_rows: str | None = None
+    """The action type of its p_on_rows channel."""
+    fail_on_rows: bool = False
+    attachment: dict[str, str] | None = None
+    """Of a report's email, whose payload is the CSV: its `filename`, and the `body` to go with it."""
 
     @property
     def login_kind(self) -> SessionKind:

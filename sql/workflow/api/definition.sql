@@ -17,7 +17,8 @@ CREATE OR REPLACE FUNCTION pgrelay.step(
     p_when text DEFAULT NULL, p_wait_for text DEFAULT NULL, p_for_each text DEFAULT NULL,
     p_max_parallel integer DEFAULT 1, p_always boolean DEFAULT false, p_atomic boolean DEFAULT false,
     p_timeout interval DEFAULT NULL, p_max_retries integer DEFAULT NULL,
-    p_signal text DEFAULT NULL, p_senders text[] DEFAULT NULL, p_delay interval DEFAULT NULL
+    p_signal text DEFAULT NULL, p_senders text[] DEFAULT NULL, p_delay interval DEFAULT NULL,
+    p_on_rows text DEFAULT NULL, p_fail_on_rows boolean DEFAULT false
 ) RETURNS jsonb
 LANGUAGE sql STABLE SET intervalstyle = postgres_verbose
 RETURN jsonb_strip_nulls(jsonb_build_object(
@@ -25,7 +26,8 @@ RETURN jsonb_strip_nulls(jsonb_build_object(
     'wait_for', p_wait_for, 'for_each', p_for_each, 'max_parallel', nullif(p_max_parallel, 1),
     'always', nullif(p_always, false), 'atomic', nullif(p_atomic, false), 'timeout', ltrim(p_timeout::text, '@ '),
     'max_retries', p_max_retries,
-    'signal', p_signal, 'senders', p_senders, 'delay', ltrim(p_delay::text, '@ ')));
+    'signal', p_signal, 'senders', p_senders, 'delay', ltrim(p_delay::text, '@ '),
+    'on_rows', p_on_rows, 'fail_on_rows', nullif(p_fail_on_rows, false)));
 COMMENT ON FUNCTION pgrelay.step IS 'Describes one step for schedule_workflow(). Without p_after it follows the one before it.';
 
 -- What the database must say about a step. Each refusal is raised again with the step's name.
@@ -40,6 +42,9 @@ BEGIN
     PERFORM pgrelay._check_duration('p_' || key, (p_step ->> key)::interval) FROM unnest('{timeout,delay}'::text[]) AS key;
     PERFORM pgrelay._check_name('the signal''s name', p_step ->> 'signal') WHERE p_step ? 'signal';
     PERFORM pgrelay._check_role(jsonb_array_elements_text(p_step -> 'senders'));
+    PERFORM pgrelay._channel_for(p_job.owner, p_step ->> 'on_rows') WHERE p_step ? 'on_rows';
+    PERFORM pgrelay._refuse_row_options(p_step, 'to a step that has no SQL of its own')
+    WHERE p_step ? 'channel' OR NOT p_step ?| '{payload,for_each}';
     IF p_step ? 'channel' THEN
         v_channel := pgrelay._channel_for(p_job.owner, p_step ->> 'channel');
         IF p_step ? 'payload' OR NOT p_step ? 'for_each' THEN
@@ -83,6 +88,7 @@ BEGIN
             MESSAGE = format('job "%s" is running, so it cannot become a workflow yet', p_job.job_name),
             HINT = 'Let that run finish, or call pgrelay.stop_job().';
     END IF;
+    PERFORM pgrelay._refuse_row_options(p_job.options, 'to a workflow as a whole');
     PERFORM pgrelay._check_step(p_job, step)
     FROM pgrelay._workflow_graph AS g, jsonb_array_elements(g.steps) AS step WHERE g.id = (p_job.options -> 'graph')::bigint;
     p_job.channel := 'pg_relay.workflow';
@@ -162,6 +168,7 @@ COMMENT ON FUNCTION pgrelay.schedule_workflow IS
 CREATE OR REPLACE FUNCTION pgrelay._workflows_sending_to(p_channel text) RETURNS text[]
 LANGUAGE sql STABLE
 RETURN (SELECT array_agg(DISTINCT g.name::text) FROM pgrelay._workflow_graph AS g
-        WHERE g.steps @> jsonb_build_array(jsonb_build_object('channel', p_channel)) AND g.id IN (
+        WHERE g.steps @> ANY (ARRAY[jsonb_build_array(jsonb_build_object('channel', p_channel)),
+                                    jsonb_build_array(jsonb_build_object('on_rows', p_channel))]) AND g.id IN (
             SELECT (q.options -> 'graph')::bigint FROM pgrelay.queue AS q
             WHERE q.channel = 'pg_relay.workflow' AND q.resolved_at IS NULL));

@@ -49,15 +49,22 @@ END
 $$;
 COMMENT ON FUNCTION pgrelay.input IS 'Inside a step, what start_workflow() was given for this run.';
 
+CREATE OR REPLACE FUNCTION pgrelay._item_of(p_task pgrelay.queue) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT value FROM pgrelay._workflow_item
+            WHERE run_id = p_task.workflow_run_id AND list_id = (p_task.options ->> 'list_id')::bigint
+              AND item = (p_task.options -> 'item')::integer);
+END
+$$;
+
 CREATE OR REPLACE FUNCTION pgrelay.item() RETURNS text
 LANGUAGE plpgsql STABLE PARALLEL RESTRICTED SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     v_task pgrelay.queue := pgrelay._own_task('item');
 BEGIN
-    RETURN (SELECT value FROM pgrelay._workflow_item
-            WHERE run_id = v_task.workflow_run_id AND list_id = (v_task.options ->> 'list_id')::bigint
-              AND item = (v_task.options -> 'item')::integer);
+    RETURN pgrelay._item_of(v_task);
 END
 $$;
 COMMENT ON FUNCTION pgrelay.item IS 'Inside a step with p_for_each, the row that this run of it is for, as text.';

@@ -20,6 +20,7 @@ from pg_relay.cli.options import option
 from pg_relay.processor import config
 from pg_relay.processor.context import Context
 from pg_relay.processor.duties import ProcessorDuties
+from pg_relay.processor.executors.command import declared
 from pg_relay.processor.executors.email import oauth
 from pg_relay.processor.executors.email.server import SmtpServer
 from pg_relay.processor.executors.registry import EXECUTORS
@@ -83,6 +84,19 @@ def _networks(context: click.Context, parameter: click.Parameter, texts: tuple[s
         raise click.BadParameter(f"{error}. Write a network as 10.1.0.0/16, or one address.") from None
 
 
+class _Lines(click.types.StringParamType):
+    envvar_list_splitter = "\n"
+
+
+def _commands(
+    context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, list[str]]:
+    try:
+        return declared.by_name(texts)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 @click.command()
 @options.dsn
 @option(
@@ -134,6 +148,14 @@ def _networks(context: click.Context, parameter: click.Parameter, texts: tuple[s
     callback=_networks,
     help="Let a webhook's url from a payload lead there, though it is not public. May be repeated.",
 )
+@option(
+    "--command",
+    metavar="'NAME=PROGRAM ARGUMENTS'",
+    type=_Lines(),
+    multiple=True,
+    callback=_commands,
+    help="Serve the channels of type command that have this name as their action. May be repeated.",
+)
 @serving.log_level
 @serving.log_format
 def run(
@@ -150,6 +172,7 @@ def run(
     smtp_token_command: list[str],
     smtp_ehlo: str | None,
     allow_network: list[Network],
+    command: dict[str, list[str]],
     log_level: str,
     log_format: str,
 ) -> None:
@@ -170,6 +193,7 @@ def run(
         smtp_from=smtp_from,
         secrets=secrets.from_environment(os.environ),
         allowed_networks=allow_network,
+        commands=command,
     )
     serving.run_to_the_end(_serve(settings, http), log_format)
 

@@ -28,6 +28,7 @@ _STEP_OPTIONS = (
     *("channel", "after", "when", "wait_for", "for_each"),
     *("max_parallel", "always", "atomic", "timeout", "max_retries"),
     *("signal", "senders", "delay"),
+    *("on_rows", "fail_on_rows"),
 )
 _KINDS = list(dict.fromkeys(kind for kind, _, _ in _CALLS.values()))
 

@@ -26,6 +26,8 @@ class Config:
     allowed_networks: Sequence[Network] = ()
     """Where a url from a payload may lead, besides public addresses."""
     deliveries: int = DEFAULT_DELIVERIES
+    commands: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)
+    """By name, a program and its arguments."""
     has_atomic_handlers: bool = False
     """Then each delivery may hold a connection."""
 

@@ -72,6 +72,8 @@ class Changes:
         self.ended_leases: list[int] = []
         self.extra_runs: list[ExtraRun] = []
         self.notifications: list[Notification] = []
+        self.reports: list[int] = []
+        """The runs whose rows, if they left any, are to be sent."""
         self.holds: list[Hold] = []
         self.ended_steps: list[Audit] = []
         """For the workflow package, once the rest has been written."""

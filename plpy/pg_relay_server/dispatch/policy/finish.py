@@ -10,7 +10,7 @@ from pg_relay_server.dispatch.policy import periods
 from pg_relay_server.dispatch.policy.changes import Audit, Changes, ExtraRun, Hold, Notification
 from pg_relay_server.dispatch.policy.rows import SECOND_US, EndedRun
 from pg_relay_server.dispatch.policy.timetable import Calendar, Timetable
-from pg_relay_server.dispatch.protocol import LostBatch, Result
+from pg_relay_server.dispatch.protocol import FAILED_CHECK, LostBatch, Result
 from pg_relay_server.schedules.errors import SpecError
 
 MAX_BACKOFF_US = 3600 * SECOND_US
@@ -173,12 +173,18 @@ def _tell_of_success(run: EndedRun, result: Result, changes: Changes) -> None:
         changes.notifications.append(Notification(channel, run, result))
 
 
+def _send_rows(run: EndedRun, result: Result, changes: Changes) -> None:
+    stands = result.status == "ok" or result.committed or result.sqlstate == FAILED_CHECK
+    if stands and "on_rows" in run.row.options:
+        changes.reports.append(run.run_id)
+
+
 def _tell_workflow(run: EndedRun, result: Result, changes: Changes) -> None:
     if run.row.kind == "task":
         changes.ended_steps.append(Audit(run, result))
 
 
-_FOLLOW_UPS = (_tell_of_failure, _tell_of_success, _tell_workflow)
+_FOLLOW_UPS = (_tell_of_failure, _tell_of_success, _send_rows, _tell_workflow)
 
 
 def backoff_us(delay_us: int, failures: int) -> int:

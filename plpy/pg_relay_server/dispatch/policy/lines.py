@@ -19,8 +19,8 @@ from pg_relay_server.dispatch.protocol import (
     DELIVERY,
     DETACHED,
     INLINE,
-    SQL_ACTION_TYPES,
     START,
+    WORKER_LANE_TYPES,
     WORKFLOW_ROWS,
     Front,
     Head,
@@ -249,7 +249,7 @@ class Lines:
     def _share_of(self, head: Head) -> Share:
         """Rows that take no worker count against their channel, since they all wait for one endpoint."""
         line, channel = head.line, Source(CHANNEL, head.line.channel, priority=head.priority)
-        if head.action_type not in SQL_ACTION_TYPES and DELIVERY in self._capacity.lanes:
+        if head.action_type not in WORKER_LANE_TYPES and DELIVERY in self._capacity.lanes:
             return Share(DELIVERY, channel)
         lane = WORKFLOW_ROWS if line.channel == WORKFLOWS else DETACHED if line.detached else INLINE
         if not line.source:

@@ -18,6 +18,9 @@ _READ = Statement(
                WHEN j.detached IS NOT TRUE OR c.action_type = 'webhook' THEN pgrelay._timeout_of(c)
            END)) AS timeout_seconds,
            j.run_as, j.login IS TRUE AS login, j.database, j.settings::text,
+           CASE WHEN j.options ? 'on_rows'
+                THEN (SELECT action_type FROM pgrelay.channel WHERE name = j.options ->> 'on_rows')
+           END AS on_rows,
            CASE WHEN j.run_as IS NOT NULL OR (pgrelay._source(q) <> '' AND NOT j.by_admin)
                 THEN pgrelay._launch_refusal(j.owner, j.by_admin, j.run_as, c.name,
                                              CASE WHEN j.resolution IS NOT NULL THEN j.job_name END)
@@ -53,6 +56,8 @@ def _candidate(record: Record, run_id: int, template: Run) -> Candidate:
         atomic=row.options.get("atomic", False),
         role_defaults=row.options.get("role_defaults", False),
         subject=row.options.get("subject"),
+        attachment=row.options.get("attachment"),
+        fail_on_rows=row.options.get("fail_on_rows", False),
         last_chance=template.action_type == "worker" and row.interruptions >= MAX_INTERRUPTIONS - 1,
     )
     return read(Candidate, record, row=row, run=run)

@@ -84,6 +84,8 @@ _NOTIFY = Statement(
     "json",
 )
 
+_SEND_REPORTS = Statement("SELECT pgrelay._send_reports($1)", "bigint[]")
+
 _HOLD = Statement(
     "SELECT pgrelay._hold_channel($1, pgrelay._from_micros($2), $3)", "text", "bigint", "bigint"
 )
@@ -106,6 +108,8 @@ def write(changes: Changes) -> None:
         _ADD_RUNS(as_json([run._asdict() for run in changes.extra_runs]))
     if changes.notifications:
         _NOTIFY(as_json([_event(notification) for notification in changes.notifications]))
+    if changes.reports:
+        _SEND_REPORTS(changes.reports)
     for hold in changes.holds:
         _HOLD(*hold)
     if changes.deleted_jobs:

@@ -225,7 +225,8 @@ def abandon(report: Report, processor_id: str) -> str | None:
     Returns why the run really ended, or None if the Processor must say this again.
     """
     result = report.result
-    notices = as_json({"notices": result.notices, "context": result.context})  # For recovery's audit row.
+    said = {"notices": result.notices, "context": result.context, "detail": result.detail}
+    notices = as_json({name: value for name, value in said.items() if value})  # For recovery's audit row.
     for ending in _ABANDON.column([report.run_id], processor_id, result.status, result.message, notices):
         return str(ending)
     return None if existing([report.run_id], processor_id) else report.result.status

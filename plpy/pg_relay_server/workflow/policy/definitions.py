@@ -21,6 +21,8 @@ _TYPES: dict[str, type] = dict.fromkeys(_TEXTS, str) | {
     "always": bool,
     "atomic": bool,
     "max_retries": int,
+    "on_rows": str,
+    "fail_on_rows": bool,
 }
 _USE_STEP = "Make each step with pgrelay.step()."
 

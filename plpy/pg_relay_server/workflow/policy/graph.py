@@ -39,6 +39,8 @@ class Step(NamedTuple):
     senders: list[str] | None = None
     delay: str | None = None
     delay_us: int | None = None
+    on_rows: str | None = None
+    fail_on_rows: bool = False
 
     def phase_after(self, phase: str | None) -> str:
         later = PHASES[PHASES.index(phase) + 1 :] if phase else PHASES

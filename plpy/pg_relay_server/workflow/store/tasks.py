@@ -153,6 +153,7 @@ def _row_for(task: Task, run: Run, state: State) -> Record:
         row |= {"is_work": True, "channel": step.channel, "list_id": task.list_id, "item": task.item}
         if step.channel is None and (step.atomic or state["atomic_steps"]):
             options["atomic"] = True
+        options |= {name: value for name in ("on_rows", "fail_on_rows") if (value := getattr(step, name))}
         if step.channel is not None:
             first_round = state.get("sent_anew", {}).get(str(task.step), 1)
             row["message_prefix"] = f"{run.run_id}.{state['began_us']}.{task.step}.{first_round}"

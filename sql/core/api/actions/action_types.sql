@@ -11,7 +11,8 @@ SELECT * FROM (VALUES
     ('sql', 'run statements', '_checked_sql_channel', true),
     ('notify', 'send email', '_checked_delivery_channel', false),
     ('webhook', 'make an HTTP request', '_checked_delivery_channel', false),
-    ('worker', 'run code of your own', '_checked_worker_channel', false)
+    ('worker', 'run code of your own', '_checked_worker_channel', false),
+    ('command', 'run a program that a Processor offers', '_checked_command_channel', false)
 ) AS t (name, purpose, validator, exactly_once);
 
 -- A claimer says what abilities it has, and is offered only rows that need no others. A channel needs its

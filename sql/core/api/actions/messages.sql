@@ -46,8 +46,8 @@ DECLARE
     v_options jsonb;
     v_text text;
 BEGIN
+    SELECT * INTO v_audit FROM pgrelay.log WHERE id = p_run_id;
     IF p_channel.action_type = 'notify' THEN
-        SELECT * INTO v_audit FROM pgrelay.log WHERE id = p_run_id;
         v_options := jsonb_build_object('subject', format(
             '%s: %s (%s)', initcap(v_verb), coalesce(p_row.job_name, 'an event of ' || p_row.channel),
             pgrelay._this_database()));
@@ -63,7 +63,7 @@ BEGIN
                  ELSE jsonb_build_object('channel', p_row.channel, 'event_id', p_row.id, 'payload', v_payload) END
             || jsonb_build_object(
                 'run_id', p_run_id, 'attempts', p_attempts, 'sqlstate', p_sqlstate, 'message', p_message,
-                'scheduled_for', p_scheduled_for,
+                'scheduled_for', p_scheduled_for, 'detail', CASE WHEN p_status <> 'ok' THEN v_audit.detail END,
                 'text', CASE p_channel.action_type WHEN 'webhook' THEN concat_ws(' ', v_lead, left(p_message, 2000)) END));
     END IF;
     PERFORM pgrelay._note_told(p_row.id) WHERE p_status <> 'ok';

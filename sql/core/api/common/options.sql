@@ -60,5 +60,7 @@ FROM (VALUES
     ('recurring', 'role_defaults', 'boolean', NULL, 'false', NULL, NULL),
     ('channel', 'priority', 'integer', NULL, '0', NULL, NULL),
     ('channel', 'owner', 'text', NULL, NULL, NULL, 'pgrelay._check_role(value)'),
-    ('workflow', 'inputs', 'text[]', NULL, NULL, NULL, $$pgrelay._check_name('a key of p_inputs', unnest(value))$$)
+    ('workflow', 'inputs', 'text[]', NULL, NULL, NULL, $$pgrelay._check_name('a key of p_inputs', unnest(value))$$),
+    ('job', 'on_rows', 'text', NULL, NULL, '{code}', 'pgrelay._channel_for(owner, value)'),
+    ('job', 'fail_on_rows', 'boolean', NULL, 'false', '{code}', NULL)
 ) AS o (subject, name, type, stored_in, fallback, traits, checked_by);

@@ -153,6 +153,7 @@ BEGIN
         PERFORM pgrelay._reject('p_atomic does not apply with p_channel',
                                 'It is for a job''s own SQL. A "sql" channel takes effect exactly once without it.');
     END IF;
+    PERFORM pgrelay._refuse_row_options(p_job.options, 'with p_channel');
     RETURN p_job;
 END
 $$;

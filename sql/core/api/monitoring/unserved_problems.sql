@@ -15,6 +15,10 @@ BEGIN
     ELSIF pgrelay._live_processors() = 0 THEN
         cause := 'no Processor is connected';
         hint := 'Start a Processor.';
+    ELSIF p_channel.action_type = 'command' THEN
+        cause := format('no live Processor has the command "%s"', p_channel.action);
+        hint := format('Start a Processor with --command ''%s=PROGRAM ARGUMENTS'', or correct the name in the channel.',
+                       p_channel.action);
     ELSIF NOT pgrelay._is_served(ARRAY(SELECT n FROM unnest(v_needs) AS n WHERE NOT starts_with(n, 'secret:'))) THEN
         cause := format('no live Processor can %s for it',
                         (SELECT purpose FROM pgrelay._action_type WHERE name = p_channel.action_type));
@@ -46,6 +50,13 @@ BEGIN
            format('Channel "%s" has had rows due for %s: %s.', h.name,
                   pgrelay._spell_duration(clock_timestamp() - h.run_at), why.cause),
            why.hint, h.owner, h.name, NULL, NULL
-    FROM head AS h CROSS JOIN LATERAL pgrelay._why_unserved(h.channel) AS why WHERE why.cause IS NOT NULL;
+    FROM head AS h CROSS JOIN LATERAL pgrelay._why_unserved(h.channel) AS why WHERE why.cause IS NOT NULL
+    UNION ALL
+    -- A misspelt command's name would otherwise show only on the night that its job is due.
+    SELECT 'unserved', c.name, 'warning', NULL, format('Channel "%s" cannot run anything: %s.', c.name, why.cause),
+           why.hint, NULL, c.name, NULL, NULL
+    FROM pgrelay.channel AS c CROSS JOIN LATERAL pgrelay._why_unserved(c) AS why
+    WHERE c.action_type = 'command' AND c.dropped_at IS NULL AND NOT c.paused AND p_owner IS NULL
+      AND c.name NOT IN (SELECT name FROM head) AND why.cause IS NOT NULL AND pgrelay._live_processors() > 0;
 END
 $$;

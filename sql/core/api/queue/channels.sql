@@ -130,7 +130,7 @@ BEGIN
 END
 $$;
 COMMENT ON FUNCTION pgrelay.register_channel IS
-    'Creates or updates a channel that runs SQL on the payload, sends it as an email or a webhook, or leaves it to a worker.';
+    'Creates or updates a channel that runs SQL on the payload, sends it as an email or a webhook, or leaves it to a command or a worker.';
 
 CREATE OR REPLACE FUNCTION pgrelay.drop_channel(p_name text) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -158,7 +158,8 @@ BEGIN
     SELECT count(*) FILTER (WHERE pgrelay._kind(queue) NOT IN ('job', 'extra_run')),
            array_agg(job_name ORDER BY job_name) FILTER (WHERE pgrelay._kind(queue) = 'job')
     INTO v_events, v_jobs
-    FROM pgrelay.queue WHERE p_name IN (channel, on_failure, options ->> 'on_success') AND resolved_at IS NULL;
+    FROM pgrelay.queue
+    WHERE p_name IN (channel, on_failure, options ->> 'on_success', options ->> 'on_rows') AND resolved_at IS NULL;
     IF pgrelay._has_workflows() THEN
         v_jobs := v_jobs || pgrelay._workflows_sending_to(p_name);
     END IF;

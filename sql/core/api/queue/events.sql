@@ -172,10 +172,10 @@ BEGIN
 
     UPDATE pgrelay.queue SET resolved_at = clock_timestamp(), resolution = 'cancelled'
     WHERE id = p_id OR (job_id = p_id AND resolution IS NULL);
-    -- An event that a worker is running is stopped, and the end of that run is its audit row.
+    -- An event that a worker or a command is running is stopped, and the end of that run is its audit row.
     UPDATE pgrelay.lease SET ending = 'stop', ending_detail = format('cancelled by %s', pgrelay._caller())
     WHERE run_id = v_row.run_id AND v_row.job_name IS NULL AND v_row.job_id IS NULL
-      AND (SELECT action_type FROM pgrelay.channel WHERE name = v_row.channel) = 'worker';
+      AND (SELECT action_type FROM pgrelay.channel WHERE name = v_row.channel) IN ('worker', 'command');
     IF FOUND THEN
         PERFORM pgrelay._end_worker(v_row.run_id), pgrelay._wake();
         RETURN true;
@@ -191,7 +191,7 @@ END
 $$;
 COMMENT ON FUNCTION pgrelay.cancel IS
     'Makes sure that an event or job does not start again, or dismisses its failure. It also stops an event that a '
-    'worker is running. False if there was nothing to do.';
+    'worker or a command is running. False if there was nothing to do.';
 
 -- Makes events due now, and returns how many. The caller has locked them, and none is running.
 CREATE OR REPLACE FUNCTION pgrelay._requeue_events(p_ids bigint[]) RETURNS bigint

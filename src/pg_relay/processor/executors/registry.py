@@ -10,6 +10,7 @@ from typing import NamedTuple
 from pg_relay.processor.attempt import Attempt
 from pg_relay.processor.config import Config
 from pg_relay.processor.executors import sql_channel, sql_job
+from pg_relay.processor.executors.command import runner as command
 from pg_relay_server.dispatch.protocol import Result, Run
 
 
@@ -50,12 +51,17 @@ def _webhook_abilities(config: Config) -> list[str]:
     return ["webhook", "from_payload", *secrets] if config.deliveries else []
 
 
+def _command_abilities(config: Config) -> list[str]:
+    return ["command", *(f"command:{name}" for name in config.commands)] if config.commands else []
+
+
 EXECUTORS = {
     "adhoc": Executor(sql_job.execute, lambda _: ["adhoc", "workflow"]),
     "sql": Executor(sql_channel.execute, lambda _: ["sql"]),
     "health": Executor(sql_channel.execute, lambda _: ["health"]),
     "notify": Executor(_send_email, lambda config: ["notify"] if config.smtp and config.deliveries else []),
     "webhook": Executor(_send_webhook, _webhook_abilities),
+    "command": Executor(command.execute, _command_abilities),
 }
 
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pg_relay.processor.attempt import Attempt
 from pg_relay.processor.executors import job_settings
 from pg_relay.processor.executors.job_settings import apply, applying, facts
+from pg_relay.processor.executors.rows.returned import ReturnedRows, wants_rows
 from pg_relay.processor.executors.skipped_tables import SkippedTables
 from pg_relay.processor.postgres.pool import RESET, reset
 from pg_relay.processor.postgres.session import ConnectionLost, Reply, Session, SqlError, collect
@@ -33,10 +34,10 @@ async def execute(attempt: Attempt) -> Result:
     run, worker, notices = attempt.run, await attempt.connect(), attempt.notices
     sql = run.payload or ""
     plain, skipped = is_plain(sql), SkippedTables(run, sql)
-    if plain and run.database is None:
+    if plain and run.database is None and not wants_rows(run):
         run_it = _in_one_round_trip
     else:
-        run_it = _in_one_transaction if plain or run.atomic or _analyzes_after_work(sql) else _as_psql_would
+        run_it = _in_one_transaction if plain or run.atomic or _may_fail_late(run, sql) else _as_psql_would
     worker.on_notice = lambda notice: None if skipped.takes(notice) else collect(notices, notice)
     try:
         result = await run_it(attempt, worker, sql, skipped)
@@ -50,9 +51,10 @@ async def execute(attempt: Attempt) -> Result:
     return result._replace(message=result.message or notices.warning, notices=notices.lines())
 
 
-def _analyzes_after_work(sql: str) -> bool:
-    """Such statements share a transaction anyway. If it is ours, a skipped ANALYZE can roll it back."""
-    return mentions_analyze(sql) and statement_count(sql) > 1 and not controls_transaction(sql)
+def _may_fail_late(run: Run, sql: str) -> bool:
+    """Such statements share a transaction anyway. In ours, a skipped ANALYZE or its rows can roll it back."""
+    may_fail = wants_rows(run) or mentions_analyze(sql)
+    return may_fail and statement_count(sql) > 1 and not controls_transaction(sql)
 
 
 async def _in_one_round_trip(attempt: Attempt, worker: Session, sql: str, skipped: SkippedTables) -> Result:
@@ -68,20 +70,23 @@ async def _in_one_round_trip(attempt: Attempt, worker: Session, sql: str, skippe
 
 
 async def _in_one_transaction(attempt: Attempt, worker: Session, sql: str, skipped: SkippedTables) -> Result:
-    run = attempt.run
+    run, rows = attempt.run, ReturnedRows(attempt)
     await apply(worker, await job_settings.chosen(run, worker) | facts(run))
     if run.database is None:
         await attempt.attach(worker)
         await worker.script("BEGIN")
-        reply = await worker.script(sql, discard_rows=True)
-        await worker.call(_MARK, *_marking(run, worker))
+        reply = await rows.run(worker, sql)
     else:
         # There is nowhere to leave a mark, so the lease names the transaction before it can commit.
         # Asking for its id is a query, which SET TRANSACTION has to come before.
         cut = after_set_transaction(sql)
         began = await worker.script(f"BEGIN; {sql[:cut]} SELECT pg_catalog.pg_current_xact_id()")
         await attempt.attach(worker, (began.value or b"").decode())
-        reply = await worker.script(sql[cut:], discard_rows=True)
+        reply = await rows.run(worker, sql[cut:])
+    if error := await rows.settle():
+        return error
+    if run.database is None:
+        await worker.call(_MARK, *_marking(run, worker))
     if error := await skipped.error(worker):
         return error
     await worker.script("COMMIT")
@@ -91,13 +96,15 @@ async def _in_one_transaction(attempt: Attempt, worker: Session, sql: str, skipp
 
 async def _as_psql_would(attempt: Attempt, worker: Session, sql: str, skipped: SkippedTables) -> Result:
     """At least once: the SQL decides what commits, and when."""
-    run = attempt.run
+    run, rows = attempt.run, ReturnedRows(attempt)
     settings = await job_settings.chosen(run, worker)
     await attempt.attach(worker)
     await apply(worker, settings | facts(run))
-    reply = await worker.script(sql, discard_rows=True)
+    reply = await rows.run(worker, sql)
     if worker.in_transaction:
         return _UNCLOSED
+    if error := await rows.settle():
+        return error._replace(final=True, committed=True)
     await reset(worker)
     result = await _committed(worker, reply, skipped)
     # The mark shows that a run queued behind it may have started.

@@ -1,6 +1,7 @@
 """One connection, driven through libpq so that any SQL can be run in bounded memory."""
 
 import asyncio
+import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -97,6 +98,8 @@ class Session:
         self.in_transaction = False
         """As of the last answer. The connection may have closed since, and rolled that transaction back."""
         self.on_notice: Callable[[PGresult], None] | None = None
+        self.on_result: Callable[[PGresult], None] | None = None
+        """Gets each row that is being discarded, and the end of each statement."""
         self.on_notify: Callable[[bytes], None] | None = None
         self.on_close: Callable[[], None] | None = None
 
@@ -104,6 +107,7 @@ class Session:
         libpq.keep_only_fields(self._pgconn)
         self._pgconn.notice_handler = self._notice
         self._socket = self._pgconn.socket
+        self._is_shared = False
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(self._socket, self._read)
         self._waiter: asyncio.Future[None] | None = None
@@ -151,6 +155,18 @@ class Session:
 
         return await self._exchange(send)
 
+    def share_socket(self) -> int:
+        """A descriptor for a child process to hold. It is watched in place of libpq's from now on.
+
+        libpq closes its own on an error. While the child had the socket open, epoll would go on reporting
+        that number, to whatever had been given it next.
+        """
+        shared = os.dup(self._socket)
+        self._loop.remove_reader(self._socket)
+        self._loop.add_reader(shared, self._read)
+        self._socket, self._is_shared = shared, True
+        return shared
+
     def close(self, reason: str = "the connection was closed") -> None:
         if self.closed:
             return
@@ -158,6 +174,8 @@ class Session:
         self._loop.remove_reader(self._socket)
         self._loop.remove_writer(self._socket)
         self._pgconn.finish()
+        if self._is_shared:
+            os.close(self._socket)
         if (self._position or 0) >= _RESET and not self._error:
             self._complete()  # It has committed.
         self._wake()
@@ -240,6 +258,8 @@ class Session:
                     self._take_reply(result)
             elif status == ExecStatus.SINGLE_TUPLE:
                 self._discarded_rows += 1
+                if self.on_result:
+                    self.on_result(result)
             elif status == ExecStatus.PIPELINE_SYNC:
                 self._position = None
                 pgconn.exit_pipeline_mode()
@@ -259,6 +279,8 @@ class Session:
                 self._flush()
 
     def _take_reply(self, result: PGresult) -> None:
+        if self.on_result:
+            self.on_result(result)
         tag = result.command_status
         self._reply = Reply(
             tag.decode() if tag else None,

@@ -28,6 +28,8 @@ def checked_sender(text: str) -> str:
 
 
 def compose(run: Run, fields: Fields) -> EmailMessage:
+    if run.attachment:
+        fields = _with_report(fields, run.attachment, run.payload or "")
     message = EmailMessage(SMTP.clone(cte_type="7bit"))
     for header in ("From", "To", "Cc", "Bcc", "Reply-To"):  # aiosmtplib takes Bcc out of what it sends.
         if given := fields.get(header.lower().replace("-", "_")):
@@ -55,6 +57,13 @@ def compose(run: Run, fields: Fields) -> EmailMessage:
         parameters = {"charset": charset} if charset else None
         message.add_attachment(content, *content_type.split("/"), filename=filename, params=parameters)
     return message
+
+
+def _with_report(fields: Fields, report: dict[str, str], csv: str) -> Fields:
+    """Without a byte order mark, Excel reads UTF-8 as the system's code page."""
+    file = {"filename": report["filename"], "content": csv.encode("utf-8-sig")}
+    file_of_type = file | {"content_type": ("text/csv", "utf-8")}
+    return fields | {"body": report["body"], "attachments": [file_of_type, *fields.get("attachments", ())]}
 
 
 def _inert(text: str) -> str:

@@ -81,7 +81,7 @@ class Sender:
         if self._server is None:
             return _error("this Processor has no SMTP server", hint="Set PG_RELAY_SMTP_URL and restart it.")
         try:
-            fields = email_of(run.action or "{}", run.payload)
+            fields = email_of(run.action or "{}", None if run.attachment else run.payload)
         except Invalid as error:  # The channel has changed since notify(), or has no recipient of its own.
             return _error(error.message, final=True, hint=error.hint)
         sender = fields.get("from") or self._default_sender
