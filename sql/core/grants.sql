@@ -102,7 +102,8 @@ GRANT USAGE ON TYPE pgrelay._period, pgrelay._line TO pgrelay_owner;
 GRANT EXECUTE ON FUNCTION pgrelay.period, pgrelay._leased_period TO PUBLIC;
 GRANT EXECUTE ON FUNCTION pgrelay.backfill, pgrelay.cancel_backfill TO pgrelay_admin, pgrelay_user;
 GRANT EXECUTE ON FUNCTION pgrelay._label_batch, pgrelay._batch_sender, pgrelay._failure_in_batch TO pgrelay;
-GRANT EXECUTE ON FUNCTION pgrelay._notify_for, pgrelay.notify_many, pgrelay._task_state TO pgrelay_admin, pgrelay_user;
+GRANT EXECUTE ON FUNCTION pgrelay._notify_for, pgrelay.notify_many, pgrelay._task_state, pgrelay._channel_of_task
+TO pgrelay_admin, pgrelay_user;
 -- These check for themselves that a caller who changes a channel is a member of both roles, and owns it.
 GRANT EXECUTE ON FUNCTION pgrelay.register_channel, pgrelay.drop_channel TO pgrelay_worker;
 GRANT EXECUTE ON FUNCTION pgrelay._register_app, pgrelay._tidy_app TO pgrelay_admin, pgrelay_user, pgrelay_worker;

@@ -61,7 +61,7 @@ MAY = [
         """notify cancel retry schedule_job schedule_once unschedule_job pause_job resume_job run_job_now
         stop_job alter_job""",
     ),
-    ([ADMIN, USER], "EXECUTE", "_notify_for notify_many _task_state"),
+    ([ADMIN, USER], "EXECUTE", "_notify_for notify_many _task_state _channel_of_task"),
     ([ADMIN, WORKER], "EXECUTE", "register_channel drop_channel"),
     ([ADMIN, USER, WORKER], "EXECUTE", "_register_app _tidy_app"),
     ([ADMIN, USER], "SELECT", "queue log"),

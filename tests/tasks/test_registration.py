@@ -175,7 +175,11 @@ def test_an_app_refuses_another_roles_channel_unless_it_names_that_role(db, own,
     for connection in connect(shop), db:
         with pytest.raises(InsufficientPrivilege, match=f'belongs to role "{owner}"'):
             app.register(connection)
+        for count in 1, 2:
+            with pytest.raises(InsufficientPrivilege, match=f'belongs to role "{owner}"'):
+                app.tasks["a"].using(connection).send_many([()] * count)
     app.owner = owner
+    assert app.tasks["a"].using(db).send().state().status == "waiting"
     app.register(connect(shop))
     assert channel(db, "a").owner == owner
 

@@ -94,6 +94,7 @@ OK = Result("ok")
 FAILED_CHECK = "RL020"
 """The SQLSTATE of a run that p_fail_on_rows has failed."""
 MAX_POSTPONE_SECONDS = 366 * 86400
+MAX_OUTPUT_BYTES = 1024 * 1024
 
 
 def in_ascii(json_text: str) -> str:

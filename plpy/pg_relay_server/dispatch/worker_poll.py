@@ -7,6 +7,7 @@ that a worker has to say: whatever is kept on a lease must not be able to fail a
 from pg_relay_server.dispatch.hooks import Hooks
 from pg_relay_server.dispatch.poll import answer
 from pg_relay_server.dispatch.protocol import (
+    MAX_OUTPUT_BYTES,
     MAX_POSTPONE_SECONDS,
     OK,
     Answer,
@@ -21,7 +22,6 @@ from pg_relay_server.dispatch.store.statement import Record
 
 _STATUSES = ("ok", "error", "postponed", "unstarted", "lost", "shutdown", "timeout")
 _MAX_CHARACTERS = 10_000
-_MAX_OUTPUT_BYTES = 1024 * 1024
 
 
 def answer_worker(request: Record, hooks: Hooks) -> Answer:
@@ -74,7 +74,7 @@ def _checked(said: Result) -> Result:
 def _success(output: object) -> Result:
     if not isinstance(output, str) or not output.isascii() or "\0" in output:
         raise ValueError("a worker cannot report this output")
-    if len(output) > _MAX_OUTPUT_BYTES:
+    if len(output) > MAX_OUTPUT_BYTES:
         return Result(
             "error", f"the output has {len(output)} bytes; the limit is 1 MiB (1048576)", final=True
         )

@@ -25,8 +25,7 @@ from pg_relay.django.framework import (
 )
 from pg_relay.tasks.handler import Event, Output, Retry, check_returned
 from pg_relay.tasks.task import current_event
-
-_MAX_OUTPUT_BYTES = 1024 * 1024
+from pg_relay_server.dispatch.protocol import MAX_OUTPUT_BYTES
 
 
 def as_json(value: object) -> Any:
@@ -98,6 +97,6 @@ def _perform(result: "TaskResult[Any]", call: dict[str, Any]) -> Output:
     check_returned(returned)
     results.update(result, _return_value=as_json(returned))
     outcome = call | {"return_value": result._return_value, "worker_id": result.worker_ids[-1]}
-    if len(output := json.dumps(outcome)) > _MAX_OUTPUT_BYTES:  # Large arguments must not fail finished work.
+    if len(output := json.dumps(outcome)) > MAX_OUTPUT_BYTES:  # Large arguments must not fail finished work.
         output = json.dumps(outcome | {"args": [], "kwargs": {}})
     return Output(output)

@@ -22,27 +22,30 @@ class Options(NamedTuple):
 
 
 # A delay counts from the call, by the server's clock.
-_RUN_AT = "coalesce({2}::timestamptz, statement_timestamp() + {3}::float8 * interval '1 second', now())"
+_RUN_AT = "coalesce({3}::timestamptz, statement_timestamp() + {4}::float8 * interval '1 second', now())"
+_CHANNEL = "pgrelay._channel_of_task({0}, {1})"
 _NOTIFY = f"""SELECT json_build_array(pgrelay.notify(
-    {{0}}, {{1}}, {_RUN_AT}, {{4}}::timestamptz, {{5}}, p_merge_key := {{6}}))::text"""
+    {_CHANNEL}, {{2}}, {_RUN_AT}, {{5}}::timestamptz, {{6}}, p_merge_key := {{7}}))::text"""
 # JSON as we write it has no line breaks, and one string is far quicker to pass than an array.
 _NOTIFY_MANY = f"""SELECT to_json(pgrelay.notify_many(
-    {{0}}, string_to_array({{1}}, chr(10)), {_RUN_AT}, p_expire_at := {{4}}::timestamptz,
-    p_concurrency_keys := array_fill({{5}}, ARRAY[{{6}}::integer]),
-    p_merge_keys := array_fill({{7}}, ARRAY[{{8}}::integer])))::text"""
+    {_CHANNEL}, string_to_array({{2}}, chr(10)), {_RUN_AT}, p_expire_at := {{5}}::timestamptz,
+    p_concurrency_keys := array_fill({{6}}, ARRAY[{{7}}::integer]),
+    p_merge_keys := array_fill({{8}}, ARRAY[{{9}}::integer])))::text"""
 
 
 class Send(NamedTuple):
     """Answered by the events' ids."""
 
     channel: str
+    owner: str | None
+    """Another role whose channel it may be."""
     payloads: Sequence[str]
     options: Options
 
     def query(self) -> Query:
         delay, run_at, expire_at, key, merge_key = self.options
         seconds = None if delay is None else str(delay.total_seconds())
-        common = self.channel, "\n".join(self.payloads), _text(run_at), seconds, _text(expire_at)
+        common = self.channel, self.owner, "\n".join(self.payloads), _text(run_at), seconds, _text(expire_at)
         if len(self.payloads) == 1:
             return Query(_NOTIFY, (*common, key, merge_key))
         keys, merge_keys = (str(0 if each is None else len(self.payloads)) for each in (key, merge_key))

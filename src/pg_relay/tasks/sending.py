@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
+from itertools import starmap
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar
 
 from pg_relay.tasks import tracing
@@ -18,6 +19,8 @@ Call = tuple[Any, ...] | list[Any] | Mapping[str, Any]
 
 class Connections(Protocol):
     """What a sender needs of its App."""
+
+    owner: str | None
 
     @property
     def test_queue(self) -> Database | None: ...
@@ -83,10 +86,10 @@ class Sender(Generic[_Arguments, _Result]):
         return Handle(id, self._task, self._database)
 
     def _request(self, calls: Iterable[tuple[Sequence[Any], Mapping[str, Any]]]) -> Send:
-        dump = self._task.signature.dump
+        task = self._task
         if context := tracing.carrier():
             calls = ((args, {**kwargs, tracing.KEY: context}) for args, kwargs in calls)
-        return Send(self._task.name, [dump(args, kwargs) for args, kwargs in calls], self._options)
+        return Send(task.name, task.app.owner, list(starmap(task.signature.dump, calls)), self._options)
 
     def _handles(self, ids: list[int]) -> list[Handle[_Result]]:
         task, database = self._task, self._database

@@ -26,10 +26,15 @@ BEGIN
 END
 $$;
 
+-- For a payload, a job's SQL or a result. MAX_OUTPUT_BYTES in dispatch/protocol.py is the same limit.
+CREATE OR REPLACE FUNCTION pgrelay._is_too_large(p_value text) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN octet_length(p_value) > 1048576;
+
 CREATE OR REPLACE FUNCTION pgrelay._check_size(p_what text, p_value text) RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF octet_length(p_value) > 1048576 THEN
+    IF pgrelay._is_too_large(p_value) THEN
         PERFORM pgrelay._reject(
             format('%s has %s bytes; the limit is 1 MiB (1048576)', p_what, octet_length(p_value)),
             'Keep the data in a table or a function, and refer to it.');

@@ -1,17 +1,16 @@
--- The one way into pgrelay.queue, but for notify_many() and a workflow's tasks, which go in many at a time. Callers
+-- The one way into pgrelay.queue, but for sent events and a workflow's tasks, which go in many at a time. Callers
 -- check their arguments and rights first, and wake Processors after.
 
 -- Returns the new row's id. Without p_node_id, the row goes to the node that would dispatch one made here.
 -- p_job makes the row a job, with that row's name, schedule and options. The result is then NULL if another
 -- transaction has taken the name. For a workflow's run, p_job has options of a job but no name.
--- pgspot: PS005 its callers have pinned the search_path, and notify() would pay for doing it twice.
+-- pgspot: PS005 its callers have pinned the search_path.
 CREATE OR REPLACE FUNCTION pgrelay._enqueue(
     p_channel text, p_owner text, p_by_admin boolean, p_payload text DEFAULT NULL,
     p_run_at timestamptz DEFAULT now(), p_expire_at timestamptz DEFAULT NULL, p_track pgrelay.track DEFAULT 'event',
     p_concurrency_key text DEFAULT NULL, p_key_hash bigint DEFAULT NULL, p_pinned boolean DEFAULT false,
     p_node_id smallint DEFAULT NULL, p_options jsonb DEFAULT NULL, p_job_id bigint DEFAULT NULL,
     p_attempt integer DEFAULT 1, p_scheduled_for timestamptz DEFAULT NULL, p_paused boolean DEFAULT false,
-    p_merge_key text DEFAULT NULL, p_merge_hash bigint DEFAULT NULL,
     p_job pgrelay.queue DEFAULT NULL, p_period pgrelay._period DEFAULT NULL, p_detached boolean DEFAULT NULL
 ) RETURNS bigint
 LANGUAGE plpgsql VOLATILE AS $$
@@ -33,11 +32,10 @@ BEGIN
     ELSIF p_job.job_name IS NULL THEN
         INSERT INTO pgrelay.queue (
             channel, owner, by_admin, payload, run_at, expire_at, track, concurrency_key, key_hash, pinned, node_id,
-            merge_key, merge_hash, sent_at, options, job_id, attempt, scheduled_for, paused, period, detached)
+            options, job_id, attempt, scheduled_for, paused, period, detached)
         VALUES (
             p_channel, p_owner, p_by_admin, p_payload, p_run_at, p_expire_at, p_track, p_concurrency_key, p_key_hash,
-            p_pinned, v_node_id, p_merge_key, p_merge_hash, CASE WHEN p_merge_key IS NOT NULL THEN clock_timestamp() END,
-            p_options, p_job_id, p_attempt, p_scheduled_for, p_paused, p_period, p_detached)
+            p_pinned, v_node_id, p_options, p_job_id, p_attempt, p_scheduled_for, p_paused, p_period, p_detached)
         RETURNING id INTO v_id;
     ELSE
         INSERT INTO pgrelay.queue (

@@ -75,6 +75,37 @@ BEGIN
 END
 $$;
 
+-- Whoever owns a channel can read its events and call its task, so a name alone must not be trusted. The channel must be
+-- the caller's, the admins', or that of the role which the app names as its owner. It is all NULL if there is none.
+CREATE OR REPLACE FUNCTION pgrelay._check_is_task(p_caller text, p_channel pgrelay.channel, p_owner text) RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_owner text := p_channel.options ->> 'owner';
+BEGIN
+    IF p_channel.action_type <> 'worker' THEN
+        PERFORM pgrelay._reject(format('channel "%s" exists, and is of type "%s"', p_channel.name, p_channel.action_type),
+                                'Give the task another name, as in @app.task(name="...").');
+    ELSIF v_owner NOT IN (p_caller, coalesce(p_owner, p_caller)) AND NOT pgrelay._owns_channel(p_caller, p_channel) THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('channel "%s" belongs to role "%s"', p_channel.name, v_owner),
+            HINT = format('Give the task another name. If that role runs this same app, say App(owner="%s").', v_owner);
+    END IF;
+END
+$$;
+
+-- Returns p_name, once it is safe to send a task's arguments there.
+CREATE OR REPLACE FUNCTION pgrelay._channel_of_task(p_name text, p_owner text) RETURNS text
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pgrelay._check_is_task(pgrelay._caller(), c, p_owner) FROM pgrelay.channel AS c
+    WHERE c.name = p_name AND c.dropped_at IS NULL;
+    IF NOT FOUND THEN
+        PERFORM pgrelay._no_such_channel(p_name);
+    END IF;
+    RETURN p_name;
+END
+$$;
+
 -- p_app has the app's name in `app`, options by name in `channels` and `jobs`, and `is_whole`. A task whose channel
 -- another role has registered is left as it is, job and all. Returns those of them whose options differ.
 CREATE OR REPLACE FUNCTION pgrelay._register_app(p_app jsonb) RETURNS text[]
@@ -94,18 +125,7 @@ BEGIN
         SELECT name, p_app -> 'channels' -> name FROM told GROUP BY name ORDER BY count(next), name COLLATE "C"
     LOOP
         SELECT * INTO v_old FROM pgrelay.channel WHERE name = v_name AND dropped_at IS NULL;
-        IF v_old.action_type <> 'worker' THEN
-            PERFORM pgrelay._reject(format('channel "%s" exists, and is of type "%s"', v_name, v_old.action_type),
-                                    'Give the task another name, as in @app.task(name="...").');
-        END IF;
-        -- Whoever owns a channel can read its events and call its task, so a name alone must not be trusted.
-        IF v_old.options ? 'owner' AND NOT pgrelay._owns_channel(v_caller, v_old)
-           AND v_old.options -> 'owner' IS DISTINCT FROM v_options -> 'owner' THEN
-            RAISE insufficient_privilege USING
-                MESSAGE = format('channel "%s" belongs to role "%s"', v_name, v_old.options ->> 'owner'),
-                HINT = format('Give the task another name. If that role runs this same app, say App(owner="%s").',
-                              v_old.options ->> 'owner');
-        END IF;
+        PERFORM pgrelay._check_is_task(v_caller, v_old, v_options ->> 'owner');
         -- Code that names no roles keeps those that the channel has.
         v_options := jsonb_build_object('action_type', 'worker', 'owner', v_old.options -> 'owner',
                                         'senders', v_old.senders, 'workers', v_old.options -> 'workers') || v_options;
