@@ -1,4 +1,4 @@
-"""Fuzz the spec and schedule parsers through SQL, on a throwaway server.
+"""Fuzz the parsers of specs, schedules, zones, windows and name patterns through SQL, on a throwaway server.
 
 Every input must get an answer or SQLSTATE 22023, with no trace of Python and no hang. An accepted one
 must also move forward, have a description, and mean the same in its canonical spelling.
@@ -39,6 +39,21 @@ DECLARE
     v_next     timestamptz;
     v_context  text;
 BEGIN
+    IF p_target = 'window' THEN
+        PERFORM pgrelay._check_window(p_input);
+        v_accepted := true;
+        v_next := pgrelay._start_of(p_after, NULL, p_zone, '0', p_input, NULL);
+        ASSERT v_next >= p_after, 'it opens too early';
+        ASSERT v_next < p_after + interval '15 days' OR p_after > '9999-01-01', 'it never opens';
+        ASSERT pgrelay._start_of(v_next, NULL, p_zone, '0', p_input, NULL) = v_next, 'it is not open then';
+        RETURN 'accepted';
+    ELSIF p_target = 'name_pattern' THEN
+        v_accepted := true;
+        ASSERT regexp_replace(p_input, '\\\\(.)', '\\1', 'g') LIKE pgrelay._as_like(p_input),
+               'it misses its own text';
+        ASSERT p_input ~ '[*%]' OR NOT (p_input || 'x') LIKE pgrelay._as_like(p_input), 'it matches more';
+        RETURN 'accepted';
+    END IF;
     v_accepted := true;  -- check_spec() never raises.
     PERFORM pgrelay.check_spec(p_input) WHERE p_target = 'spelling';
     v_accepted := false;
@@ -76,7 +91,14 @@ END
 $$"""
 
 
-TARGETS = [*GRAMMARS, *["cron", "value", "rrule", "spelling"] * 4, "zoned_cron", "interval", "interval"]
+TARGETS = [
+    *GRAMMARS,
+    *["cron", "value", "rrule", "spelling"] * 4,
+    "window",
+    "zoned_cron",
+    "interval",
+    "interval",
+]
 
 # PostgreSQL's text holds neither NUL nor a lone surrogate.
 ANY_TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12)

@@ -110,6 +110,16 @@ _LINES = (
 SPELLING = st.sampled_from(
     [re.split("  [=~!]  ", line)[0].replace(r"\n", "\n") for line in _LINES if line and line[0] != "#"]
 )
+CLOCK = choice("01:00|22:30|5am|11:15 PM|noon|midnight|24:00|0600|2.30|02:00:30")
+STRETCH = joined("", CLOCK, choice("-| to | \u2013 "), CLOCK)
+WINDOW = several(
+    joined(" ", st.just("") | DAYS, several(STRETCH))
+    | joined(" ", STRETCH, choice("on|"), DAYS)
+    | joined(" ", DAY, CLOCK, st.just("-"), DAY, CLOCK)
+    | DAYS,
+    "; ",
+)
+NAME_PATTERN = several(choice("*|%|?|_|\\|\\*|\\_|nightly|tenant_7|\u00e9| "), "")
 GRAMMARS = {
     "cron": CRON,
     "interval": INTERVAL,
@@ -123,4 +133,6 @@ GRAMMARS = {
     "month_days": MONTH_DAYS,
     "months": MONTHS,
     "zone": ZONE,
+    "window": WINDOW,
+    "name_pattern": NAME_PATTERN,
 }

@@ -17,6 +17,7 @@ from pg_relay_server.calculator import (
     zone_named,
 )
 from pg_relay_server.instants import sendable
+from pg_relay_server.schedules.civil import END_US
 from pg_relay_server.schedules.errors import SpecError, quoted
 from pg_relay_server.schedules.specs import as_value, check_is_value, is_companion_value
 
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     Remarked = tuple[list[str], list[Remark]]
 
 MAX_ROWS = 100_000
-_ABOUT_ANY_TEXT = ("is_value", "check_zone", "zone_hint", "misread_zone")
+_ABOUT_ANY_TEXT = ("is_value", "check_zone", "zone_hint", "misread_zone", "check_window", "start")
 
 
 def answer(question: list[str | None], companion: bool) -> str:
@@ -199,6 +200,23 @@ def _backfill(spec: str, after: str, until: str, zone: str) -> list[str]:
     return [str(count), sendable(after_us if start_us is None else start_us), sendable(first_us)]
 
 
+def _check_window(text: str) -> list[str]:
+    from pg_relay_server.schedules.windows import parse
+
+    parse(text)
+    return []
+
+
+def _start(spec: str, zone: str, offset_us: str, window: str, frozen: str, due: str) -> list[str]:
+    """`frozen` lists the start and the end of each freeze, in microseconds."""
+    from pg_relay_server.holds.plan import Freeze, Plan
+
+    edges, due_us = list(map(int, frozen.split())), _instant(due)
+    freezes = [Freeze(*pair) for pair in zip(edges[::2], edges[1::2], strict=True)]
+    start_us = Plan(spec or None, zone, int(offset_us), window or None, freezes).start_of(due_us)
+    return [sendable(start_us) if start_us < END_US else "infinity"]
+
+
 def _construct(name: str, *arguments: str | None) -> "Remarked":
     from pg_relay_server.schedules.forms.calendar.constructors import construct
 
@@ -255,6 +273,8 @@ _QUESTIONS: "dict[str, Callable[..., list[str]]]" = {
     "zone_hint": _zone_hint,
     "previous": _previous,
     "between": _between,
+    "check_window": _check_window,
+    "start": _start,
     "backfill": _backfill,
 }
 # These also give remarks on what was typed, which SQL raises as warnings.

@@ -25,7 +25,10 @@ SELECT pgrelay.schedule_job('everything', '0 3 * * *', E'SELECT ''a\\b'',\n  $$x
     p_on_rows := 'a-mail', p_fail_on_rows := true, p_role_defaults := true);
 SELECT pgrelay.schedule_job(E'odd \'\\ "né"\r\n\x1b[2J\u202e 🦀', pgrelay.weekdays('9am')::text,
     E'crlf\r\nspace \n', p_channel := 'b-work');
-SELECT pgrelay.schedule_job('hourly', '@hourly', 'SELECT 1', p_catch_up := true);
+SELECT pgrelay.schedule_job('hourly', '@hourly', 'SELECT 1', p_catch_up := true,
+    p_window := 'Sat, Sun 10pm-6am', p_delay := '5 minutes');
+SELECT pgrelay.add_freeze('year''s end', '[2090-12-24 00:00+01,2091-01-02 06:30:00.5+01)', 'hour*');
+SELECT pgrelay.add_freeze('for good', '[2095-01-01 00:00Z,)');
 SELECT pgrelay.schedule_job('by-hand', 'manual', p_channel := 'pong');
 SELECT pgrelay.pause_job('by-hand');
 SELECT pgrelay.schedule_once('some-day', '2090-06-01 12:00+02', 'SELECT 1');

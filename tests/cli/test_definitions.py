@@ -14,7 +14,8 @@ STORED = """
     SELECT job_name, pgrelay._options_of(q) || jsonb_build_object('graph', w.steps), paused, owner
     FROM pgrelay.queue AS q LEFT JOIN pgrelay.workflows AS w ON w.job_id = q.id WHERE job_name IS NOT NULL
     UNION ALL SELECT name, pgrelay._options_of(c), paused, NULL FROM pgrelay.channel AS c
-    UNION ALL SELECT name, to_jsonb(a), NULL, NULL FROM pgrelay._alert AS a ORDER BY 1, 2"""
+    UNION ALL SELECT name, to_jsonb(a), NULL, NULL FROM pgrelay._alert AS a
+    UNION ALL SELECT name, to_jsonb(f) - 'version', NULL, NULL FROM pgrelay._freeze AS f ORDER BY 1, 2"""
 
 
 def job(name, more=""):

@@ -15,6 +15,7 @@ from pg_relay_server.dispatch.protocol import Front, Run, Want
 from pg_relay_server.dispatch.store import calendar, candidates, due, leases, lines, merging
 from pg_relay_server.dispatch.store.changes import write
 from pg_relay_server.dispatch.store.statement import Record
+from pg_relay_server.holds.gate import let_through
 from pg_relay_server.instants import sendable
 
 # A claim stops after the row whose payload and action take it past this. Each megabyte costs about 10 ms.
@@ -35,7 +36,7 @@ class Claim:
         self._bytes_left, self._merges_left = MAX_BYTES, MAX_MERGED
         self.runs: list[Run] = []
         self.settled = 0
-        """Rows that were dealt with and became no run: skipped, expired, refused, merged, or a workflow's."""
+        """Rows that became no run: held, skipped, expired, refused, merged, or a workflow's."""
 
     @property
     def is_full(self) -> bool:
@@ -90,7 +91,9 @@ class Claim:
         return rows
 
     def _start(self, rows: list[Due], slots: int, template: Run, number: int) -> None:
-        to_decide = candidates.of([row for row in rows if not row.is_routine], template, self._now_us)
+        locked = candidates.of([row for row in rows if not row.is_routine], template, self._now_us)
+        to_decide = let_through(locked, self._now_us)
+        self.settled += len(locked) - len(to_decide)
         if template.channel == WORKFLOWS:
             self._hooks().serve(to_decide, self._now_us)
             self.settled += len(to_decide)

@@ -289,6 +289,7 @@ class Run(NamedTuple):
     fail_on_rows: bool = False
     attachment: dict[str, str] | None = None
     """Of a report's email, whose payload is the CSV: its `filename`, and the `body` to go with it."""
+    window_ends_at: str | None = None
 
     @property
     def login_kind(self) -> SessionKind:

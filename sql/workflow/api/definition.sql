@@ -122,7 +122,8 @@ CREATE OR REPLACE FUNCTION pgrelay.schedule_workflow(
     p_on_failure text DEFAULT NULL, p_log text DEFAULT 'all', p_node text DEFAULT NULL,
     p_atomic boolean DEFAULT false, p_jitter interval DEFAULT NULL, p_slow_after interval DEFAULT NULL,
     p_on_success text DEFAULT NULL, p_catch_up boolean DEFAULT false, p_role_defaults boolean DEFAULT false,
-    p_inputs text[] DEFAULT NULL
+    p_inputs text[] DEFAULT NULL,
+    p_window text DEFAULT NULL, p_delay interval DEFAULT NULL
 ) RETURNS bigint
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET intervalstyle = iso_8601 AS $$
 DECLARE
@@ -152,6 +153,7 @@ BEGIN
         'on_failure', p_on_failure, 'log', p_log, 'node', p_node, 'atomic', p_atomic, 'jitter', p_jitter,
         'slow_after', p_slow_after, 'on_success', p_on_success, 'catch_up', p_catch_up,
         'role_defaults', p_role_defaults,
+        'window', p_window, 'delay', p_delay,
         'inputs', p_inputs));
 
     -- Runs of one name share its room, so those that an unscheduled namesake left behind become this job's.

@@ -36,6 +36,7 @@ DECLARE
     v_job pgrelay.queue;
     v_job_id bigint := 0;
     v_since timestamptz;
+    v_is_held boolean;
     v_usual interval;
     v_limit interval;
     v_blocker integer;
@@ -46,8 +47,10 @@ BEGIN
         v_job_id := v_run.workflow_id;
         CONTINUE WHEN v_run.first_run_at IS NULL OR v_run.node_id <> pgrelay._this_node() OR v_run.owner <> p_owner;
         SELECT * INTO v_job FROM pgrelay.queue WHERE id = v_run.workflow_id;
+        v_is_held := EXISTS (SELECT FROM pgrelay.queue AS t WHERE t.workflow_run_id = v_run.workflow_run_id AND pgrelay._is_held(t));
         IF v_job.options ? 'catch_up' AND v_job.run_id = 0 AND v_job.run_at < v_now - interval '1 minute'
-           AND v_job.resolution IS NULL AND NOT v_job.paused AND NOT pgrelay._all_paused() THEN
+           AND v_job.resolution IS NULL AND NOT v_job.paused AND NOT pgrelay._all_paused() AND NOT v_is_held
+           AND v_job.id NOT IN (SELECT * FROM pgrelay._excused_rows()) THEN
             RETURN QUERY SELECT
                 'overdue', v_job.job_name::text, 'problem', v_job.run_at,
                 format('Workflow "%s" is late by %s: it has fallen behind, and its next run waits for room.',
@@ -55,7 +58,7 @@ BEGIN
                 'If the gap grows, make its runs quicker, or raise p_max_runs.',
                 pgrelay._owning_user(v_job.owner, v_job.by_admin), NULL, NULL, NULL;
         END IF;
-        CONTINUE WHEN v_job.options ? 'slow_after' IS NOT TRUE AND v_run.first_run_at > v_now - interval '1 minute';
+        CONTINUE WHEN v_job.options ? 'slow_after' IS NOT TRUE AND (v_is_held OR v_run.first_run_at > v_now - interval '1 minute');
         IF v_run.options ?| '{resting_since_us,rested_us}' THEN
             SELECT * INTO v_run FROM pgrelay.queue
             WHERE workflow_id = v_job_id AND first_run_at IS NOT NULL AND NOT options ? 'resting_since_us'
@@ -102,7 +105,7 @@ BEGIN
                    pgrelay._owning_user(owner, by_admin) AS owner
             FROM pgrelay.queue WHERE id = head.id AND run_at < v_now - interval '1 minute' LIMIT 1) AS q
         WHERE c.name IN ('pg_relay.workflow', 'pg_relay.step') AND NOT c.paused AND NOT pgrelay._all_paused()
-          AND q.name IS NOT NULL AND (p_owner IS NULL OR q.owner = p_owner)
+          AND q.id NOT IN (SELECT * FROM pgrelay._excused_rows()) AND q.name IS NOT NULL AND (p_owner IS NULL OR q.owner = p_owner)
         ORDER BY q.name, q.run_at),
     at_work AS MATERIALIZED (
         SELECT q.options ->> 'name' AS name FROM pgrelay.lease AS l JOIN pgrelay.queue AS q ON q.id = l.queue_id

@@ -136,6 +136,7 @@ def _prune(db: Database, unlisted: list[Definition]) -> list[Change]:
     """Channels go last, once their users have. Returns those that must be kept."""
     for kind, call in (
         ("alert", "pgrelay.drop_alert(name)"),
+        ("freeze", "pgrelay.drop_freeze(name)"),
         ("job", "(pgrelay.unschedule_job(name)).job_id"),
     ):
         if names := [each.name for each in unlisted if each.key[0] == kind]:

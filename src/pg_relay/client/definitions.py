@@ -1,4 +1,4 @@
-"""Channels, jobs, workflows and alerts as the calls that would register them, and those calls as SQL."""
+"""Channels, jobs, workflows, alerts and freezes as the calls that would register them, and those as SQL."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -11,7 +11,7 @@ from pg_relay.client.database import Database, QueryFailed, Row
 from pg_relay.failure import Failure
 
 Key = tuple[str, str]
-"""Channel, job or alert, and a name. Workflows share their names with jobs."""
+"""Channel, job, alert or freeze, and a name. Workflows share their names with jobs."""
 
 _WIDTH = 110
 
@@ -22,6 +22,7 @@ _CALLS = {
     "once": ("job", "schedule_once", ("at", "payload")),
     "workflow": ("workflow", "schedule_workflow", ("spec", "steps")),
     "alert": ("alert", "set_alert", ("channel",)),
+    "freeze": ("freeze", "add_freeze", ("during",)),
 }
 # The arguments of step() that go by name.
 _STEP_OPTIONS = (

@@ -14,7 +14,7 @@ _NOT_OPTIONS = {
     *("next_run_at", "next_retry_at", "last_run_at", "last_status", "run_count", "first_run_at"),
     *("exactly_once", "steps"),
 }
-_INTERVALS = {"timeout", "max_lateness", "jitter", "slow_after", "retry_delay", "rate_period"}
+_INTERVALS = {"timeout", "max_lateness", "jitter", "delay", "slow_after", "retry_delay", "rate_period"}
 
 
 def find(db: Database, name: str) -> Row | None:

@@ -82,6 +82,7 @@ class QueueRow(NamedTuple):
     spec: str | None
     zone: str
     jitter_us: int | None
+    delay_us: int | None
     options: dict[str, Any]
     max_retries: int
     retry_delay_us: int
@@ -120,6 +121,8 @@ class Candidate(NamedTuple):
     refusal: str | None
     """Why its owner may no longer run it."""
     merge_hash: int | None = None
+    hold: str | None = None
+    """That column, as JSON."""
 
 
 class Launch(NamedTuple):

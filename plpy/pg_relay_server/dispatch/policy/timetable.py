@@ -1,4 +1,4 @@
-"""When a job is due: the occurrences of its spec, each moved later by the job's jitter."""
+"""When a job is due: the occurrences of its spec, each moved later by the job's delay and jitter."""
 
 from typing import NamedTuple, Protocol
 
@@ -14,6 +14,13 @@ class Calendar(Protocol):
     def last_within(self, spec: str, after_us: int, until_us: int, zone: str) -> int | None: ...
     def last_before(self, spec: str, before_us: int, zone: str) -> int | None: ...
     def form(self, spec: str) -> str: ...
+
+
+def offset_of(row: QueueRow) -> int:
+    """How long after each of its occurrences the row's job is due."""
+    return (row.delay_us or 0) + (
+        offset_us(row.job_name, row.jitter_us) if row.job_name and row.jitter_us else 0
+    )
 
 
 class Timetable(NamedTuple):
@@ -34,8 +41,7 @@ class Timetable(NamedTuple):
         """Also for the rows of a recurring job's retries and manual runs."""
         if row.job_spec is None or row.job_name is None:
             return None
-        jitter_us = offset_us(row.job_name, row.jitter_us) if row.jitter_us else 0
-        return cls(calendar, row.job_spec, row.zone, jitter_us)
+        return cls(calendar, row.job_spec, row.zone, offset_of(row))
 
     @property
     def form(self) -> str:

@@ -11,7 +11,7 @@ from pg_relay_server.dispatch.store.statement import Record, Statement
 # The rows $1 of channel $2, at the time $3.
 _READ = Statement(
     f"""
-    SELECT {ROW_COLUMNS}, j.by_admin, q.merge_hash,
+    SELECT {ROW_COLUMNS}, j.by_admin, q.merge_hash, q.hold::text,
            coalesce(j.expire_at <= pgrelay._from_micros($3), false) AS expired,
            {micros("j.max_lateness")} AS max_lateness_us, j.payload, j.detached IS TRUE AS detached,
            date_part('epoch', coalesce(j.timeout, CASE

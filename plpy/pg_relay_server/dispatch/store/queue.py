@@ -44,15 +44,16 @@ def message_key(scheduled_for: str) -> str:
 ROW_COLUMNS = f"""
     (q).id, (j).id AS history_id, (j).job_name, c.name AS channel, (j).owner, pgrelay._cause(q) AS cause,
     pgrelay._kind(q) AS kind,
-    (q).attempt, (q).interruptions, pgrelay._to_micros((q).run_at) AS run_at_us,
+    (q).attempt, (q).interruptions, pgrelay._to_micros(pgrelay._due_at(q)) AS run_at_us,
     CASE WHEN (q).scheduled_for IS NOT NULL THEN pgrelay._to_micros((q).scheduled_for) END AS scheduled_us,
     (q).spec, coalesce((j).timezone, current_setting('TimeZone')) AS zone,
     {micros("((j).options ->> 'jitter')::interval")} AS jitter_us, (j).options::text,
+    {micros("((j).options ->> 'delay')::interval")} AS delay_us,
     coalesce((j).max_retries, c.max_retries) AS max_retries, {micros("c.retry_delay")} AS retry_delay_us,
     (q).resolution IS NOT NULL AS withdrawn, (q).paused,
     CASE WHEN (j).job_name IS NULL THEN c.options ->> 'on_failure' ELSE (j).on_failure END AS on_failure,
     (j).log_mode IS DISTINCT FROM 'errors' AS logs_ok, (q).merged, (q).refire, (q).message_prefix,
-    (j).spec AS job_spec, pgrelay._to_micros((j).run_at) AS job_due_us, (q).backfill::text,
+    (j).spec AS job_spec, pgrelay._to_micros(pgrelay._due_at(j)) AS job_due_us, (q).backfill::text,
     CASE WHEN (j).job_name IS NOT NULL THEN pgrelay._period_to_micros((j).period) END AS latest_period,
     CASE WHEN (q).job_name IS NULL THEN pgrelay._period_to_micros((q).period) END AS period"""
 

@@ -14,7 +14,7 @@ BEGIN
 END
 $$;
 
--- What the caller may register. `subject` is channel, recurring, once, workflow or alert.
+-- What the caller may register. `subject` is channel, recurring, once, workflow, alert or freeze.
 -- `role` is the owner of a job that no admin registered.
 CREATE OR REPLACE FUNCTION pgrelay._definitions()
 RETURNS TABLE (subject text, name text, options jsonb, paused boolean, role text)
@@ -38,11 +38,18 @@ BEGIN
     FROM pgrelay._alert AS a, LATERAL (
         VALUES ('channel', to_jsonb(a.channel)), ('kinds', to_jsonb(a.kinds)), ('subjects', to_jsonb(nullif(a.subjects, '%')))
     ) AS o (name, value)
-    WHERE v_viewer.is_admin AND o.value IS NOT NULL GROUP BY a.name;
+    WHERE v_viewer.is_admin AND o.value IS NOT NULL GROUP BY a.name
+    UNION ALL
+    SELECT 'freeze', f.name, jsonb_agg(jsonb_build_object('name', o.name, 'value', o.value) ORDER BY o.name), false, NULL
+    FROM pgrelay._freeze AS f, LATERAL (
+        VALUES ('during', concat('[', to_jsonb(nullif(f.from_at, '-infinity')) #>> '{}', ',',
+                                 to_jsonb(nullif(f.to_at, 'infinity')) #>> '{}', ')')), ('jobs', nullif(f.jobs, '%'))
+    ) AS o (name, value)
+    WHERE v_viewer.is_admin AND o.value IS NOT NULL GROUP BY f.name;
 END
 $$;
 
--- Tells `pg_relay apply` what a statement did with a channel, job or alert, in an INFO message, which no setting can
+-- Tells `pg_relay apply` what a statement did with a channel, job, alert or freeze, in an INFO message, which no setting can
 -- silence. p_verdict is registered, altered or paused, or why a job was skipped: past, ended or expired.
 CREATE OR REPLACE FUNCTION pgrelay._tell_apply(p_kind text, p_name text, p_verdict text DEFAULT 'registered') RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$

@@ -62,5 +62,7 @@ FROM (VALUES
     ('channel', 'owner', 'text', NULL, NULL, NULL, 'pgrelay._check_role(value)'),
     ('workflow', 'inputs', 'text[]', NULL, NULL, NULL, $$pgrelay._check_name('a key of p_inputs', unnest(value))$$),
     ('job', 'on_rows', 'text', NULL, NULL, '{code}', 'pgrelay._channel_for(owner, value)'),
-    ('job', 'fail_on_rows', 'boolean', NULL, 'false', '{code}', NULL)
+    ('job', 'fail_on_rows', 'boolean', NULL, 'false', '{code}', NULL),
+    ('recurring', 'window', 'text', NULL, NULL, NULL, 'pgrelay._check_window(value)'),
+    ('recurring', 'delay', 'interval', NULL, NULL, NULL, $$pgrelay._check_duration(argument, value, '366 days')$$)
 ) AS o (subject, name, type, stored_in, fallback, traits, checked_by);

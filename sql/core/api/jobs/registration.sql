@@ -7,8 +7,9 @@ AS $python$ pg_relay_server.jitter:offset_us $python$;
 -- How long after each of its occurrences the job is due.
 CREATE OR REPLACE FUNCTION pgrelay._offset_of(p_job pgrelay.queue) RETURNS interval
 LANGUAGE sql STABLE
-RETURN interval '1 microsecond' * coalesce(pgrelay._offset_us(
-    p_job.job_name, (extract(epoch FROM (p_job.options ->> 'jitter')::interval) * 1000000)::bigint), 0)::float8;
+RETURN interval '1 microsecond' * (
+    coalesce(extract(epoch FROM (p_job.options ->> 'delay')::interval) * 1000000, 0) + coalesce(pgrelay._offset_us(
+        p_job.job_name, (extract(epoch FROM (p_job.options ->> 'jitter')::interval) * 1000000)::bigint), 0))::float8;
 
 -- When the job is first due. A manual one never is.
 CREATE OR REPLACE FUNCTION pgrelay._first_run_at(p_job pgrelay.queue) RETURNS timestamptz
@@ -199,6 +200,7 @@ BEGIN
     END LOOP;
 
     v_as_it_was := v_old;
+    v_old.run_at := pgrelay._release_job(v_old);
     IF v_old.owner <> p_job.owner AND NOT v_old.by_admin THEN
         PERFORM pgrelay._take_over(v_old, p_job.owner);
     END IF;

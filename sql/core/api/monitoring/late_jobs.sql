@@ -11,6 +11,7 @@ BEGIN ATOMIC
       AND j.run_id IS DISTINCT FROM 0  -- That is a workflow which waits for its own run.
       AND j.node_id IS NOT DISTINCT FROM (SELECT pgrelay._this_node())  -- With =, the planner may take queue_due.
       AND (p_owner IS NULL OR pgrelay._owns(p_owner, j.owner, j.by_admin))
+      AND j.id NOT IN (SELECT * FROM pgrelay._excused_rows())
       AND j.channel NOT IN (SELECT c.name FROM pgrelay.channel AS c WHERE c.paused)
       AND j.job_name NOT IN (
           SELECT l.job_name FROM pgrelay.lease AS l WHERE l.job_name IS NOT NULL AND l.node_id = pgrelay._this_node());
@@ -50,7 +51,8 @@ BEGIN
                     ELSE j.next_run_at END) AS owed (due_at)
     WHERE l.node_id = pgrelay._this_node() AND l.job_name IS NOT NULL AND (
         run.lacks_connection
-        OR ((run.is_over OR run.is_behind) AND owed.due_at < v_before AND NOT j.paused AND NOT c.paused));
+        OR ((run.is_over OR (run.is_behind AND j.job_id NOT IN (SELECT * FROM pgrelay._excused_rows())))
+            AND owed.due_at < v_before AND NOT j.paused AND NOT c.paused));
 END
 $$;
 
@@ -75,6 +77,7 @@ BEGIN
                                           WHEN 'retry' THEN 'A retry' ELSE 'A run' END || ' of job'
         FROM pgrelay.queue AS j
         WHERE j.id = v_run.job_id AND v_run.node_id = pgrelay._this_node()
+          AND v_run.id NOT IN (SELECT * FROM pgrelay._excused_rows())
           AND (j.run_at >= v_before OR j.paused OR j.resolution IS NOT NULL)
           AND NOT (SELECT c.paused FROM pgrelay.channel AS c WHERE c.name = v_run.channel)
           -- The moment between two of its runs is no stall.

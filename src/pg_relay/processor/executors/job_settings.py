@@ -48,11 +48,16 @@ async def _lock_timeouts_by_role(worker: Session) -> dict[str, str]:
 
 def facts(run: Run) -> dict[str, str]:
     """The settings from which a run can learn about itself."""
-    return {
-        "pgrelay.job_name": run.job_name or "",
-        "pgrelay.run_id": str(run.run_id),
-        "pgrelay.scheduled_for": run.scheduled_for,
-    } | run.period_settings
+    window = {"pgrelay.window_ends_at": run.window_ends_at} if run.window_ends_at else {}
+    return (
+        window
+        | {
+            "pgrelay.job_name": run.job_name or "",
+            "pgrelay.run_id": str(run.run_id),
+            "pgrelay.scheduled_for": run.scheduled_for,
+        }
+        | run.period_settings
+    )
 
 
 def applying(settings: dict[str, str]) -> Query:

@@ -1,0 +1,80 @@
+-- Held rows: those that are due and must wait. plpy/pg_relay_server/holds decides which, and until when.
+
+-- Whatever else gives the row a new time ends its hold.
+CREATE OR REPLACE FUNCTION pgrelay._is_held(p_row pgrelay.queue) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN (p_row.run_at = p_row.held_until) IS TRUE;
+
+-- The row's run_at, were it not held. For a job that is its next occurrence, with its delay and jitter.
+CREATE OR REPLACE FUNCTION pgrelay._due_at(p_row pgrelay.queue) RETURNS timestamptz
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN pgrelay._is_held(p_row) THEN p_row.held_from ELSE p_row.run_at END;
+
+-- The expression of the index queue_hold.
+CREATE OR REPLACE FUNCTION pgrelay._hold_key(p_row pgrelay.queue) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN p_row.hold ->> 'key';
+
+-- Python has no infinity, and gives the end of the calendar instead.
+CREATE OR REPLACE FUNCTION pgrelay._or_never(p_at timestamptz) RETURNS timestamptz
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN p_at >= '10000-01-01 00:00+00' THEN 'infinity' ELSE p_at END;
+
+-- Makes locked rows due as they were. A claim then decides afresh, and may hold them again.
+CREATE OR REPLACE FUNCTION pgrelay._release(p_ids bigint[]) RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    v_now_us bigint := pgrelay._to_micros(clock_timestamp());
+BEGIN
+    UPDATE pgrelay.queue AS q SET run_at = pgrelay._due_at(q), held_from = NULL, held_until = NULL, hold = jsonb_strip_nulls(
+        jsonb_build_object(
+            'key', 'released', 'since_us', q.hold -> 'since_us',
+            'excused_us', int8smaller((q.hold -> 'excused_us')::bigint, v_now_us),
+            'thaw_us', int8smaller((q.hold -> 'thaw_us')::bigint, v_now_us)))
+    WHERE q.id = ANY (p_ids);
+END
+$$;
+
+-- Releases a locked job that is about to change, its retries and manual runs, and its steps. Returns the job's run_at.
+CREATE OR REPLACE FUNCTION pgrelay._release_job(p_job pgrelay.queue) RETURNS timestamptz
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    PERFORM pgrelay._release(array_agg(held.id)), pgrelay._wake() FROM (
+        SELECT p_job.id WHERE pgrelay._is_held(p_job)
+        UNION ALL
+        SELECT r.id FROM pgrelay.queue AS r WHERE r.job_id = p_job.id AND pgrelay._is_held(r)
+        UNION ALL
+        SELECT t.id FROM pgrelay.queue AS t
+        WHERE t.workflow_run_id = ANY (ARRAY(SELECT workflow_run_id FROM pgrelay.queue WHERE workflow_id = p_job.id))
+          AND t.node_id = p_job.node_id AND pgrelay._is_held(t)) AS held
+    HAVING count(*) > 0;
+    RETURN pgrelay._due_at(p_job);
+END
+$$;
+
+-- Rows whose run_at is over a minute old only because they waited on purpose: one that has just been released, and a
+-- job that is catching up on what came due while it was held.
+CREATE OR REPLACE FUNCTION pgrelay._excused_rows() RETURNS SETOF bigint
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_before timestamptz := statement_timestamp() - interval '1 minute';
+BEGIN
+    RETURN QUERY
+    SELECT q.id FROM pgrelay.queue AS q, pgrelay._from_micros((q.hold -> 'excused_us')::bigint) AS excused_at
+    WHERE q.hold IS NOT NULL AND pgrelay._hold_key(q) COLLATE "C" = 'released' AND q.run_at < v_before
+      AND (excused_at > v_before OR (
+          q.run_at BETWEEN pgrelay._from_micros((q.hold -> 'since_us')::bigint) - interval '1 minute' AND excused_at
+          AND (q.run_id IS NOT NULL OR q.last_run_at > v_before)));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay._check_window(p_window text) RETURNS void
+LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT pgrelay._check_name('the window', p_window);
+    SELECT pgrelay._ask('check_window', p_window)
+$$;
+
+-- The job that a row belongs to, be it the job's own, one of its extra runs, or a task.
+CREATE OR REPLACE FUNCTION pgrelay._job_name_of(p_row pgrelay.queue) RETURNS text
+LANGUAGE sql STABLE
+RETURN coalesce(p_row.job_name, (SELECT j.job_name FROM pgrelay.queue AS j WHERE j.id = p_row.job_id), p_row.options ->> 'name');
