@@ -1,6 +1,7 @@
 """When workers are opened, which may be used, and when their results are reported."""
 
 import asyncio
+import threading
 from contextlib import suppress
 
 import pytest
@@ -8,6 +9,7 @@ from psycopg.conninfo import make_conninfo
 
 from pg_relay.processor.postgres.connecting import Unreachable, open_control
 from pg_relay.processor.postgres.pool import STALE_SECONDS, Pool
+from pg_relay.processor.postgres.session import ConnectionLost
 from pg_relay_server.dispatch.policy.workers import pooled_for
 from pg_relay_server.dispatch.protocol import Sweep
 from tests.jobs import call, column, due_job, poll, schedule, value
@@ -111,3 +113,18 @@ def test_a_long_chain_of_jobs_is_not_audited_all_at_its_end(db, processor):
         return column(db, long_chains)
 
     assert min(wait_for(reports_of_long_chains)) > 1
+
+
+def test_a_worker_can_be_closed_while_a_thread_parses_its_notice(dsn, monkeypatch):
+    monkeypatch.setattr("pg_relay.processor.postgres.session._HUGE_SECONDS", -1)
+
+    async def close_on_notice():
+        worker, threads = await (await reach(dsn)).open_worker(), []
+        worker.on_notice = lambda notice: (threads.append(threading.current_thread()), worker.close())
+        with pytest.raises(ConnectionLost):
+            await worker.script("DO $$ BEGIN RAISE NOTICE 'hello'; END $$")
+        return worker, threads
+
+    worker, threads = asyncio.run(close_on_notice())
+    assert threads == [threading.main_thread()]
+    assert worker.connection.closed

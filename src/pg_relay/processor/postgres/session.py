@@ -24,6 +24,9 @@ _ENDED_FROM_OUTSIDE = ("08", "57P", "25P03")
 # Where the user's statement and the reset stand among those that `enclosed` sends.
 _STATEMENT, _RESET = 2, 5
 _HUGE_BYTES = 1 << 20
+# libpq parses an error or a notice in one call, which takes over twice as long as receiving it did: 230 ms
+# for 100 MB. One that took longer than this to receive is parsed in a thread, so other runs start on time.
+_HUGE_SECONDS = 0.005
 _CONNECTED = pq.ConnStatus.OK
 _SUCCEEDED = {ExecStatus.COMMAND_OK, ExecStatus.TUPLES_OK, ExecStatus.EMPTY_QUERY}
 
@@ -117,6 +120,10 @@ class Session:
         self._position: int | None = None
         """Which statement of an `enclosed` exchange the next result belongs to."""
         self._reason = ""
+        self._receiving_seconds = 0.0
+        """CPU time since the last whole message."""
+        self._is_parsing = False
+        """A thread is using the connection."""
 
     @property
     def info(self) -> psycopg.ConnectionInfo:
@@ -173,7 +180,8 @@ class Session:
         self.closed, self._reason = True, reason
         self._loop.remove_reader(self._socket)
         self._loop.remove_writer(self._socket)
-        self._pgconn.finish()
+        if not self._is_parsing:
+            self._pgconn.finish()
         if self._is_shared:
             os.close(self._socket)
         if (self._position or 0) >= _RESET and not self._error:
@@ -230,7 +238,14 @@ class Session:
         self.heard_at = time.monotonic()
         try:
             for _ in range(2):
+                began = time.thread_time()
                 self._pgconn.consume_input()
+                self._receiving_seconds += time.thread_time() - began
+                if self.on_notice and self._receiving_seconds > _HUGE_SECONDS:
+                    self._is_parsing = True
+                    self._loop.remove_reader(self._socket)
+                    self._loop.run_in_executor(None, self._pgconn.is_busy).add_done_callback(self._parsed)
+                    return
                 self._take_results()
                 while notification := self._pgconn.notifies():
                     if self.on_notify:
@@ -240,10 +255,21 @@ class Session:
         except psycopg.OperationalError as error:
             self._fail(error)
 
+    def _parsed(self, _: object) -> None:
+        self._is_parsing = False
+        if self.closed:
+            self._pgconn.finish()
+            return
+        self._loop.add_reader(self._socket, self._read)
+        try:
+            self._take_results()
+        except psycopg.OperationalError as error:
+            self._fail(error)
+
     def _take_results(self) -> None:
         pgconn = self._pgconn
         while self._waiter and not pgconn.is_busy():
-            result = pgconn.get_result()
+            result, self._receiving_seconds = pgconn.get_result(), 0
             if result is None:  # That statement has no more results.
                 if pgconn.status != _CONNECTED:
                     raise psycopg.OperationalError("the server closed the connection")
@@ -299,6 +325,16 @@ class Session:
         self.single_use |= libpq.size_of(message) > _HUGE_BYTES
 
     def _notice(self, result: PGresult) -> None:
+        async def on_the_loop() -> None:
+            self._take_notice(result)
+
+        if self._is_parsing:  # libpq frees the notice when this returns, so the thread waits.
+            asyncio.run_coroutine_threadsafe(on_the_loop(), self._loop).result()
+        else:
+            self._take_notice(result)
+
+    def _take_notice(self, result: PGresult) -> None:
+        self._receiving_seconds = 0
         self._note_size(result)
         if result.error_field(DiagnosticField.SEVERITY_NONLOCALIZED) == b"FATAL":
             self._reason = diagnostic(result, DiagnosticField.MESSAGE_PRIMARY) or ""
