@@ -112,3 +112,5 @@ GRANT EXECUTE ON FUNCTION pgrelay.add_freeze, pgrelay.drop_freeze TO pgrelay_adm
 GRANT SELECT ON pgrelay.freezes, pgrelay.held_runs TO pgrelay_admin, pgrelay_user, pgrelay_monitor;
 GRANT EXECUTE ON FUNCTION pgrelay._held_runs, pgrelay._paused_until, pgrelay._plans, pgrelay._start_of
 TO pgrelay_admin, pgrelay_user, pgrelay_monitor;
+GRANT EXECUTE ON FUNCTION pgrelay.register_server, pgrelay.drop_server TO pgrelay_admin;
+GRANT SELECT ON pgrelay.servers TO pgrelay_admin, pgrelay_user, pgrelay_monitor;

@@ -4,6 +4,7 @@ No message repeats a connection string, since it may hold a password.
 """
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo, timeout_from_conni
 from psycopg.pq import PGconn
 
 from pg_relay.failure import Failure
+from pg_relay_server import server_dsn
+from pg_relay_server.deliveries.webhook import SECRET_PREFIX
 
 Parameters = dict[str, Any]
 
@@ -57,6 +60,31 @@ def resolve(dsn: str) -> Parameters:
     if has_several_hosts and not is_chosen:
         parameters["target_session_attrs"] = "primary"
     return parameters
+
+
+def of_server(dsn: str, secrets: Mapping[str, str], database: str | None = None) -> Parameters:
+    """For a registered server. PGPASSWORD, PGPORT and the like describe pg_relay's own, so none applies."""
+    try:
+        given = server_dsn.parameters_of(dsn)
+    except server_dsn.BadDsn as bad:
+        raise Failure(bad.message, bad.hint) from None
+    for keyword in given.keys() & server_dsn.SECRET_KEYWORDS:
+        if given[keyword] not in secrets:
+            raise Failure(f"{SECRET_PREFIX}{given[keyword]} is not set", "Give it to every Processor.")
+        given[keyword] = secrets[given[keyword]]
+    # An empty password makes libpq read the password file.
+    ours = {
+        "host": "",
+        "hostaddr": "",
+        "port": "5432",
+        "dbname": given["user"],
+        "password": "",
+        "options": "",
+    }
+    ours["tcp_user_timeout"] = "20000"
+    if "," in given.get("host", "") + given.get("hostaddr", ""):
+        ours["target_session_attrs"] = "primary"
+    return _DEFAULTS | ours | given | ({"dbname": database} if database else {})
 
 
 def _filled_in_by_libpq(given: Parameters) -> Parameters:

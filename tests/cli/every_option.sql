@@ -1,5 +1,6 @@
 -- A database that uses every option. :user stands for a pgrelay_user, and :worker for a role granted to pgrelay.
 
+SELECT pgrelay.register_server('far', 'host=db.example user=jobs password=${FAR}', ARRAY[':user']);
 SELECT pgrelay.register_channel('a-mail', 'notify', '{"to": "ops@example.com", "subject": "It''s down"}');
 SELECT pgrelay.register_channel('b-work', 'sql', 'SELECT $1, $$x$$', p_max_retries := 3, p_retry_delay := '90 s',
     p_max_concurrency := 2, p_timeout := '1 minute', p_senders := ARRAY[':user'], p_node_restricted := true,
@@ -31,6 +32,10 @@ SELECT pgrelay.add_freeze('year''s end', '[2090-12-24 00:00+01,2091-01-02 06:30:
 SELECT pgrelay.add_freeze('for good', '[2095-01-01 00:00Z,)');
 SELECT pgrelay.schedule_job('by-hand', 'manual', p_channel := 'pong');
 SELECT pgrelay.pause_job('by-hand');
+SELECT pgrelay.schedule_job('over-there', '@daily', 'SELECT 1', p_server := 'far', p_database := 'theirs');
+SELECT pgrelay.schedule_workflow('estate', '@daily', ARRAY[
+    pgrelay.step('tenants', 'VACUUM', p_databases := 'tenant_%', p_max_parallel := 2),
+    pgrelay.step('there', 'SELECT 1', p_server := 'far', p_database := 'theirs')], p_database := 'postgres');
 SELECT pgrelay.schedule_once('some-day', '2090-06-01 12:00+02', 'SELECT 1');
 SELECT pgrelay.pause_job('some-day');
 
@@ -47,4 +52,5 @@ SELECT pgrelay.pause_job('flow');
 SET ROLE ":user";
 SELECT pgrelay.schedule_workflow('my-flow', 'manual', ARRAY[pgrelay.step('only', 'SELECT 1')], p_inputs := '{who,"how much"}');
 SELECT pgrelay.schedule_job('mine', '90 minutes', 'SELECT current_user');
+SELECT pgrelay.schedule_job('mine-there', '90 minutes', 'SELECT 1', p_server := 'far');
 RESET ROLE;

@@ -55,6 +55,8 @@ MAY = [
     ([ADMIN], "EXECUTE", "add_freeze drop_freeze"),
     ([ADMIN, USER, MONITOR], "SELECT", "freezes held_runs"),
     ([ADMIN, USER, MONITOR], "EXECUTE", "_held_runs _paused_until _plans _start_of"),
+    ([ADMIN], "EXECUTE", "register_server drop_server"),
+    ([ADMIN, USER, MONITOR], "SELECT", "servers"),
     ([ADMIN, MONITOR], "EXECUTE", "_problem_kinds _job_counts"),
     ([ADMIN, USER], "EXECUTE", "_as_like dismiss_gap"),
     ([ADMIN, USER, MONITOR], "EXECUTE", "list_channels list_scheduled_jobs scheduled_job_runs"),

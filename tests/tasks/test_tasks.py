@@ -340,7 +340,7 @@ def test_a_result_is_a_steps_output(db, app, own, owner_dsn, processor, atomic):
         "SELECT status, output, message FROM pgrelay.workflow_steps ORDER BY output"
     ).fetchall()
     assert steps[0][:2] == ("ok", {"text": "é"})
-    assert "cannot be a step's output" in steps[1].message
+    assert "cannot be kept" in steps[1].message
 
 
 def test_testing_needs_no_database(app):

@@ -25,7 +25,7 @@ BAD_GRAPHS = [
     ([step("a", timeout="-1 s")], {}, 'step "a": p_timeout'),
     ([step("a", "SELECT 1; COMMIT", atomic=True)], {}, 'step "a": its SQL has its own COMMIT'),
     ([step("a", "x" * (2**20 + 1))], {}, 'step "a": p_payload.*1 MiB'),
-    ([step("a")], {"database": "postgres"}, "p_database does not apply"),
+    ([step("a")], {"database": "nowhere"}, 'database "nowhere" does not exist'),
     ([step("a")], {"spec": "@daily", "max_runs": 2}, "needs p_catch_up"),
 ]
 

@@ -52,7 +52,10 @@ def claim(claimer: Claimer, limits: Mapping[str, int], hooks: Hooks) -> list[Run
 
 
 def _heads(claimer: Claimer, at_us: int) -> list[Head]:
-    """Every event is leased, and a workflow's steps go only to a caller that names their channel."""
+    """Every event is leased, and a workflow's steps go only to a caller that names their channel.
+
+    What runs on another server is left to Processors.
+    """
     swept = lines.sweep(claimer, Sweep(), at_us)
     heads = list(swept.heads)
     while swept.last:
@@ -62,4 +65,5 @@ def _heads(claimer: Claimer, at_us: int) -> list[Head]:
         head._replace(is_batch=False)
         for head in heads
         if claimer.channels is not None or head.line.source.split(":")[1:2] != [WORKFLOW]
+        if not head.line.server
     ]

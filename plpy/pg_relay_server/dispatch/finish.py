@@ -22,7 +22,7 @@ def end_leases(outcomes: dict[int, Outcome], hooks: Hooks, processor_id: str | N
         outcome = outcomes[run.run_id]
         output = outcome.result.output
         if output and run.row.kind == "task" and (refusal := hooks().keep_output(run.row.id, output)):
-            failure = Result("error", f"its result cannot be a step's output: {refusal}", final=True)
+            failure = Result("error", f"its result cannot be kept: {refusal}", final=True)
             outcome = outcome._replace(result=failure)
         policy.end_run(run, outcome, calendar, changes)
         changes.ended_leases.append(run.run_id)

@@ -9,7 +9,7 @@ from pg_relay_server.dispatch.policy.rows import Claimer
 from pg_relay_server.dispatch.policy.workers import FORESIGHT_US, MAX_LEAD_US, IdleWorkers
 from pg_relay_server.dispatch.protocol import Answer, Poll
 from pg_relay_server.dispatch.recover import Recovery, recover
-from pg_relay_server.dispatch.store import ended, leases, lines
+from pg_relay_server.dispatch.store import ended, leases, lines, remote
 from pg_relay_server.dispatch.store.statement import now_us
 
 
@@ -58,7 +58,9 @@ def _take_results(poll: Poll, hooks: Hooks, began_us: int) -> Answer:
         finish.end_lost_batch(batch)
     for note in poll.notes:
         ended.annotate(*note)
-    attached = [attachment.run_id for attachment in poll.attachments if leases.attach(attachment)]
+    attached = [each.run_id for each in poll.attachments if not each.remote and leases.attach(each)]
+    attached += remote.attach({each.run_id: each.remote for each in poll.attachments if each.remote})
+    remote.note(poll.sightings)
 
     seen = clock.watch(poll.clock, began_us, may_look=poll.recover)
     recovery = recover(poll.channels, hooks) if looks_at_leases or locked else Recovery()
@@ -73,4 +75,5 @@ def _take_results(poll: Poll, hooks: Hooks, began_us: int) -> Answer:
         endings=[(run_id, ending) for run_id, ending in endings.items() if ending],
         attached=attached,
         to_abort=leases.not_worth_waiting_for(poll.running, processor_id) if looks_at_leases else [],
+        lookups=remote.lookups(processor_id) if looks_at_leases and poll.channels is None else [],
     )

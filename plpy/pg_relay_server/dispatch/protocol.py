@@ -35,6 +35,11 @@ class Line(NamedTuple):
     source: str = ""
     """Empty when the source is the channel itself."""
 
+    @property
+    def server(self) -> str | None:
+        """The other server that its rows run on."""
+        return self.source.partition(":")[0].partition("@")[2] or None
+
 
 class SessionKind(NamedTuple):
     """How a worker has logged in. Runs of one kind can follow one another on it."""
@@ -42,6 +47,7 @@ class SessionKind(NamedTuple):
     role: str | None = None
     database: str | None = None
     role_defaults: bool = False
+    server: str | None = None
 
 
 POOLED = SessionKind()
@@ -50,8 +56,48 @@ POOLED = SessionKind()
 
 class Backend(NamedTuple):
     pid: int
+    """On another server, a negative number of the Processor's choosing, since pids would clash."""
     started_us: int
     kind: SessionKind = POOLED
+
+
+class Target(NamedTuple):
+    """How another server is registered."""
+
+    dsn: str
+    registered_by: str
+
+
+class RemoteBackend(NamedTuple):
+    """The backend that executes a run on another server."""
+
+    server: str
+    role: str
+    pid: int
+    started_us: int
+    history: str
+    """That server's system identifier and timeline. In any other, pid and xact_id mean nothing."""
+    xact_id: str | None = None
+
+
+class Lookup(NamedTuple):
+    """Asks a Processor to look for a lease's backend on another server."""
+
+    run_id: int
+    backend: RemoteBackend
+    target: Target | None
+    """None if the server has been dropped."""
+    is_lost: bool
+    """No result is expected from the run's own Processor."""
+    must_end: bool
+
+
+class Sighting(NamedTuple):
+    """What a Processor has learnt of such a backend, which `started_us` names: see store/remote.py."""
+
+    run_id: int
+    started_us: int
+    facts: dict[str, Any]
 
 
 class Result(NamedTuple):
@@ -135,6 +181,8 @@ class Attachment(NamedTuple):
     pid: int
     xact_id: str | None = None
     """In another database, the open transaction in which the run will take effect."""
+    remote: RemoteBackend | None = None
+    """On another server, this goes on the lease instead."""
 
 
 class Sweep(NamedTuple):
@@ -218,6 +266,7 @@ class Poll(NamedTuple):
     notes: Sequence[Note] = ()
     lost_batches: Sequence[LostBatch] = ()
     attachments: Sequence[Attachment] = ()
+    sightings: Sequence[Sighting] = ()
     launches: Sequence[tuple[int, int]] = ()
     """After a reconnection, the run_id and launched_us of each run that it has yet to report."""
     recover: bool = False
@@ -290,11 +339,22 @@ class Run(NamedTuple):
     attachment: dict[str, str] | None = None
     """Of a report's email, whose payload is the CSV: its `filename`, and the `body` to go with it."""
     window_ends_at: str | None = None
+    server: str | None = None
+    target: Target | None = None
+    step_settings: dict[str, str] | None = None
+    """What a step that runs elsewhere would otherwise ask our functions."""
+    returns_answer: bool = False
+    """It is a step's condition or list, and runs elsewhere: the value that it selects is its output."""
+
+    @property
+    def is_elsewhere(self) -> bool:
+        """It runs in a database that need not have our functions."""
+        return self.database is not None or self.server is not None
 
     @property
     def login_kind(self) -> SessionKind:
         role = self.run_as if self.login else None
-        return SessionKind(role, self.database, self.role_defaults)
+        return SessionKind(role, self.database, self.role_defaults, self.server)
 
     @property
     def session_kind(self) -> SessionKind | None:
@@ -343,6 +403,7 @@ class Answer(NamedTuple):
     attached: Sequence[int] = ()
     to_abort: Sequence[int] = ()
     """Runs that the database has ended, or whose workers it has found gone."""
+    lookups: Sequence[Lookup] = ()
 
 
 _Message = TypeVar("_Message", bound=NamedTuple)

@@ -47,7 +47,9 @@ def recover(channels: Sequence[str] | None, hooks: Hooks) -> Recovery:
             continue
         if lease.ending is None:
             suspects.set_ending(lease.run_id, *ending)
-        if lease.worker_alive:
+        if lease.is_out_of_reach:
+            orphaned += 1
+        elif lease.worker_alive:  # One on another server is ended through a Lookup.
             suspects.end_worker(lease.run_id)
             dying += 1
 

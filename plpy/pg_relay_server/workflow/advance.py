@@ -10,11 +10,14 @@ from pg_relay_server.dispatch.store import calendar, statement
 from pg_relay_server.dispatch.store.changes import write
 from pg_relay_server.workflow.policy import runs as policy
 from pg_relay_server.workflow.policy.allowance import Allowance
+from pg_relay_server.workflow.policy.graph import WORK
 from pg_relay_server.workflow.policy.progress import Task
 from pg_relay_server.workflow.policy.runs import Run
 from pg_relay_server.workflow.store import graphs, runs, tasks
 from pg_relay_server.workflow.store.tasks import AddressedReport
 
+# Each task that runs elsewhere carries its run's input. A claim leaves the tasks beyond this for the next.
+_SETTINGS_BYTES = 512 * 1024
 # How many waiting runs of an unscheduled workflow are made due at a time. Each takes about 0.2 ms to close.
 _RUNS_RECALLED = 50
 # What stopping a run and closing one cost, as rows of an allowance.
@@ -28,14 +31,29 @@ keep_output = tasks.keep_output
 def prepare_tasks(due: list[Candidate]) -> list[Candidate]:
     """A run that times out may take several passes to withdraw its tasks, and none may start meanwhile."""
     stopping = runs.stopping({candidate.row.options["run_row"] for candidate in due})
-    return [_with_sql(candidate) for candidate in due if candidate.row.options["run_row"] not in stopping]
+    prepared, bytes_left = [], _SETTINGS_BYTES
+    for candidate in due:
+        if candidate.row.options["run_row"] not in stopping and bytes_left > 0:
+            prepared.append(_with_sql(_with_settings(candidate) if candidate.run.is_elsewhere else candidate))
+            bytes_left -= sum(map(len, (prepared[-1].run.step_settings or {}).values()))
+    return prepared
+
+
+def _with_settings(candidate: Candidate) -> Candidate:
+    """For a task that runs where our functions need not exist."""
+    run_row, task = candidate.row.options["run_row"], Task.of(candidate.row.options)
+    item = tasks.item_of(run_row, task.list_id, task.item) if task.item else None
+    settings = {"pgrelay.input": tasks.input_of(run_row), "pgrelay.item": item or ""}
+    run = candidate.run._replace(step_settings=settings, returns_answer=task.phase != WORK)
+    return candidate._replace(run=run)
 
 
 def _with_sql(candidate: Candidate) -> Candidate:
     """A task that has a payload keeps it: a message, an item, or the copy of its SQL that 0.2.0 gave it."""
     if candidate.run.payload is not None:
         return candidate
-    sql = Task.of(candidate.row.options).sql_in(graphs.read(candidate.row.options["graph"]))
+    graph = graphs.read(candidate.row.options["graph"])
+    sql = Task.of(candidate.row.options).sql_in(graph, candidate.run.is_elsewhere)
     return candidate._replace(run=candidate.run._replace(payload=sql))
 
 

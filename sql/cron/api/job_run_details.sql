@@ -31,7 +31,7 @@ FROM (
     SELECT coalesce(q.job_id, q.id), l.run_id, l.worker_pid, q.owner,
            CASE WHEN status = 'ok' THEN 'succeeded'
                 WHEN status <> 'running' THEN 'failed'
-                WHEN l.worker_pid IS NULL THEN 'connecting'
+                WHEN l.worker_pid IS NULL AND l.remote IS NULL THEN 'connecting'
                 ELSE 'running' END,
            NULL, l.launched_at, NULL
     FROM pgrelay.lease AS l JOIN pgrelay.queue AS q ON q.id = l.queue_id AND q.run_id = l.run_id

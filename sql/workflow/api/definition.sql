@@ -18,7 +18,8 @@ CREATE OR REPLACE FUNCTION pgrelay.step(
     p_max_parallel integer DEFAULT 1, p_always boolean DEFAULT false, p_atomic boolean DEFAULT false,
     p_timeout interval DEFAULT NULL, p_max_retries integer DEFAULT NULL,
     p_signal text DEFAULT NULL, p_senders text[] DEFAULT NULL, p_delay interval DEFAULT NULL,
-    p_on_rows text DEFAULT NULL, p_fail_on_rows boolean DEFAULT false
+    p_on_rows text DEFAULT NULL, p_fail_on_rows boolean DEFAULT false,
+    p_server text DEFAULT NULL, p_database text DEFAULT NULL, p_databases text DEFAULT NULL
 ) RETURNS jsonb
 LANGUAGE sql STABLE SET intervalstyle = postgres_verbose
 RETURN jsonb_strip_nulls(jsonb_build_object(
@@ -27,7 +28,8 @@ RETURN jsonb_strip_nulls(jsonb_build_object(
     'always', nullif(p_always, false), 'atomic', nullif(p_atomic, false), 'timeout', ltrim(p_timeout::text, '@ '),
     'max_retries', p_max_retries,
     'signal', p_signal, 'senders', p_senders, 'delay', ltrim(p_delay::text, '@ '),
-    'on_rows', p_on_rows, 'fail_on_rows', nullif(p_fail_on_rows, false)));
+    'on_rows', p_on_rows, 'fail_on_rows', nullif(p_fail_on_rows, false),
+    'server', p_server, 'database', p_database, 'databases', p_databases));
 COMMENT ON FUNCTION pgrelay.step IS 'Describes one step for schedule_workflow(). Without p_after it follows the one before it.';
 
 -- What the database must say about a step. Each refusal is raised again with the step's name.
@@ -45,9 +47,12 @@ BEGIN
     PERFORM pgrelay._channel_for(p_job.owner, p_step ->> 'on_rows') WHERE p_step ? 'on_rows';
     PERFORM pgrelay._refuse_row_options(p_step, 'to a step that has no SQL of its own')
     WHERE p_step ? 'channel' OR NOT p_step ?| '{payload,for_each}';
+    PERFORM pgrelay._check_name('p_databases', p_step ->> 'databases') WHERE p_step ? 'databases';
+    PERFORM pgrelay._check_place(p_job, coalesce(p_step ->> 'server', p_job.options ->> 'server'), p_step ->> 'database')
+    WHERE p_step ?| '{server,database}';
     IF p_step ? 'channel' THEN
         v_channel := pgrelay._channel_for(p_job.owner, p_step ->> 'channel');
-        IF p_step ? 'payload' OR NOT p_step ? 'for_each' THEN
+        IF p_step ? 'payload' OR NOT p_step ?| '{for_each,databases}' THEN
             PERFORM pgrelay._check_payload(v_channel, p_step ->> 'payload');
         END IF;
     ELSIF p_step ? 'atomic' OR p_job.options ? 'atomic' THEN
@@ -56,7 +61,7 @@ BEGIN
                                 'Take it out: p_atomic puts all of the SQL in one transaction.')
         WHERE v_command IS NOT NULL;
     END IF;
-EXCEPTION WHEN data_exception OR undefined_object OR insufficient_privilege THEN
+EXCEPTION WHEN data_exception OR undefined_object OR insufficient_privilege OR invalid_catalog_name THEN
     GET STACKED DIAGNOSTICS v_hint = PG_EXCEPTION_HINT;
     RAISE USING ERRCODE = SQLSTATE, MESSAGE = format('step "%s": %s', p_step ->> 'name', SQLERRM), HINT = v_hint;
 END
@@ -66,10 +71,8 @@ $$;
 CREATE OR REPLACE FUNCTION pgrelay._checked_workflow(p_job pgrelay.queue) RETURNS pgrelay.queue
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF p_job.database IS NOT NULL THEN
-        PERFORM pgrelay._reject('p_database does not apply to a workflow',
-                                'Its steps keep their outputs in this database. Install pg_relay in the other one.');
-    ELSIF num_nonnulls(p_job.payload, p_job.channel) > 0 THEN
+    PERFORM pgrelay._check_place(p_job, p_job.options ->> 'server', p_job.database);
+    IF num_nonnulls(p_job.payload, p_job.channel) > 0 THEN
         PERFORM pgrelay._reject(format('workflow "%s" has steps, and no payload or channel of its own', p_job.job_name),
                                 'To change a step, call pgrelay.schedule_workflow() again.');
     ELSIF (p_job.options -> 'max_runs')::integer > 10000 THEN
@@ -123,7 +126,7 @@ CREATE OR REPLACE FUNCTION pgrelay.schedule_workflow(
     p_atomic boolean DEFAULT false, p_jitter interval DEFAULT NULL, p_slow_after interval DEFAULT NULL,
     p_on_success text DEFAULT NULL, p_catch_up boolean DEFAULT false, p_role_defaults boolean DEFAULT false,
     p_inputs text[] DEFAULT NULL,
-    p_window text DEFAULT NULL, p_delay interval DEFAULT NULL
+    p_window text DEFAULT NULL, p_delay interval DEFAULT NULL, p_server text DEFAULT NULL
 ) RETURNS bigint
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET intervalstyle = iso_8601 AS $$
 DECLARE
@@ -154,7 +157,7 @@ BEGIN
         'slow_after', p_slow_after, 'on_success', p_on_success, 'catch_up', p_catch_up,
         'role_defaults', p_role_defaults,
         'window', p_window, 'delay', p_delay,
-        'inputs', p_inputs));
+        'inputs', p_inputs, 'server', p_server));
 
     -- Runs of one name share its room, so those that an unscheduled namesake left behind become this job's.
     UPDATE pgrelay.queue SET workflow_id = v_job.id, run_at = now()
@@ -166,11 +169,11 @@ $$;
 COMMENT ON FUNCTION pgrelay.schedule_workflow IS
     'Registers a job with steps, or updates the one with that name, and returns its id.';
 
--- For drop_channel(): the workflows with a step on that channel, as they are registered or in a run.
-CREATE OR REPLACE FUNCTION pgrelay._workflows_sending_to(p_channel text) RETURNS text[]
+-- The workflows with a step that gives this name to one of these options, as they are registered or in a run.
+CREATE OR REPLACE FUNCTION pgrelay._workflows_with_step(p_options text[], p_name text) RETURNS text[]
 LANGUAGE sql STABLE
 RETURN (SELECT array_agg(DISTINCT g.name::text) FROM pgrelay._workflow_graph AS g
-        WHERE g.steps @> ANY (ARRAY[jsonb_build_array(jsonb_build_object('channel', p_channel)),
-                                    jsonb_build_array(jsonb_build_object('on_rows', p_channel))]) AND g.id IN (
+        WHERE g.steps @> ANY (SELECT jsonb_build_array(jsonb_build_object(key, p_name)) FROM unnest(p_options) AS key)
+          AND g.id IN (
             SELECT (q.options -> 'graph')::bigint FROM pgrelay.queue AS q
             WHERE q.channel = 'pg_relay.workflow' AND q.resolved_at IS NULL));

@@ -111,11 +111,17 @@ END
 $$;
 COMMENT ON FUNCTION pgrelay.set_output IS 'Inside a step, sets its output, which commits with the step''s own effects.';
 
--- Keeps what a worker's run of a step returned. Returns why it cannot, as a poll must not fail over one run.
+-- Keeps what a worker's run of a step returned, or a condition or a list that ran elsewhere. Returns why it cannot, as a poll must not fail over one run.
 CREATE OR REPLACE FUNCTION pgrelay._keep_returned(p_task_id bigint, p_output text) RETURNS text
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_task pgrelay.queue := (SELECT q FROM pgrelay.queue AS q WHERE q.id = p_task_id);
 BEGIN
-    PERFORM pgrelay._keep_value('the output', workflow_run_id, id, p_output::jsonb) FROM pgrelay.queue WHERE id = p_task_id;
+    IF v_task.options ->> 'phase' = 'work' THEN
+        PERFORM pgrelay._keep_value('the output', v_task.workflow_run_id, v_task.id, p_output::jsonb);
+    ELSE
+        PERFORM pgrelay._keep_answer(v_task, p_output::jsonb);
+    END IF;
     RETURN NULL;
 EXCEPTION WHEN data_exception OR program_limit_exceeded OR feature_not_supported THEN
     RETURN SQLERRM;
@@ -146,13 +152,12 @@ $$;
 
 -- Lists the rows of a p_for_each, without those that an earlier round has done. With NULL, they are the rows that
 -- the last round listed. A custom plan would hold copies of them all.
-CREATE OR REPLACE FUNCTION pgrelay._list_items(p_values text[]) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+CREATE OR REPLACE FUNCTION pgrelay._keep_list(p_task pgrelay.queue, p_values text[]) RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = on SET enable_hashjoin = on SET enable_mergejoin = on AS $$
 DECLARE
-    v_task pgrelay.queue := pgrelay._own_task('_list_items', '{for_each}');
-    v_step integer := v_task.options -> 'step';
-    v_fan jsonb := (pgrelay._run_row_of(v_task)).options -> 'fans' -> v_step::text;
+    v_step integer := p_task.options -> 'step';
+    v_fan jsonb := (pgrelay._run_row_of(p_task)).options -> 'fans' -> v_step::text;
     v_list_id bigint := nextval('pgrelay.log_id_seq');
     v_length bigint;
     v_longest integer;
@@ -160,12 +165,12 @@ BEGIN
     IF cardinality(p_values) > 100000 THEN
         PERFORM pgrelay._reject('the query gives more than the limit of 100,000 rows', 'Let each row stand for a batch.');
     END IF;
-    -- Any task of this phase may call this function, with rows that _checked_item() has not seen.
+    -- Any task of this phase may call _list_items(), with rows that _checked_item() has not seen.
     PERFORM pgrelay._checked_item(value, sum(octet_length(value)) OVER (ROWS UNBOUNDED PRECEDING)) IS NULL,
             pgrelay._check_encoding(value)
     FROM unnest(p_values) AS value;
 
-    WITH earlier AS (SELECT * FROM pgrelay._items_of(v_task.workflow_run_id, v_step, v_fan, false)),
+    WITH earlier AS (SELECT * FROM pgrelay._items_of(p_task.workflow_run_id, v_step, v_fan, false)),
     -- Of equal values, as many are left out as have succeeded. Those have no position here.
     listed AS (
         SELECT *, count(position) OVER equals AS nth, count(*) FILTER (WHERE position IS NULL) OVER equals AS done
@@ -178,9 +183,32 @@ BEGIN
         SELECT position, 0, value FROM listed WHERE nth > done),
     kept AS (
         INSERT INTO pgrelay._workflow_item (run_id, list_id, item, position, earlier_attempts, value)
-        SELECT v_task.workflow_run_id, v_list_id, row_number() OVER (ORDER BY position), * FROM remaining
+        SELECT p_task.workflow_run_id, v_list_id, row_number() OVER (ORDER BY position), * FROM remaining
         RETURNING octet_length(value) AS bytes)
     SELECT count(*), coalesce(max(bytes), 0) INTO v_length, v_longest FROM kept;
-    PERFORM pgrelay._hand_in(v_task, jsonb_build_array(v_list_id, v_length, v_longest));
+    PERFORM pgrelay._hand_in(p_task, jsonb_build_array(v_list_id, v_length, v_longest));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay._list_items(p_values text[]) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pgrelay._keep_list(pgrelay._own_task('_list_items', '{for_each}'), p_values);
+END
+$$;
+
+-- What a condition or a list selected elsewhere. A list is null to be taken from the last round, and false if too long.
+CREATE OR REPLACE FUNCTION pgrelay._keep_answer(p_task pgrelay.queue, p_answer jsonb) RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF p_task.options ->> 'phase' <> 'for_each' THEN
+        PERFORM pgrelay._hand_in(p_task, p_answer);
+    ELSIF p_answer = 'null' THEN
+        PERFORM pgrelay._keep_list(p_task, NULL);
+    ELSIF p_answer = 'false' OR p_answer -> 10000 IS NOT NULL THEN
+        PERFORM pgrelay._reject('in another database, a query may give 10,000 rows and 1 MiB at most', '');
+    ELSE
+        PERFORM pgrelay._keep_list(p_task, ARRAY(SELECT jsonb_array_elements_text(p_answer)));
+    END IF;
 END
 $$;

@@ -23,7 +23,8 @@ BEGIN
         p_period := p_period, p_job := v_run, p_options := jsonb_build_object(
             'graph', p_job.options -> 'graph', 'name', p_job.job_name, 'round', 1)
             || p_state || jsonb_build_object(
-                'atomic_steps', p_job.options ? 'atomic', 'role_default_steps', p_job.options ? 'role_defaults'));
+                'atomic_steps', p_job.options ? 'atomic', 'role_default_steps', p_job.options ? 'role_defaults',
+                'place', jsonb_build_array(p_job.options -> 'server', p_job.database)));
     RETURN v_run.workflow_run_id;
 END
 $$;
@@ -38,6 +39,14 @@ BEGIN
                                 'Keep it in a table, and pass its key.');
     END IF;
     INSERT INTO pgrelay._workflow_value (run_id, task_id, value) VALUES (p_run_id, p_task_id, p_value);
+END
+$$;
+
+-- The input of the run that has this row.
+CREATE OR REPLACE FUNCTION pgrelay._input_of(p_run_row bigint) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT pgrelay._value_of(r.workflow_run_id, 0, r.payload::jsonb) FROM pgrelay.queue AS r WHERE r.id = p_run_row);
 END
 $$;
 

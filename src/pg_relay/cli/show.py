@@ -97,6 +97,7 @@ def _activity(run: Row) -> str:
     facts = [
         f"{what} for {duration(run['seconds'])}",
         run["backend_pid"] and f"pid {run['backend_pid']}",
+        run["server"] and f"on server {run['server']}",
         run["blocked_by"] and f"blocked by pid {', '.join(map(str, run['blocked_by']))}",
         run["progress"],
     ]

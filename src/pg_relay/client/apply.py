@@ -133,7 +133,7 @@ def _matching(db: Database, found: list[Definition], pattern: str) -> list[Defin
 
 
 def _prune(db: Database, unlisted: list[Definition]) -> list[Change]:
-    """Channels go last, once their users have. Returns those that must be kept."""
+    """Channels and servers go last, once their users have. Returns those that must be kept."""
     for kind, call in (
         ("alert", "pgrelay.drop_alert(name)"),
         ("freeze", "pgrelay.drop_freeze(name)"),
@@ -141,20 +141,21 @@ def _prune(db: Database, unlisted: list[Definition]) -> list[Change]:
     ):
         if names := [each.name for each in unlisted if each.key[0] == kind]:
             db.rows(f"SELECT {call} FROM unnest(%(names)s::text[]) AS name", names=names)
-    channels = definitions.in_working_order([each for each in unlisted if each.kind == "channel"])
+    used = definitions.in_working_order([each for each in unlisted if each.kind in ("channel", "server")])
     return [
-        Change("kept", "channel", channel.name, [reason], is_drift=False)
-        for channel in reversed(channels)
-        if (reason := _drop_channel(db, channel.name))
+        Change("kept", each.kind, each.name, [reason], is_drift=False)
+        for each in reversed(used)
+        if (reason := _drop(db, each.kind, each.name))
     ]
 
 
-def _drop_channel(db: Database, name: str) -> str | None:
+def _drop(db: Database, kind: str, name: str) -> str | None:
     """Returns why it is kept, if it is."""
-    if db.row("SELECT pgrelay._find_events(%(name)s, 'failed', NULL, 1) AS ids", name=name)["ids"]:
+    failed = "SELECT pgrelay._find_events(%(name)s, 'failed', NULL, 1) AS ids"
+    if kind == "channel" and db.row(failed, name=name)["ids"]:
         return "it has failed events, which could no longer be retried"
     try:
-        db.rows("SELECT pgrelay.drop_channel(%(name)s)", name=name)
+        db.rows(f"SELECT pgrelay.drop_{kind}(%(name)s)", name=name)
     except QueryFailed as failure:
         if failure.sqlstate != psycopg.errors.DependentObjectsStillExist.sqlstate:
             raise

@@ -1,4 +1,4 @@
-"""Channels, jobs, workflows, alerts and freezes as the calls that would register them, and those as SQL."""
+"""All that can be registered, as the calls that would register it, and those calls as SQL."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -11,12 +11,13 @@ from pg_relay.client.database import Database, QueryFailed, Row
 from pg_relay.failure import Failure
 
 Key = tuple[str, str]
-"""Channel, job, alert or freeze, and a name. Workflows share their names with jobs."""
+"""Server, channel, job, alert or freeze, and a name. Workflows share their names with jobs."""
 
 _WIDTH = 110
 
 # By subject: what it is called, its function, and the options that go without their names.
 _CALLS = {
+    "server": ("server", "register_server", ("dsn",)),
     "channel": ("channel", "register_channel", ("action_type", "action")),
     "recurring": ("job", "schedule_job", ("spec", "payload")),
     "once": ("job", "schedule_once", ("at", "payload")),
@@ -30,6 +31,7 @@ _STEP_OPTIONS = (
     *("max_parallel", "always", "atomic", "timeout", "max_retries"),
     *("signal", "senders", "delay"),
     *("on_rows", "fail_on_rows"),
+    *("server", "database", "databases"),
 )
 _KINDS = list(dict.fromkeys(kind for kind, _, _ in _CALLS.values()))
 
@@ -107,7 +109,8 @@ def in_working_order(definitions: list[Definition]) -> list[Definition]:
             chain.append(target)
         return len(chain)
 
-    return sorted(channels, key=depth) + definitions[len(channels) :]
+    ordered = iter(sorted(channels, key=depth))
+    return [next(ordered) if each.kind == "channel" else each for each in definitions]
 
 
 def _statements(definition: Definition) -> str:

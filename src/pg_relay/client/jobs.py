@@ -112,7 +112,8 @@ def running(
         """SELECT r.*, extract(epoch FROM r.elapsed) AS seconds, extract(epoch FROM r.usual) AS usual_seconds,
                   ARRAY(SELECT json_build_object('pid', b.pid, 'role', a.usename, 'state', a.state,
                                                  'application', a.application_name)
-                        FROM unnest(r.blocked_by) AS b (pid) LEFT JOIN pg_stat_activity AS a USING (pid)
+                        FROM unnest(r.blocked_by) AS b (pid)
+                        LEFT JOIN pg_stat_activity AS a ON a.pid = b.pid AND r.server IS NULL
                   ) AS blockers
            FROM pgrelay.running AS r
            WHERE (%(name)s::text IS NULL OR r.name = %(name)s)

@@ -15,6 +15,7 @@ from pg_relay.doctor import (
     problems,
     processors,
     roles,
+    servers,
 )
 from pg_relay.doctor.finding import Finding, ok, problem
 from pg_relay.failure import Failure
@@ -43,6 +44,7 @@ _ON_A_PRIMARY: dict[str, Check] = {
     "nodes": nodes.in_contact,
     "zones": processors.zones,
     "job_roles": roles.of_jobs,
+    "servers": servers.reachable,
     "specs": jobs.unreadable,
     "warnings": jobs.warned,
     "channels": jobs.paused_channels,

@@ -38,7 +38,7 @@ _JOB_ROLES = """
     FROM (
         SELECT (array_agg(name ORDER BY name))[:5] AS names, coalesce(run_as, 'pgrelay') AS role, owner,
                login, coalesce(database, current_database()) AS database, count(*) AS jobs
-        FROM pgrelay.jobs WHERE state <> 'broken' GROUP BY 2, 3, 4, 5
+        FROM pgrelay.jobs WHERE state <> 'broken' AND server IS NULL GROUP BY 2, 3, 4, 5
     ) AS j
     LEFT JOIN pg_roles AS r ON r.rolname = j.role
     LEFT JOIN pg_roles AS o ON o.rolname = j.owner

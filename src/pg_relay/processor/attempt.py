@@ -11,7 +11,7 @@ from pg_relay.processor.notices import Notices
 from pg_relay.processor.postgres.allowance import FIRST_FEW, Crowded
 from pg_relay.processor.postgres.connecting import Refused, Server, Unreachable
 from pg_relay.processor.postgres.session import ConnectionLost, Session, cancel
-from pg_relay_server.dispatch.protocol import POOLED, SQL_ACTION_TYPES, Attachment, Result, Run
+from pg_relay_server.dispatch.protocol import POOLED, SQL_ACTION_TYPES, Attachment, Result, Run, Sighting
 
 # Holding the run this long before giving it back keeps a full server from being asked in a tight loop.
 NO_CONNECTION_SECONDS = 1.0
@@ -97,7 +97,8 @@ class Attempt:
     def _overdue(self) -> None:
         self.context.want_recovery()
         loop = asyncio.get_running_loop()
-        self._timer = loop.call_later(OWN_TIMEOUT_SECONDS, lambda: self.context.spawn(self._time_out()))
+        seconds = LAST_WORDS_SECONDS if self.run.server else OWN_TIMEOUT_SECONDS  # A lookout has to log in.
+        self._timer = loop.call_later(seconds, lambda: self.context.spawn(self._time_out()))
 
     async def _time_out(self) -> None:
         """Touches no table: a cancel, and then the connection."""
@@ -138,7 +139,10 @@ class Attempt:
         return self.worker
 
     async def _open_worker(self) -> Session:
-        urgent = self._is_urgent
+        run, urgent = self.run, self._is_urgent
+        if run.server and run.target:
+            remote = self.context.remote(run.server, run.target)
+            return await remote.open_worker(run.login_kind, self.server, urgent=urgent)
         if self.run.session_kind == POOLED:
             return await self.context.pool.take_or_open(self.server, urgent=urgent)
         # A process may always have its first few connections, but the pool's are no use to a login.
@@ -163,9 +167,11 @@ class Attempt:
 
     async def attach(self, worker: Session, xact_id: str | None = None) -> None:
         """Puts the worker on the lease, so that the lease lasts as long as the SQL may be executing."""
-        if self._attached and xact_id is None:
+        remote = worker.remote and worker.remote._replace(xact_id=xact_id)
+        if self._attached and xact_id is None and remote is None:
             return
-        if not self.aborted and await self.context.attach(Attachment(self.run.run_id, worker.pid, xact_id)):
+        attachment = Attachment(self.run.run_id, worker.pid, xact_id, remote)
+        if not self.aborted and await self.context.attach(attachment):
             return
         timeout = self.run.timeout_seconds
         if timeout is None or time.monotonic() - self._launched_at < timeout:
@@ -174,10 +180,24 @@ class Attempt:
         self.abort("lost", "it timed out while connecting")
         raise ConnectionLost
 
+    def cannot_have_committed(self, worker: Session) -> None:
+        """The worker was lost before COMMIT was sent. Recovery may be unable to learn that there."""
+        if worker.remote:
+            self.context.outbox.sightings.append(
+                Sighting(self.run.run_id, worker.started_us, {"xact_id": None})
+            )
+
     async def _without_worker(self, error: Exception) -> Result:
         """A login that fails is the job's error, unless nobody could have connected."""
         reason = str(error)
         is_full = isinstance(error, Crowded) or any(words in reason for words in _SERVER_IS_FULL)
+        if self.run.server and not is_full:
+            hint = (
+                "Check that server, its DSN and the Processor's password. pg_relay doctor tries each server."
+            )
+            return Result(
+                "error", f'cannot connect to server "{self.run.server}": {reason}', "08001", hint=hint
+            )
         if (self.run.login or self.run.database) and not is_full:
             with suppress(Unreachable, Refused):
                 self.context.pool.put(await self.server.open_worker())

@@ -15,11 +15,12 @@ from pg_relay.processor.outbox import Outbox
 from pg_relay.processor.postgres.connecting import Server
 from pg_relay.processor.postgres.logins import Logins
 from pg_relay.processor.postgres.pool import Pool
+from pg_relay.processor.postgres.remote import RemoteServer
 from pg_relay_server.dispatch.policy.capacity import Capacity
 from pg_relay_server.dispatch.policy.lines import WORKFLOW_LANE, Lines
 from pg_relay_server.dispatch.policy.sweeps import Sweeps
 from pg_relay_server.dispatch.policy.turns import Lane
-from pg_relay_server.dispatch.protocol import DELIVERY, DETACHED, INLINE, WORKFLOW_ROWS, Attachment
+from pg_relay_server.dispatch.protocol import DELIVERY, DETACHED, INLINE, WORKFLOW_ROWS, Attachment, Target
 
 log = logging.getLogger("pg_relay")
 
@@ -54,6 +55,7 @@ class Context:
         """The one that the control connection last reached."""
         self.pool = Pool()
         self.logins = Logins()
+        self._remotes: dict[str, RemoteServer] = {}
         self.outbox = Outbox()
         self.counters = Counters()
         self.wake = asyncio.Event()
@@ -78,7 +80,12 @@ class Context:
 
     @property
     def running(self) -> int:
-        return self.busy_workers + self.busy(DELIVERY)
+        return sum(self.busy(lane) for lane in self.capacity.lanes if lane != WORKFLOW_ROWS)
+
+    def remote(self, name: str, target: Target) -> RemoteServer:
+        if name not in self._remotes or self._remotes[name].target != target:
+            self._remotes[name] = RemoteServer(name, target, self.config.secrets)
+        return self._remotes[name]
 
     def want_poll(self) -> None:
         self.poll_wanted = True

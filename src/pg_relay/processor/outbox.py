@@ -8,7 +8,7 @@ from typing import Any
 
 from pg_relay.processor.notices import Notices
 from pg_relay.processor.postgres.session import Session
-from pg_relay_server.dispatch.protocol import Attachment, LostBatch, Note, Report
+from pg_relay_server.dispatch.protocol import Attachment, LostBatch, Note, Report, Sighting
 
 
 @dataclass
@@ -19,6 +19,8 @@ class Outbox:
     notes: list[Note] = field(default_factory=list)
     lost_batches: list[LostBatch] = field(default_factory=list)
     attachments: list[tuple[Attachment, "asyncio.Future[bool]"]] = field(default_factory=list)
+    sightings: list[Sighting] = field(default_factory=list)
+    """They can wait for the next poll. If that is lost, the database asks again."""
 
     def __bool__(self) -> bool:
         return bool(self.reports or self.notes or self.lost_batches or self.attachments)
@@ -32,6 +34,7 @@ class Outbox:
         taken = Outbox(reports, {} if rest else self.workers, self.notes, self.lost_batches, self.attachments)
         self.reports, self.workers = rest, self.workers if rest else {}
         self.notes, self.lost_batches, self.attachments = [], [], []
+        taken.sightings, self.sightings = self.sightings, []
         return taken
 
     def put_back(self, unanswered: "Outbox") -> None:
@@ -64,7 +67,7 @@ def storable_json(poll: dict[str, Any], encoding: str) -> str:
     text = json.dumps(poll)
     if "\\u" not in text:
         return text
-    told = {part: poll[part] for part in ("reports", "notes", "lost_batches") if part in poll}
+    told = {part: poll[part] for part in ("reports", "notes", "lost_batches", "sightings") if part in poll}
     return json.dumps(poll | _storable(told, encoding))
 
 

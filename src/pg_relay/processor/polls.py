@@ -10,6 +10,7 @@ from pg_relay.processor.batch.runner import Batches
 from pg_relay.processor.bursts import Bursts
 from pg_relay.processor.context import Context
 from pg_relay.processor.duties import Duties
+from pg_relay.processor.lookouts import Lookouts
 from pg_relay.processor.outbox import Outbox, storable_json
 from pg_relay.processor.poll_times import PollTimes
 from pg_relay.processor.postgres.connecting import ANSWER_SECONDS, Refused, Server, Unreachable
@@ -39,7 +40,7 @@ _SWEEP_SECONDS = 60
 class Polls:
     def __init__(self, context: Context, duties: Duties, runs: Runs, batches: Batches) -> None:
         self._context, self._duties, self._runs, self._batches = context, duties, runs, batches
-        self._bursts = Bursts(context)
+        self._bursts, self._lookouts = Bursts(context), Lookouts(context)
         self.times = PollTimes()
         self._dealt: Counter[Entry] = Counter()
         """The slots that the next poll will ask runs for."""
@@ -126,6 +127,7 @@ class Polls:
         self._launch(answer, dealt, server, {worker.pid: worker for worker in offered})
         if answer.bursts and not context.stopping:
             self._bursts.prepare(answer.bursts, clock, server)
+        self._lookouts.ask(answer.lookups)
         self.times.answered(answer, recovered=poll.recover)
         self._clock_watch = answer.clock
 
@@ -153,6 +155,7 @@ class Polls:
             notes=told.notes,
             lost_batches=told.lost_batches,
             attachments=[attachment for attachment, _ in told.attachments],
+            sightings=told.sightings,
             recover=recover,
             running=list(self._runs.active),
             clock=self._clock_watch,

@@ -16,10 +16,17 @@ class Share(NamedTuple):
 
 class Capacity:
     def __init__(self, lanes: Mapping[str, Lane]) -> None:
-        self.lanes = lanes
+        self.lanes = dict(lanes)
         self.free = {name: lane.size for name, lane in lanes.items()}
         self.running: dict[str, Counter[Source]] = {name: Counter() for name in lanes}
         self.rotas = dict.fromkeys(lanes, Rota())
+
+    def lane_on(self, server: str, like: str) -> str:
+        """The name of another server's own lane. A server that is silent then holds no slot of any other."""
+        if (name := f"{like}@{server}") not in self.lanes:
+            self.lanes[name] = self.lanes[like]
+            self.free[name], self.running[name], self.rotas[name] = self.lanes[like].size, Counter(), Rota()
+        return name
 
     def deal(self, lane: str, asks: Sequence[Ask], most_batches: int) -> list[int]:
         """The slots that each ask has now taken."""

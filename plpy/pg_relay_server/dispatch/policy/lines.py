@@ -255,7 +255,9 @@ class Lines:
         if not line.source:
             return Share(lane, channel)
         registered_by, kind, name = line.source.split(":", 2)
-        return Share(lane, Source(kind, name, registered_by == "admin"))
+        if line.server and lane != WORKFLOW_ROWS:
+            lane = self._capacity.lane_on(line.server, lane)
+        return Share(lane, Source(kind, name, registered_by.startswith("admin")))
 
     def _lower(self, entry: Entry, position: Position) -> None:
         entry.cursor = min(entry.cursor or position, position)

@@ -15,6 +15,14 @@ CRASH_BACKOFF_SECONDS = 1
 APART_SECONDS = 60
 
 _COMMITTED = Result("ok", detail="It committed, but its Processor did not report that. Its notices are lost.")
+_UNKNOWN = Result(
+    "error",
+    "it is not known whether the run took effect",
+    "08007",
+    "It was cut off from its server, which has since failed over, crashed, been replaced or been dropped.",
+    "It is not retried. Look for its effects there, and call pgrelay.retry() if they are missing.",
+    final=True,
+)
 
 
 def ending_of(lease: Suspect) -> tuple[str, str | None] | None:
@@ -41,6 +49,8 @@ def outcome_of(lease: Suspect) -> Outcome:
 
 
 def _cut_short(lease: Suspect) -> Outcome:
+    if lease.how_it_ended == "unknown":
+        return Outcome(_UNKNOWN)
     if lease.how_it_ended == "stop":
         return Outcome(Result("cancelled", lease.ending_detail))
     if lease.how_it_ended == "unstarted":

@@ -199,6 +199,8 @@ class Suspect(NamedTuple):
     said: str | None = None
     """JSON: the notices and context that its Processor reported when it lost the run."""
     committed_us: int | None = None
+    is_out_of_reach: bool = False
+    """Its worker is on another server, where no Processor could look."""
 
     @property
     def is_dead(self) -> bool:

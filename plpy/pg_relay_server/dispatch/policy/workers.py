@@ -84,8 +84,10 @@ def start_of(launch: Launch) -> Start:
     row, run = candidate.row, candidate.run
     kind = None if candidate.refusal else run.session_kind
     # These get a worker to themselves: a run that may be what crashes the server, so that the blame is clear,
-    # and one in another database, where no commit mark could show how far a worker has got.
-    is_alone = kind is None or row.refire or kind.database is not None or not can_wait(run)
+    # and one in another database, where no commit mark could show how far a worker has got. On another
+    # server the lease shows that.
+    is_unmarked = run.database is not None and run.server is None
+    is_alone = kind is None or row.refire or is_unmarked or not can_wait(run)
     # A user's job could be slow on purpose, so a pooled worker prefetches only events and admins' short work.
     is_trusted = (not run.detached or row.kind == "task") and (candidate.by_admin or run.job_name is None)
     return Start(row.id, run.run_id, kind, not is_alone and (kind != POOLED or is_trusted), launch)

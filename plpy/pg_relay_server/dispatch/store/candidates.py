@@ -4,7 +4,7 @@ import json
 
 from pg_relay_server.dispatch.policy.finish import MAX_INTERRUPTIONS
 from pg_relay_server.dispatch.policy.rows import Candidate, Due
-from pg_relay_server.dispatch.protocol import Run, read
+from pg_relay_server.dispatch.protocol import Run, Target, read
 from pg_relay_server.dispatch.store.queue import ROW_COLUMNS, micros, read_row, row_with_id
 from pg_relay_server.dispatch.store.statement import Record, Statement
 
@@ -21,10 +21,13 @@ _READ = Statement(
            CASE WHEN j.options ? 'on_rows'
                 THEN (SELECT action_type FROM pgrelay.channel WHERE name = j.options ->> 'on_rows')
            END AS on_rows,
-           CASE WHEN j.run_as IS NOT NULL OR (pgrelay._source(q) <> '' AND NOT j.by_admin)
+           CASE WHEN j.options ? 'server' THEN (
+               SELECT ARRAY[dsn, registered_by] FROM pgrelay._server WHERE name = j.options ->> 'server')
+           END AS target,
+           coalesce(CASE WHEN j.run_as IS NOT NULL OR (pgrelay._source(q) <> '' AND NOT j.by_admin)
                 THEN pgrelay._launch_refusal(j.owner, j.by_admin, j.run_as, c.name,
                                              CASE WHEN j.resolution IS NOT NULL THEN j.job_name END)
-           END AS refusal
+           END, pgrelay._server_refusal(j.options ->> 'server', j.owner, j.by_admin)) AS refusal
     FROM pgrelay.queue AS q JOIN {row_with_id("j", "coalesce(q.job_id, q.id)")}
     JOIN pgrelay.channel AS c ON c.name = $2
     WHERE q.id = ANY ($1)
@@ -60,4 +63,7 @@ def _candidate(record: Record, run_id: int, template: Run) -> Candidate:
         fail_on_rows=row.options.get("fail_on_rows", False),
         last_chance=template.action_type == "worker" and row.interruptions >= MAX_INTERRUPTIONS - 1,
     )
+    if record["target"]:  # There the role is the DSN's.
+        target = Target(*record["target"])
+        run = run._replace(server=row.options["server"], target=target, run_as=None, login=False)
     return read(Candidate, record, row=row, run=run)

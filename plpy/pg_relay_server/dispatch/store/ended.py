@@ -21,7 +21,7 @@ _LOCK_LEASED = Statement(
            pgrelay._to_micros((l).due_at) AS due_us, pgrelay._to_micros((l).launched_at) AS started_us,
            pgrelay._to_micros(coalesce(
                (SELECT finished_at FROM pgrelay._commit_mark WHERE run_id = (l).run_id), clock_timestamp())
-           ) AS finished_us, (l).skipped_slots, (l).worker_pid AS pid,
+           ) AS finished_us, (l).skipped_slots, pgrelay._worker_pid(l) AS pid,
            (q).spec_version IS DISTINCT FROM (l).spec_version AS rescheduled,
            CASE WHEN (l).ending = 'stop' THEN (l).ending_detail END AS stopped,
            pgrelay._period_to_micros((l).period) AS run_period,

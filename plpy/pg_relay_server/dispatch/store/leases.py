@@ -96,11 +96,13 @@ _KEEP = Statement(
     f"""
     UPDATE pgrelay.lease SET
         outcome = coalesce(outcome, CASE WHEN $5 THEN json_build_object(
-            'result', $3, 'final', $4, 'finished_us', pgrelay._to_micros(clock_timestamp()), 'pid', worker_pid
+            'result', $3, 'final', $4, 'finished_us', pgrelay._to_micros(clock_timestamp()),
+            'pid', pgrelay._worker_pid(lease)
         )::text END),
         ending = CASE WHEN $5 OR ending = 'stop' THEN ending ELSE 'unstarted' END,
         orphaned_at = coalesce(orphaned_at, clock_timestamp()),
-        claimer_pid = NULL, claimer_started_at = NULL, worker_pid = NULL, worker_started_at = NULL
+        claimer_pid = NULL, claimer_started_at = NULL, worker_pid = NULL, worker_started_at = NULL,
+        remote = NULL
     WHERE run_id = ANY (ARRAY(SELECT l.run_id FROM {LEASED_ROWS} FOR UPDATE OF l SKIP LOCKED))
     RETURNING run_id
     """,
@@ -135,6 +137,7 @@ _TAKE_BACK = Statement(
 _WORTH_WAITING_FOR = Statement(
     f"""
     {_OWN} AND ending IS NULL AND (worker_pid IS NULL OR pgrelay._alive(worker_pid, worker_started_at))
+      AND remote -> 'fate' IS NULL
       AND (deadline_at IS NULL OR pgrelay._overdue_by(lease, $3) < interval '1 second')
     """,
     *("bigint[]", "uuid", "float8"),
@@ -166,7 +169,8 @@ def grant(
 def _lease_for(start: Start) -> Record:
     lease: Record = {"id": start.row_id, "run_id": start.run_id}
     if worker := start.worker:
-        lease |= {"worker_pid": worker.pid, "worker_started_us": worker.started_us}
+        if worker.kind.server is None:  # One on another server is attached when the run's turn comes.
+            lease |= {"worker_pid": worker.pid, "worker_started_us": worker.started_us}
         lease["prefetched"] = start.prefetched
     if launch := start.launch:
         run = launch.candidate.run
@@ -207,7 +211,7 @@ def disowned(launches: Sequence[tuple[int, int]], processor_id: str) -> list[int
 def attach(attachment: Attachment) -> bool:
     """A worker that names a transaction may be on the lease already."""
     attached: bool = _ATTACH.value(attachment.run_id, attachment.pid)
-    return bool(_SET_TRANSACTION(*attachment)) if attachment.xact_id else attached
+    return bool(_SET_TRANSACTION(*attachment[:3])) if attachment.xact_id else attached
 
 
 def keep(run_id: int, outcome: Outcome, processor_id: str | None = None) -> bool:

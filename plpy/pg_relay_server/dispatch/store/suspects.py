@@ -25,9 +25,10 @@ _LOCK = Statement(
 
 _EXAMINE = Statement(
     """
-    SELECT run_id, ending, ending_detail, outcome, said,
+    SELECT run_id, ending, outcome, said, remote ? 'trouble' IS TRUE AS is_out_of_reach,
+           coalesce(ending_detail, CASE ending WHEN 'timeout' THEN remote ->> 'blocker' END) AS ending_detail,
            pgrelay._alive(claimer_pid, claimer_started_at) AS claimer_alive,
-           pgrelay._alive(worker_pid, worker_started_at) AS worker_alive,
+           pgrelay._alive(worker_pid, worker_started_at) OR pgrelay._may_run_remotely(lease) AS worker_alive,
            coalesce(pgrelay._overdue_by(lease, $2) >= '0', false) AS overdue,
            date_part('epoch', deadline_at - launched_at) AS timeout_seconds,
            date_part('epoch', clock_timestamp() - orphaned_at) AS orphaned_seconds,

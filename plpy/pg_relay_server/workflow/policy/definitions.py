@@ -13,7 +13,8 @@ MAX_NAME_CHARACTERS = 200
 
 Definition = dict[str, Any]
 
-_TEXTS = ("name", "payload", "channel", WHEN, DELAY, SIGNAL, WAIT_FOR, FOR_EACH, "timeout")
+_PLACES = ("server", "database", "databases")
+_TEXTS = ("name", "payload", "channel", WHEN, DELAY, SIGNAL, WAIT_FOR, FOR_EACH, "timeout", *_PLACES)
 _TYPES: dict[str, type] = dict.fromkeys(_TEXTS, str) | {
     "after": list,
     "senders": list,
@@ -50,6 +51,7 @@ def checked(given: list[Any]) -> list[Definition]:
             raise Refusal(f'two steps are named "{name}"', "Give each step a name of its own.")
         definition["after"] = list(dict.fromkeys(definition["after"]))
         _check_work(Step(**definition))
+        _check_place(Step(**definition))
         for phase in definition.keys() & {WHEN, WAIT_FOR, FOR_EACH}:
             definition[phase] = without_semicolons(definition[phase])
         steps[name], previous = definition, [name]
@@ -94,7 +96,7 @@ def _check_work(step: Step) -> None:
         refuse("has a channel, to which p_atomic does not apply", "It is for a step's own SQL.")
     if not 1 <= step.max_parallel <= MAX_PARALLEL:
         refuse(f"has p_max_parallel {step.max_parallel}", "It must be 1 to 1000.")
-    if step.max_parallel > 1 and step.for_each is None:
+    if step.max_parallel > 1 and step.for_each is None and step.databases is None:
         refuse(
             "has p_max_parallel without p_for_each", "Steps that do not follow each other run side by side."
         )
@@ -105,6 +107,23 @@ def _check_work(step: Step) -> None:
         if sql is not None and statement_count(sql) != 1:
             what = "query" if phase == FOR_EACH else "condition"
             refuse(f"needs one {what} in p_{phase}", "Put anything longer in a function, and call that.")
+
+
+def _check_place(step: Step) -> None:
+    has_sql = step.when or step.wait_for or step.for_each or (step.payload and step.channel is None)
+    if step.databases is None:
+        if (step.server or step.database) and not has_sql:
+            raise Refusal(
+                f'step "{step.name}" has no SQL for p_server or p_database to apply to',
+                "Leave them out. A channel's action always runs here.",
+            )
+    elif (step.for_each, step.database) != (None, None):
+        raise Refusal(
+            f'step "{step.name}" has p_databases beside p_for_each or p_database',
+            "The databases are its items. Leave one of the two out.",
+        )
+    elif step.payload is None and step.channel is None:
+        raise Refusal(f'step "{step.name}" has nothing to run in p_databases', "Give SQL in p_payload.")
 
 
 def _check_signals(steps: list[Definition]) -> None:

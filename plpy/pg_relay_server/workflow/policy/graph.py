@@ -17,6 +17,15 @@ SELECT pgrelay._checked_item(
 FROM (SELECT (SELECT item.*)::pg_catalog.text AS value FROM (
 {}
 ) AS item LIMIT 100001) AS items))"""
+# Elsewhere the list comes back through a poll, so it must be shorter. See pgrelay._keep_answer().
+_SELECT_ITEMS = """SELECT CASE WHEN pg_catalog.octet_length(list) <= 1048576 THEN list ELSE 'false' END FROM (
+SELECT coalesce(pg_catalog.json_agg(value), '[]')::pg_catalog.text AS list
+FROM (SELECT (SELECT item.*)::pg_catalog.text AS value FROM (
+{}
+) AS item LIMIT 10001) AS items) AS listed"""
+# A limit of -2 marks a database that is half dropped.
+_DATABASES = """SELECT datname FROM pg_catalog.pg_database
+WHERE datallowconn AND datconnlimit <> -2 AND datname LIKE E'{}' ORDER BY datname"""
 
 
 class Step(NamedTuple):
@@ -41,27 +50,40 @@ class Step(NamedTuple):
     delay_us: int | None = None
     on_rows: str | None = None
     fail_on_rows: bool = False
+    server: str | None = None
+    database: str | None = None
+    databases: str | None = None
+    """In a Graph, `for_each` lists them."""
 
     def phase_after(self, phase: str | None) -> str:
         later = PHASES[PHASES.index(phase) + 1 :] if phase else PHASES
         return next(each for each in later if each == WORK or getattr(self, each) is not None)
 
-    def sql_of(self, phase: str) -> str | None:
+    def sql_of(self, phase: str, is_elsewhere: bool = False) -> str | None:
         """None for work that is a channel's, or whose items are its SQL.
 
         A condition or query runs as the job's role, and hands its answer over in its own transaction.
+        Where our functions do not exist, it selects its answer as JSON instead.
         """
         if phase == WORK:
             return self.payload if self.channel is None else None
         sql = getattr(self, phase)
         if phase == FOR_EACH:
-            return _LIST_ITEMS.format(sql)
+            return (_SELECT_ITEMS if is_elsewhere else _LIST_ITEMS).format(sql)
+        if is_elsewhere:
+            return f"SELECT pg_catalog.to_json((\n{sql}\n) IS TRUE)"
         return f"SELECT pgrelay._answer_condition((\n{sql}\n) IS TRUE)"
+
+
+def _with_its_list(step: Step) -> Step:
+    if step.databases is None:
+        return step
+    return step._replace(for_each=_DATABASES.format(step.databases.replace("\\", "\\\\").replace("'", "''")))
 
 
 class Graph:
     def __init__(self, definitions: Iterable[dict[str, Any]]) -> None:
-        self.steps = [Step(**definition) for definition in definitions]
+        self.steps = [_with_its_list(Step(**definition)) for definition in definitions]
         self.numbers = {step.name: number for number, step in enumerate(self.steps)}
         self.before = [[self.numbers[name] for name in step.after] for step in self.steps]
         self.following: list[list[int]] = [[] for _ in self.steps]

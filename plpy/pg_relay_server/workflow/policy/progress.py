@@ -71,11 +71,11 @@ class Task(NamedTuple):
         """From its row's options, which leave out the fields that are None."""
         return cls._make(map(options.get, cls._fields))
 
-    def sql_in(self, graph: Graph) -> str | None:
+    def sql_in(self, graph: Graph, is_elsewhere: bool = False) -> str | None:
         """What it runs, which its row refers to and does not copy. None if the row has a payload instead."""
         if self.phase == FOR_EACH and self.list_id is not None:
-            return "SELECT pgrelay._list_items(NULL)"
-        return graph.steps[self.step].sql_of(self.phase)
+            return "SELECT 'null'" if is_elsewhere else "SELECT pgrelay._list_items(NULL)"
+        return graph.steps[self.step].sql_of(self.phase, is_elsewhere)
 
 
 class Report(NamedTuple):
@@ -349,6 +349,10 @@ class Progress:
             return
         list_id, length, *longest = json.loads(report.answer)
         key = str(report.task.step)
+        if not length and self.graph.steps[report.task.step].databases and key not in self._fans:
+            message = "p_databases matches no database that accepts connections"
+            self._end(report._replace(status="error", message=message, sqlstate="3D000", answer=None))
+            return
         # Items that succeeded in the rounds since `kept_since` are not on the list, and still count.
         kept_since = self._fans.get(key, {}).get("kept_since", self.round)
         self._fans[key] = {"list": list_id, "length": length, "started": 0, "open": 0, "ok": 0, "failed": 0}

@@ -12,8 +12,9 @@ _READ = Statement(
     f"""
     SELECT g.steps::text, ARRAY(
         SELECT json_build_object('timeout_us', {micros("(step ->> 'timeout')::interval")},
-                                 'delay_us', {micros("(step ->> 'delay')::interval")})::text
-        FROM jsonb_array_elements(g.steps) AS step) AS durations
+                                 'delay_us', {micros("(step ->> 'delay')::interval")},
+                                 'databases', pgrelay._as_like(step ->> 'databases'))::text
+        FROM jsonb_array_elements(g.steps) AS step) AS derived
     FROM pgrelay._workflow_graph AS g WHERE g.id = $1
     """,
     "bigint",
@@ -32,8 +33,8 @@ def read(graph_id: int) -> Graph:
         if not found:
             return Graph([])
         text = found[0]["steps"]
-        steps = zip(json.loads(text), found[0]["durations"], strict=True)
-        graph = Graph(step | json.loads(durations) for step, durations in steps)
+        steps = zip(json.loads(text), found[0]["derived"], strict=True)
+        graph = Graph(step | json.loads(derived) for step, derived in steps)
         _budget.spend(sys.getsizeof(text) + _BYTES_OF_A_STEP * len(graph.steps))
         _graphs[graph_id] = graph
     return _graphs[graph_id]

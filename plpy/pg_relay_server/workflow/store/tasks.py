@@ -24,7 +24,7 @@ _QUEUE = Statement(
     INSERT INTO pgrelay.queue (
         workflow_run_id, owner, by_admin, node_id, scheduled_for, period, options, timeout, max_retries,
         run_at, channel, detached, pinned, run_as, login, settings, concurrency_key, key_hash, log_mode,
-        track, payload, message_prefix)
+        track, payload, database, message_prefix)
     SELECT (r).workflow_run_id, (r).owner, (r).by_admin, (r).node_id, (r).scheduled_for, (r).period,
            t.options || coalesce(summary.options, '{}'), t.timeout, coalesce(t.max_retries, (r).max_retries),
            coalesce(pgrelay._from_micros(t.due_us), clock_timestamp()),
@@ -38,11 +38,13 @@ _QUEUE = Statement(
                 ELSE 'solo' END::pgrelay.track,
            CASE WHEN t.payload IS NOT NULL OR t.options ? 'claim_bytes' THEN t.payload
                 WHEN t.item = 0 THEN summary.payload ELSE coalesce(i.value, '') END,
+           CASE WHEN t.item_is_database THEN i.value ELSE t.database END,
            t.message_prefix || coalesce(
                '.' || i.position || '.' || to_hex(hashtextextended(coalesce(i.value, ''), 0)), '')
     FROM json_to_recordset($1) AS t (
         run_row bigint, options jsonb, payload text, timeout interval, max_retries integer, due_us bigint,
-        is_work boolean, channel text, list_id bigint, item integer, message_prefix text)
+        is_work boolean, channel text, list_id bigint, item integer, message_prefix text,
+        database text, item_is_database boolean)
     CROSS JOIN LATERAL (
         SELECT r, CASE WHEN t.is_work THEN r.concurrency_key END AS key FROM pgrelay.queue AS r
         WHERE r.id = t.run_row LIMIT 1) AS run
@@ -56,18 +58,18 @@ _QUEUE = Statement(
     "json",
 )
 
+# For a step that runs elsewhere. A run with no input has JSON's null, which can still be cast.
+input_of = Statement("SELECT coalesce(pgrelay._input_of($1)::text, 'null')", "bigint").value
+item_of = Statement(
+    """SELECT (SELECT i.value FROM pgrelay.queue AS r, pgrelay._workflow_item AS i
+               WHERE r.id = $1 AND (i.run_id, i.list_id, i.item) = (r.workflow_run_id, $2, $3))""",
+    *("bigint", "bigint", "integer"),
+).value
+
 _KEEP_OUTPUT = Statement("SELECT pgrelay._keep_returned($1, $2)", "bigint", "text")
 
 _TAKE_ANSWERS = Statement(
     "DELETE FROM pgrelay._workflow_answer WHERE row_id = ANY ($1) RETURNING row_id, answer::text", "bigint[]"
-)
-
-_ITEM_VALUE = Statement(
-    """
-    SELECT left(i.value, 1000) FROM pgrelay.queue AS r, pgrelay._workflow_item AS i
-    WHERE r.id = $1 AND (i.run_id, i.list_id, i.item) = (r.workflow_run_id, $2, $3)
-    """,
-    *("bigint", "bigint", "integer"),
 )
 
 _KEEP_RESULTS = Statement(
@@ -147,8 +149,14 @@ def _row_for(task: Task, run: Run, state: State) -> Record:
         "max_retries": step.max_retries,
         "due_us": task.due_us,
     }
-    if state["role_default_steps"] and (task.phase != WORK or step.channel is None):
-        options["role_defaults"] = True
+    if task.phase != WORK or step.channel is None:
+        # The workflow's database is on the workflow's server.
+        server, database = (step.server, None) if step.server else state.get("place", (None, None))
+        row |= {"database": step.database or database, "item_is_database": bool(task.item and step.databases)}
+        if server:
+            options["server"] = server
+        if state["role_default_steps"]:
+            options["role_defaults"] = True
     if task.phase == WORK:
         row |= {"is_work": True, "channel": step.channel, "list_id": task.list_id, "item": task.item}
         if step.channel is None and (step.atomic or state["atomic_steps"]):
@@ -189,10 +197,11 @@ def reports_of(ended: list[Audit]) -> list[AddressedReport]:
     for run, result in ended:
         run_row, task = run.row.options["run_row"], Task.of(run.row.options)
         status = result.status if result.status in ("ok", "cancelled") else "error"
+        item = item_of(run_row, task.list_id, task.item) if task.item and status == "error" else None
         report = Report(
             *(task, status, result.message, result.sqlstate, run.attempt, run.started_us, run.finished_us),
             answers.get(run.row.id),
-            _ITEM_VALUE.value(run_row, task.list_id, task.item) if task.item and status == "error" else None,
+            item and item[:1000],
             result.detail if status == "error" else None,
             run.row.id if task.phase == WORK else None,
         )

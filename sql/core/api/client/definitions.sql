@@ -14,7 +14,7 @@ BEGIN
 END
 $$;
 
--- What the caller may register. `subject` is channel, recurring, once, workflow, alert or freeze.
+-- What the caller may register. `subject` is server, channel, recurring, once, workflow, alert or freeze.
 -- `role` is the owner of a job that no admin registered.
 CREATE OR REPLACE FUNCTION pgrelay._definitions()
 RETURNS TABLE (subject text, name text, options jsonb, paused boolean, role text)
@@ -24,6 +24,10 @@ DECLARE
     v_viewer record := pgrelay._viewer();
 BEGIN
     RETURN QUERY
+    SELECT 'server', s.name, jsonb_agg(jsonb_build_object('name', o.name, 'value', o.value) ORDER BY o.name), false, NULL
+    FROM pgrelay._server AS s, LATERAL (VALUES ('dsn', to_jsonb(s.dsn)), ('users', to_jsonb(s.users))) AS o (name, value)
+    WHERE v_viewer.is_admin AND o.value IS NOT NULL GROUP BY s.name
+    UNION ALL
     SELECT 'channel', c.name, pgrelay._given_options('{channel}', pgrelay._options_of(c)), c.paused, NULL
     FROM pgrelay.channel AS c
     WHERE v_viewer.is_admin AND c.dropped_at IS NULL AND NOT starts_with(c.name, 'pg_relay.')
@@ -49,7 +53,7 @@ BEGIN
 END
 $$;
 
--- Tells `pg_relay apply` what a statement did with a channel, job, alert or freeze, in an INFO message, which no setting can
+-- Tells `pg_relay apply` what a statement did with a definition, in an INFO message, which no setting can
 -- silence. p_verdict is registered, altered or paused, or why a job was skipped: past, ended or expired.
 CREATE OR REPLACE FUNCTION pgrelay._tell_apply(p_kind text, p_name text, p_verdict text DEFAULT 'registered') RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$

@@ -11,11 +11,11 @@ LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
     WITH leased AS (
         INSERT INTO pgrelay.lease (queue_id, node_id, channel, job_name, due_at, scheduled_for, cause, attempt,
                                    spec_version, skipped_slots, launched_at, deadline_at, ending, ending_detail,
-                                   outcome, period, generation)
+                                   outcome, period, remote, generation)
         SELECT l.queue_id, pgrelay._this_node(), l.channel, l.job_name, l.due_at, l.scheduled_for, l.cause,
                l.attempt, l.spec_version, l.skipped_slots, l.launched_at, l.deadline_at, coalesce(l.ending, 'lost'),
                coalesce(l.ending_detail, format('its node "%s" went silent', pgrelay._node_name(l.node_id))),
-               l.outcome, l.period, (SELECT max(number) FROM pgrelay._lease_generation)
+               l.outcome, l.period, l.remote, (SELECT max(number) FROM pgrelay._lease_generation)
         FROM pgrelay.queue AS q JOIN pgrelay.lease AS l ON l.run_id = q.run_id
         WHERE q.id = ANY (p_ids)
         ON CONFLICT DO NOTHING

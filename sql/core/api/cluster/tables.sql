@@ -28,6 +28,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         ('_workflow_value', 'history', 'id / 1000000000000000', true),
         ('channel', 'setting', 'name', true),
         ('_freeze', 'setting', 'name', true),
+        ('_server', 'setting', 'name', true),
         ('retention', 'setting', 'singleton', true),
         ('node', 'setting', 'id', true),
         ('cluster', 'setting', 'singleton', true),

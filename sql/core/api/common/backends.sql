@@ -37,13 +37,23 @@ BEGIN
 END
 $$;
 
+-- A backend on another server counts as alive until a Processor has seen that it is gone.
+CREATE OR REPLACE FUNCTION pgrelay._may_run_remotely(p_lease pgrelay.lease) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN p_lease.remote IS NOT NULL AND p_lease.remote -> 'fate' IS NULL;
+
+-- For showing, on whichever server it is.
+CREATE OR REPLACE FUNCTION pgrelay._worker_pid(p_lease pgrelay.lease) RETURNS integer
+LANGUAGE sql IMMUTABLE
+RETURN coalesce(p_lease.worker_pid, (p_lease.remote -> 'pid')::integer);
+
 -- Only the node that runs a lease can see its backends; elsewhere it is taken to be live. So is one with an
 -- outcome, because its row will not be put back.
 CREATE OR REPLACE FUNCTION pgrelay._lease_is_live(p_lease pgrelay.lease) RETURNS boolean
 LANGUAGE sql VOLATILE
 RETURN p_lease.node_id <> pgrelay._this_node() OR pg_is_in_recovery() OR p_lease.outcome IS NOT NULL
     OR pgrelay._alive(p_lease.claimer_pid, p_lease.claimer_started_at)
-    OR pgrelay._alive(p_lease.worker_pid, p_lease.worker_started_at);
+    OR pgrelay._alive(p_lease.worker_pid, p_lease.worker_started_at) OR pgrelay._may_run_remotely(p_lease);
 
 -- How far a run is past its timeout, given the host's monotonic clock. A step of the time of day changes nothing.
 CREATE OR REPLACE FUNCTION pgrelay._overdue_by(p_lease pgrelay.lease, p_uptime float8) RETURNS interval

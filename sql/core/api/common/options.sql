@@ -29,7 +29,7 @@ FROM (VALUES
     ('job', 'concurrency_key', 'text', 'concurrency_key', NULL, '{private}',
      $$pgrelay._check_name('the concurrency key', value)$$),
     ('job', 'settings', 'jsonb', 'settings', NULL, '{code,private}', 'pgrelay._check_settings(value)'),
-    ('job', 'database', 'text', 'database', NULL, '{code}', 'pgrelay._check_database(value)'),
+    ('job', 'database', 'text', 'database', NULL, '{code}', NULL),  -- See _check_place().
     ('job', 'login', 'boolean', 'login', 'false', '{code}', NULL),
     ('job', 'on_failure', 'text', 'on_failure', NULL, NULL, 'pgrelay._channel_for(owner, value)'),
     ('job', 'log', 'text', 'log_mode', '"all"', NULL, $$pgrelay._check_choice(argument, value, '{all,errors}')$$),
@@ -64,5 +64,6 @@ FROM (VALUES
     ('job', 'on_rows', 'text', NULL, NULL, '{code}', 'pgrelay._channel_for(owner, value)'),
     ('job', 'fail_on_rows', 'boolean', NULL, 'false', '{code}', NULL),
     ('recurring', 'window', 'text', NULL, NULL, NULL, 'pgrelay._check_window(value)'),
-    ('recurring', 'delay', 'interval', NULL, NULL, NULL, $$pgrelay._check_duration(argument, value, '366 days')$$)
+    ('recurring', 'delay', 'interval', NULL, NULL, NULL, $$pgrelay._check_duration(argument, value, '366 days')$$),
+    ('job', 'server', 'text', NULL, NULL, '{code}', NULL)
 ) AS o (subject, name, type, stored_in, fallback, traits, checked_by);

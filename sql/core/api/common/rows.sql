@@ -23,13 +23,14 @@ LANGUAGE sql IMMUTABLE
 RETURN p_row.resolved_at IS NULL AND p_row.run_id IS NULL AND NOT p_row.paused;
 
 -- Whose row it is, when sources take turns: '' for its channel's, or else 'admin:' or 'user:' and then 'jobs:ROLE'
--- or 'workflow:ROLE:NAME'. The index queue_due repeats this expression, so changing it takes a migration.
+-- or 'workflow:ROLE:NAME'. With p_server it starts as 'admin@SERVER:' or 'user@SERVER:'. The index queue_due
+-- repeats this expression, so changing it takes a migration.
 CREATE OR REPLACE FUNCTION pgrelay._source(p_row pgrelay.queue) RETURNS text
 LANGUAGE sql IMMUTABLE
 RETURN CASE WHEN p_row.workflow_run_id IS NULL AND p_row.job_name IS NULL AND p_row.job_id IS NULL THEN ''
-            ELSE CASE WHEN p_row.by_admin THEN 'admin:' ELSE 'user:' END
-                || CASE WHEN p_row.workflow_run_id IS NULL THEN 'jobs:' || p_row.owner
-                        ELSE 'workflow:' || p_row.owner || ':' || coalesce(p_row.options ->> 'name', '') END END;
+            ELSE CASE WHEN p_row.by_admin THEN 'admin' ELSE 'user' END || coalesce('@' || (p_row.options ->> 'server'), '')
+                || CASE WHEN p_row.workflow_run_id IS NULL THEN ':jobs:' || p_row.owner
+                        ELSE ':workflow:' || p_row.owner || ':' || coalesce(p_row.options ->> 'name', '') END END;
 
 -- With ORDER BY run_at, id, this reads one line from the index queue_due.
 CREATE OR REPLACE FUNCTION pgrelay._waits_in(

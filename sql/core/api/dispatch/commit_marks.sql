@@ -23,18 +23,21 @@ BEGIN
 END
 $$;
 
--- A run in another database can leave no mark, so its lease names its transaction instead.
+-- A run in another database can leave no mark, so its lease names its transaction instead. On another server,
+-- a Processor has to ask what became of that.
 CREATE OR REPLACE FUNCTION pgrelay._has_committed(p_lease pgrelay.lease) RETURNS boolean
 LANGUAGE sql STABLE
 RETURN EXISTS (SELECT FROM pgrelay._commit_mark AS m WHERE m.run_id = p_lease.run_id)
+    OR p_lease.remote ->> 'fate' IS NOT DISTINCT FROM 'committed'
     OR CASE WHEN p_lease.xact_id < pg_snapshot_xmax(pg_current_snapshot()) AND p_lease.origin = pgrelay._origin()
             THEN pg_xact_status(p_lease.xact_id) END IS NOT DISTINCT FROM 'committed';
 
--- A worker starts a prefetched run only after marking every run before it.
+-- A worker starts a prefetched run only after marking every run before it. One on another server is on no lease
+-- until it starts the run.
 CREATE OR REPLACE FUNCTION pgrelay._is_queued_behind(p_lease pgrelay.lease) RETURNS boolean
 LANGUAGE sql STABLE
-RETURN p_lease.prefetched IS TRUE AND EXISTS (
+RETURN p_lease.prefetched IS TRUE AND p_lease.remote IS NULL AND (p_lease.worker_pid IS NULL OR EXISTS (
     SELECT FROM pgrelay.lease AS earlier
     WHERE earlier.run_id < p_lease.run_id AND earlier.launched_at = p_lease.launched_at
       AND (earlier.worker_pid, earlier.worker_started_at) = (p_lease.worker_pid, p_lease.worker_started_at)
-      AND NOT pgrelay._has_committed(earlier));
+      AND NOT pgrelay._has_committed(earlier)));

@@ -7,6 +7,7 @@ CREATE OR REPLACE FUNCTION pgrelay._how_it_ended(p_lease pgrelay.lease) RETURNS 
 LANGUAGE sql STABLE
 RETURN CASE WHEN p_lease.outcome IS NOT NULL THEN 'reported'
             WHEN pgrelay._has_committed(p_lease) THEN 'committed'
+            WHEN p_lease.remote ->> 'fate' = 'unknown' AND p_lease.remote ? 'xact_id' THEN 'unknown'
             WHEN p_lease.ending = 'stop' THEN 'stop'
             WHEN pgrelay._is_queued_behind(p_lease) THEN 'unstarted'
             ELSE coalesce(p_lease.ending, 'lost') END;
@@ -27,7 +28,7 @@ BEGIN
         RETURN CASE WHEN (SELECT interruptions + 1 FROM pgrelay.queue WHERE id = p_lease.queue_id) >= v_max_interruptions
                     THEN 'error' ELSE 'interrupted' END;
     END IF;
-    RETURN CASE v_end WHEN 'committed' THEN 'ok' WHEN 'stop' THEN 'cancelled' WHEN 'timeout' THEN 'error'
+    RETURN CASE v_end WHEN 'committed' THEN 'ok' WHEN 'stop' THEN 'cancelled' WHEN 'timeout' THEN 'error' WHEN 'unknown' THEN 'error'
                       WHEN 'shutdown' THEN 'interrupted' WHEN 'postponed' THEN 'skipped' ELSE v_end END;
 END
 $$;
@@ -49,6 +50,7 @@ DECLARE
 BEGIN
     IF v_status = 'error' THEN
         RETURN (SELECT CASE WHEN l.attempt > coalesce(q.max_retries, c.max_retries) OR l.outcome::json ->> 'final' = 'true'
+                                 OR pgrelay._how_it_ended(l) = 'unknown'
                             THEN 'failed' ELSE 'waiting' END
                 FROM pgrelay.lease AS l JOIN pgrelay.queue AS q ON q.id = l.queue_id
                 JOIN pgrelay.channel AS c ON c.name = q.channel WHERE l.run_id = p_run_id);

@@ -135,8 +135,8 @@ BEGIN
          ORDER BY g.started_at DESC, g.id DESC LIMIT p_limit)
         UNION ALL
         SELECT l.run_id, coalesce(q.job_id, q.id), l.job_name, l.scheduled_for, l.launched_at, NULL, l_status,
-               NULL, NULL, NULL, NULL, NULL, NULL, l.cause, l.attempt, l.skipped_slots, l.worker_pid, l.node_id,
-               q.owner
+               NULL, NULL, NULL, NULL, NULL, NULL, l.cause, l.attempt, l.skipped_slots, pgrelay._worker_pid(l),
+               l.node_id, q.owner
         FROM pgrelay.lease AS l JOIN pgrelay.queue AS q ON q.id = l.queue_id AND q.run_id = l.run_id
         CROSS JOIN LATERAL pgrelay._lease_status(l) AS l_status
         WHERE l_status <> 'unstarted' AND l.job_name IS NOT NULL AND (p_name IS NULL OR l.job_name = p_name)

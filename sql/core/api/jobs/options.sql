@@ -41,7 +41,7 @@ BEGIN
             PERFORM pgrelay._reject(format('setting "%s" needs a string, a number or a boolean', v_name), v_hint);
         ELSIF v_name IN ('role', 'session_authorization', 'client_encoding', 'pgrelay.job_name', 'pgrelay.run_id',
                          'pgrelay.scheduled_for', 'pgrelay.period_from', 'pgrelay.period_to',
-                         'pgrelay.window_ends_at') THEN
+                         'pgrelay.window_ends_at', 'pgrelay.input', 'pgrelay.item') THEN
             PERFORM pgrelay._reject(format('p_settings cannot set "%s"', v_name),
                                     'The Processor sets it. To choose a role, use p_run_as.');
         END IF;
@@ -92,17 +92,6 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION pgrelay._check_database(p_name text) RETURNS void
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF NOT EXISTS (SELECT FROM pg_database WHERE datname::text = p_name) THEN
-        RAISE invalid_catalog_name USING
-            MESSAGE = format('database "%s" does not exist', left(p_name, 200)),
-            HINT = 'p_database names a database on this server, as pg_database shows it.';
-    END IF;
-END
-$$;
-
 -- The job with the role filled in that its SQL is to run as.
 CREATE OR REPLACE FUNCTION pgrelay._with_role(p_job pgrelay.queue) RETURNS pgrelay.queue
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
@@ -136,7 +125,12 @@ BEGIN
         PERFORM pgrelay._reject(
             format('the SQL of job "%s" has its own %s, which p_atomic does not allow', p_job.job_name, v_command),
             'Take it out: p_atomic puts all of the SQL in one transaction.');
+    ELSIF p_job.options ? 'server' AND (p_job.by_admin AND (p_job.login OR p_job.run_as IS NOT NULL)
+                                        OR p_job.run_as <> p_job.owner) THEN
+        PERFORM pgrelay._reject('p_run_as and p_login do not apply with p_server',
+                                'The job runs as the role in the server''s DSN. Register that server again for another role.');
     END IF;
+    PERFORM pgrelay._check_place(p_job, p_job.options ->> 'server', p_job.database);
     RETURN pgrelay._with_role(p_job);
 END
 $$;
@@ -147,8 +141,8 @@ LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     p_job.pinned := (pgrelay._channel_for(p_job.owner, p_job.channel)).node_restricted;
     PERFORM pgrelay._check_payload(pgrelay._channel(p_job.channel), p_job.payload);
-    IF p_job.login OR num_nonnulls(p_job.run_as, p_job.settings, p_job.database) > 0 THEN
-        PERFORM pgrelay._reject('p_run_as, p_login, p_settings and p_database do not apply with p_channel',
+    IF p_job.login OR num_nonnulls(p_job.run_as, p_job.settings, p_job.database, p_job.options -> 'server') > 0 THEN
+        PERFORM pgrelay._reject('p_run_as, p_login, p_settings, p_server and p_database do not apply with p_channel',
                                 'A channel''s action always runs as pgrelay, in this database.');
     ELSIF p_job.options ? 'atomic' THEN
         PERFORM pgrelay._reject('p_atomic does not apply with p_channel',
@@ -201,7 +195,7 @@ BEGIN
     END IF;
     p_job := CASE WHEN p_job.channel IS NULL THEN pgrelay._checked_adhoc_job(p_job)
                   ELSE pgrelay._checked_channel_job(p_job) END;
-    IF p_job.options ? 'role_defaults' AND NOT p_job.login THEN
+    IF p_job.options ? 'role_defaults' AND NOT p_job.login AND NOT p_job.options ? 'server' THEN
         PERFORM pgrelay._reject('p_role_defaults needs p_login', 'A role''s defaults apply when it logs in.');
     END IF;
     RETURN p_job;

@@ -37,7 +37,8 @@ CREATE OR REPLACE FUNCTION pgrelay.schedule_job(
     p_atomic boolean DEFAULT false, p_jitter interval DEFAULT NULL, p_slow_after interval DEFAULT NULL,
     p_on_success text DEFAULT NULL, p_catch_up boolean DEFAULT false, p_role_defaults boolean DEFAULT false,
     p_on_rows text DEFAULT NULL, p_fail_on_rows boolean DEFAULT false,
-    p_window text DEFAULT NULL, p_delay interval DEFAULT NULL
+    p_window text DEFAULT NULL, p_delay interval DEFAULT NULL,
+    p_server text DEFAULT NULL
 ) RETURNS bigint
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET intervalstyle = iso_8601 AS $$
 BEGIN
@@ -50,7 +51,8 @@ BEGIN
         'node', p_node, 'atomic', p_atomic, 'jitter', p_jitter, 'slow_after', p_slow_after,
         'on_success', p_on_success, 'catch_up', p_catch_up, 'role_defaults', p_role_defaults,
         'on_rows', p_on_rows, 'fail_on_rows', p_fail_on_rows,
-        'window', p_window, 'delay', p_delay));
+        'window', p_window, 'delay', p_delay,
+        'server', p_server));
 END
 $$;
 COMMENT ON FUNCTION pgrelay.schedule_job IS
@@ -64,7 +66,8 @@ CREATE OR REPLACE FUNCTION pgrelay.schedule_once(
     p_login boolean DEFAULT false, p_on_failure text DEFAULT NULL, p_log text DEFAULT 'all',
     p_node text DEFAULT NULL, p_atomic boolean DEFAULT false, p_slow_after interval DEFAULT NULL,
     p_on_success text DEFAULT NULL,
-    p_on_rows text DEFAULT NULL, p_fail_on_rows boolean DEFAULT false
+    p_on_rows text DEFAULT NULL, p_fail_on_rows boolean DEFAULT false,
+    p_server text DEFAULT NULL
 ) RETURNS bigint
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET intervalstyle = iso_8601 AS $$
 BEGIN
@@ -75,7 +78,8 @@ BEGIN
         'concurrency_key', p_concurrency_key, 'settings', p_settings, 'database', p_database, 'login', p_login,
         'on_failure', p_on_failure, 'log', p_log, 'node', p_node, 'atomic', p_atomic,
         'slow_after', p_slow_after, 'on_success', p_on_success,
-        'on_rows', p_on_rows, 'fail_on_rows', p_fail_on_rows));
+        'on_rows', p_on_rows, 'fail_on_rows', p_fail_on_rows,
+        'server', p_server));
 END
 $$;
 COMMENT ON FUNCTION pgrelay.schedule_once IS 'Registers a job that runs one time, and returns its id.';

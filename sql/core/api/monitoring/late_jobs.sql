@@ -39,7 +39,7 @@ BEGIN
         SELECT status <> 'running'
                    AND (l.outcome IS NULL OR coalesce(l.orphaned_at < clock_timestamp() - interval '1 second', true)),
                status = 'running' AND l.due_at < v_before AND l.processor_id IS NOT NULL AND l.worker_pid IS NULL
-                   AND c.action_type IN ('adhoc', 'sql', 'health'),
+                   AND l.remote IS NULL AND c.action_type IN ('adhoc', 'sql', 'health'),
                j.options ? 'catch_up' OR (l.launched_at > j.next_run_at AND EXISTS (
                    SELECT FROM pgrelay.queue AS r
                    WHERE r.job_id = j.job_id AND r.run_at < j.next_run_at AND r.resolution IS NULL AND r.run_id IS NULL))

@@ -193,6 +193,7 @@ BEGIN
                    CASE WHEN v_since <> v_lease.launched_at THEN ' since it was interrupted' END,
                    ', and usually takes ' || pgrelay._spell_duration(v_usual), '.',
                    ' It waits for a lock held by ' || pgrelay._spell_backend(v_blocker) || '.',
+                   ' It waits for a lock held by ' || (v_lease.remote ->> 'blocker') || ' on its server.',
                    ' It cannot end, as ' || v_frozen.cause || '.'),
             coalesce(pgrelay._how_to_end(v_blocker), v_frozen.hint,
                      'pgrelay.running shows what it is doing. If this is normal, set p_slow_after. To end it, run '

@@ -77,7 +77,7 @@ $$;
 CREATE OR REPLACE FUNCTION pgrelay._visible_runs() RETURNS TABLE (
     run_id bigint, name text, channel text, started_at timestamptz, elapsed interval, usual interval,
     backend_pid integer, wait_event text, blocked_by integer[], progress text, wait_event_type text, node text,
-    workflow_run_id bigint, step text, event_id bigint, host text, pid integer)
+    workflow_run_id bigint, step text, event_id bigint, host text, pid integer, server text)
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET jit = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
 DECLARE
@@ -87,17 +87,21 @@ BEGIN
     RETURN QUERY
     WITH live AS MATERIALIZED (
         SELECT l.*, coalesce(q.job_id, q.id) AS job_id, pgrelay._executing_pid(l) AS pid, q.workflow_run_id AS of_run,
-               q.options ->> 'name' AS workflow, q.options ->> 'step_name' AS step_name,
+               q.options ->> 'name' AS workflow, q.options ->> 'step_name' AS step_name, q.options ->> 'server' AS on_server,
                CASE WHEN pgrelay._kind(q) = 'event' THEN q.id END AS of_event
         FROM pgrelay.lease AS l
         CROSS JOIN LATERAL (SELECT * FROM pgrelay.queue WHERE id = l.queue_id LIMIT 1) AS q
         WHERE q.run_id = l.run_id AND pgrelay._lease_status(l) = 'running'
           AND (v_viewer.sees_all OR pgrelay._owns(v_viewer.name, q.owner, q.by_admin)))
     SELECT l.run_id, coalesce(l.job_name, l.workflow), l.channel, l.launched_at, clock_timestamp() - l.launched_at,
-           pgrelay._usual_duration(l.job_name, l.job_id), l.pid, a.wait_event, pgrelay._blockers(l.pid),
-           pgrelay._progress(l.pid), a.wait_event_type, pgrelay._node_name(l.node_id), l.of_run, l.step_name,
-           l.of_event, c.host, c.pid
-    FROM live AS l LEFT JOIN LATERAL pg_stat_get_activity(coalesce(l.pid, 0)) AS a ON true
+           pgrelay._usual_duration(l.job_name, l.job_id), coalesce(l.pid, far.pid),
+           coalesce(a.wait_event, far.wait_event), coalesce(pgrelay._blockers(l.pid), far.blocked_by),
+           pgrelay._progress(l.pid), coalesce(a.wait_event_type, far.wait_event_type), pgrelay._node_name(l.node_id),
+           l.of_run, l.step_name, l.of_event, c.host, c.pid, l.on_server
+    FROM live AS l
+    CROSS JOIN jsonb_to_record(coalesce(l.remote, '{}')) AS far (
+        pid integer, wait_event text, wait_event_type text, blocked_by integer[])
+    LEFT JOIN LATERAL pg_stat_get_activity(coalesce(l.pid, 0)) AS a ON true
     LEFT JOIN pgrelay._claimer AS c ON (c.backend_pid, c.backend_started_at) = (l.claimer_pid, l.claimer_started_at);
 
     IF pgrelay._has_workflows() THEN
@@ -115,7 +119,7 @@ BEGIN
         SELECT r.id, r.workflow, r.channel, r.first_run_at, clock_timestamp() - r.first_run_at,
                (typical.took ->> r.workflow_id::text)::interval, NULL::integer, NULL, NULL::integer[],
                pgrelay._spell_progress(r.options), NULL, pgrelay._node_name(r.node_id), r.id, NULL,
-               NULL::bigint, NULL, NULL::integer
+               NULL::bigint, NULL, NULL::integer, NULL
         FROM going AS r, typical;
     END IF;
 END

@@ -161,7 +161,7 @@ BEGIN
     FROM pgrelay.queue
     WHERE p_name IN (channel, on_failure, options ->> 'on_success', options ->> 'on_rows') AND resolved_at IS NULL;
     IF pgrelay._has_workflows() THEN
-        v_jobs := v_jobs || pgrelay._workflows_sending_to(p_name);
+        v_jobs := v_jobs || pgrelay._workflows_with_step('{channel,on_rows}', p_name);
     END IF;
     IF v_events > 0 OR v_jobs IS NOT NULL THEN
         RAISE dependent_objects_still_exist USING

@@ -23,14 +23,14 @@ _lock_timeouts: WeakKeyDictionary[Session, tuple[float, dict[str, str]]] = WeakK
 
 async def chosen(run: Run, worker: Session) -> dict[str, str]:
     """In the order in which they must be applied."""
-    settings, lock_timeout = {}, worker.hidden_lock_timeout
+    settings, lock_timeout = dict(worker.settings_of_runs), worker.hidden_lock_timeout
     if run.run_as and not run.login:
         # The role goes first, so that it is that role's right to each setting that counts.
         settings["role"] = run.run_as
         lock_timeout = (await _lock_timeouts_by_role(worker)).get(run.run_as, lock_timeout)
     if lock_timeout is not None:
         settings["lock_timeout"] = lock_timeout
-    if run.run_as or run.database:
+    if (run.run_as or run.database) and not run.server:
         settings["search_path"] = without_our_schema(worker.search_path, run.run_as or "pgrelay")
     settings["application_name"] = f"pg_relay job {run.job_name}"
     for name, value in (run.settings or {}).items():
@@ -57,6 +57,7 @@ def facts(run: Run) -> dict[str, str]:
             "pgrelay.scheduled_for": run.scheduled_for,
         }
         | run.period_settings
+        | (run.step_settings or {})
     )
 
 

@@ -66,6 +66,8 @@ class SkippedTables:
         clusters_all = command_tag == "CLUSTER" and clusters_every_table(self._sql)
         if not self._names and not clusters_all:
             return None
+        if worker.remote:
+            self._role = worker.remote.role
         system = ["pg_catalog", "information_schema", "pg_toast"]
         if "pgrelay." not in self._sql.lower():  # Our tables count only for SQL that asks for them.
             system.append("pgrelay")

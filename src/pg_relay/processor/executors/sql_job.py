@@ -34,7 +34,9 @@ async def execute(attempt: Attempt) -> Result:
     run, worker, notices = attempt.run, await attempt.connect(), attempt.notices
     sql = run.payload or ""
     plain, skipped = is_plain(sql), SkippedTables(run, sql)
-    if plain and run.database is None and not wants_rows(run):
+    if run.returns_answer:
+        run_it = _for_its_answer
+    elif plain and not run.is_elsewhere and not wants_rows(run):
         run_it = _in_one_round_trip
     else:
         run_it = _in_one_transaction if plain or run.atomic or _may_fail_late(run, sql) else _as_psql_would
@@ -72,7 +74,7 @@ async def _in_one_round_trip(attempt: Attempt, worker: Session, sql: str, skippe
 async def _in_one_transaction(attempt: Attempt, worker: Session, sql: str, skipped: SkippedTables) -> Result:
     run, rows = attempt.run, ReturnedRows(attempt)
     await apply(worker, await job_settings.chosen(run, worker) | facts(run))
-    if run.database is None:
+    if not run.is_elsewhere:
         await attempt.attach(worker)
         await worker.script("BEGIN")
         reply = await rows.run(worker, sql)
@@ -82,10 +84,14 @@ async def _in_one_transaction(attempt: Attempt, worker: Session, sql: str, skipp
         cut = after_set_transaction(sql)
         began = await worker.script(f"BEGIN; {sql[:cut]} SELECT pg_catalog.pg_current_xact_id()")
         await attempt.attach(worker, (began.value or b"").decode())
-        reply = await rows.run(worker, sql[cut:])
+        try:
+            reply = await rows.run(worker, sql[cut:])
+        except ConnectionLost:
+            attempt.cannot_have_committed(worker)
+            raise
     if error := await rows.settle():
         return error
-    if run.database is None:
+    if not run.is_elsewhere:
         await worker.call(_MARK, *_marking(run, worker))
     if error := await skipped.error(worker):
         return error
@@ -108,10 +114,19 @@ async def _as_psql_would(attempt: Attempt, worker: Session, sql: str, skipped: S
     await reset(worker)
     result = await _committed(worker, reply, skipped)
     # The mark shows that a run queued behind it may have started.
-    if result.status == "ok" and run.session_kind and not run.database:
+    if result.status == "ok" and run.session_kind and not run.is_elsewhere:
         with suppress(SqlError, ConnectionLost):
             await worker.call(_MARK, *_marking(run, worker))
     return result
+
+
+async def _for_its_answer(attempt: Attempt, worker: Session, sql: str, skipped: SkippedTables) -> Result:
+    """At least once, since recovery would know that it committed, and not what it answered."""
+    await attempt.attach(worker)
+    await apply(worker, await job_settings.chosen(attempt.run, worker) | facts(attempt.run))
+    reply = await worker.call(sql)
+    await reset(worker)
+    return _ok(reply)._replace(output=(reply.value or b"").decode())
 
 
 async def _committed(worker: Session, reply: Reply, skipped: SkippedTables) -> Result:

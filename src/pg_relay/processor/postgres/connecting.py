@@ -23,7 +23,7 @@ _IDLE_TIMEOUTS = ("idle_session_timeout", "idle_in_transaction_session_timeout")
 _CHANGED = "the server has restarted or changed"
 
 # Sent at start-up, where they outrank the DBA's defaults and survive RESET ALL.
-_SETTINGS = {
+SETTINGS = {
     "default_transaction_isolation": "read committed",
     "statement_timeout": "0",
     "exit_on_error": "off",
@@ -41,8 +41,9 @@ _ROLES_CHOICE = ("default_transaction_isolation", "statement_timeout", "transact
 _IDENTITY = f"""
     SELECT pg_catalog.json_build_object(
         'pid', pg_catalog.pg_backend_pid(), 'user', session_user, 'database', pg_catalog.current_database(),
-        'started_us', (SELECT pg_catalog.numeric_mul(extract(epoch FROM backend_start), 1000000)::bigint
-                       FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())),
+        'started_us', (
+            SELECT pg_catalog.numeric_mul(extract(epoch FROM backend_start)::numeric, 1000000)::bigint
+            FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())),
         'server', extract(epoch FROM pg_catalog.pg_postmaster_start_time()),
         'database_oid', (SELECT datid FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())),
         'standby', pg_catalog.pg_is_in_recovery(), 'search_path', pg_catalog.current_setting('search_path'),
@@ -84,7 +85,12 @@ def with_settings(parameters: dict[str, Any], settings: dict[str, str]) -> dict[
     return parameters | {"options": " ".join(options).strip()}
 
 
-async def _open(
+def settings_for(kind: SessionKind, settings: dict[str, str]) -> dict[str, str]:
+    left_out = _ROLES_CHOICE if kind.role_defaults else ()
+    return {name: value for name, value in settings.items() if name not in left_out}
+
+
+async def open_session(
     parameters: dict[str, Any], settings: dict[str, str], name: str
 ) -> tuple[Session, dict[str, Any]]:
     try:
@@ -156,14 +162,14 @@ class Server:
 
     async def reread_defaults(self) -> None:
         """Pooled workers are given our values of these at start-up, which hides the defaults from them."""
-        session, identity = await _open(self.parameters, self.worker_settings, "pg_relay worker")
+        session, identity = await open_session(self.parameters, self.worker_settings, "pg_relay worker")
         session.close()
         self.search_path, self.lock_timeout = identity["search_path"], identity["lock_timeout"]
 
     async def open_monitor(self) -> Session:
         """A connection for a look at this server's health. It is no worker."""
         settings = self.worker_settings | {"search_path": "pg_catalog, pg_temp", "lock_timeout": "0"}
-        session, identity = await _open(self.parameters, settings, "pg_relay metrics")
+        session, identity = await open_session(self.parameters, settings, "pg_relay metrics")
         if identity["standby"]:
             session.close()
             raise Unreachable(_CHANGED)
@@ -179,17 +185,14 @@ class Server:
             raise
 
     async def _log_in(self, kind: SessionKind) -> tuple[Session, int]:
-        login_role, database, role_defaults = kind
-        parameters, settings = dict(self.parameters), dict(self.worker_settings)
-        if role_defaults:
-            settings = {name: value for name, value in settings.items() if name not in _ROLES_CHOICE}
-        if login_role is not None and login_role != "pgrelay":
-            parameters = as_other_role(parameters, login_role)
-        if database is not None:
-            parameters.update(dbname=database)
+        parameters, settings = dict(self.parameters), settings_for(kind, self.worker_settings)
+        if kind.role is not None and kind.role != "pgrelay":
+            parameters = as_other_role(parameters, kind.role)
+        if kind.database is not None:
+            parameters.update(dbname=kind.database)
         if kind == POOLED:  # It also runs events and our own statements, which must not time out on a lock.
             settings |= {"search_path": without_our_schema(self.search_path, "pgrelay"), "lock_timeout": "0"}
-        session, identity = await _open(parameters, settings, "pg_relay worker")
+        session, identity = await open_session(parameters, settings, "pg_relay worker")
         if identity["server"] != self.started or self.workers.retired:
             session.close()
             raise Unreachable(_CHANGED)
@@ -212,12 +215,12 @@ async def open_control(
         parameters["user"] = login.role
 
     idle = dict.fromkeys(_IDLE_TIMEOUTS, f"{login.idle_seconds}s")
-    session, identity = await _open(parameters, _SETTINGS | idle, login.application_name)
+    session, identity = await open_session(parameters, SETTINGS | idle, login.application_name)
     try:
         _check(identity, login, served_before)
         await within(ANSWER_SECONDS, session, "SET lock_timeout = 0")
-        settings = _SETTINGS | dict.fromkeys(_IDLE_TIMEOUTS, f"{WORKER_IDLE_SECONDS}s")
-        settings |= await _optional_settings(session)
+        settings = SETTINGS | dict.fromkeys(_IDLE_TIMEOUTS, f"{WORKER_IDLE_SECONDS}s")
+        settings |= await optional_settings(session)
         await within(ANSWER_SECONDS, session, "SET search_path = pg_catalog, pg_temp")
         # Polls are ASCII both ways. Speaking the database's encoding tells us what it can store.
         await within(
@@ -254,15 +257,15 @@ def _check(identity: dict[str, Any], login: Login, served_before: bool) -> None:
         )
 
 
-async def _optional_settings(session: Session) -> dict[str, str]:
+async def optional_settings(session: Session) -> dict[str, str]:
     """Applies and returns the settings that only some versions or platforms have."""
     settings = {"transaction_timeout": "0"} if session.info.server_version >= 170000 else {}
-    settings["client_connection_check_interval"] = "500ms"
+    settings["client_connection_check_interval"] = "500ms"  # PostgreSQL 13 does not know it.
     for name, value in list(settings.items()):
         try:
             await within(ANSWER_SECONDS, session, "SELECT pg_catalog.set_config($1, $2, false)", name, value)
         except SqlError as error:
-            if error.sqlstate != "22023":
+            if error.sqlstate not in ("22023", "42704"):
                 raise
             del settings[name]
     return settings

@@ -28,7 +28,7 @@ async def reset(worker: Session) -> None:
     try:
         if worker.in_transaction:
             await worker.script("ROLLBACK")
-        if worker.kind.database:  # Our functions are not there.
+        if worker.kind.database or worker.remote:  # Our functions are not there.
             await worker.script("DISCARD ALL")
             await worker.call("SELECT pg_catalog.setseed($1)", str(random.uniform(-1, 1)))
         else:

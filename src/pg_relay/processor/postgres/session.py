@@ -14,7 +14,7 @@ from psycopg.pq.abc import PGresult
 
 from pg_relay.processor.notices import MAX_MESSAGE_CHARACTERS, Notices
 from pg_relay.processor.postgres import libpq
-from pg_relay_server.dispatch.protocol import POOLED, Result
+from pg_relay_server.dispatch.protocol import POOLED, RemoteBackend, Result
 
 Query = tuple[str, Sequence[str | None]]
 """One statement, and its arguments as text."""
@@ -91,6 +91,10 @@ class Session:
         self.pid = connection.pgconn.backend_pid
         self.started_us = 0
         self.kind = POOLED
+        self.remote: RemoteBackend | None = None
+        """Its backend, if that is on another server. `pid` is then as a Backend's."""
+        self.settings_of_runs: dict[str, str] = {}
+        """Those that it could not be started with."""
         self.search_path = ""
         """What its role and database start with."""
         self.hidden_lock_timeout: str | None = None

@@ -1,0 +1,73 @@
+"""The leases of runs on other servers. This server cannot see their backends, so Processors look and tell.
+
+`lease.remote` is a RemoteBackend as JSON, with the facts of its Sightings added. Until one of those gives a
+`fate`, the lease counts as having a live worker.
+"""
+
+import json
+from collections.abc import Sequence
+
+from pg_relay_server.dispatch.protocol import Lookup, RemoteBackend, Sighting, Target, read
+from pg_relay_server.dispatch.store.statement import Statement, as_json
+
+_LOCKED = "ARRAY(SELECT run_id FROM pgrelay.lease WHERE run_id = ANY ($1) FOR UPDATE SKIP LOCKED)"
+
+_ATTACH = Statement(
+    f"""
+    UPDATE pgrelay.lease SET remote = $2 -> run_id::text
+    WHERE run_id = ANY ({_LOCKED}) AND claimer_pid = pg_backend_pid() AND ending IS NULL AND remote IS NULL
+    RETURNING run_id
+    """,
+    *("bigint[]", "jsonb"),
+)
+
+_NOTE = Statement(
+    f"""
+    UPDATE pgrelay.lease SET remote = jsonb_strip_nulls(remote || $3)
+    WHERE run_id = ANY ({_LOCKED}) AND pgrelay._may_run_remotely(lease)
+      AND (remote -> 'started_us')::bigint = $2 AND remote <> jsonb_strip_nulls(remote || $3)
+    """,
+    *("bigint[]", "bigint", "jsonb"),
+)
+
+# Every Processor looks for the backends of lost runs. A run's own also watches it, from its first second on.
+# A restored copy must not end the original's backend. And a backend may have gone on to another run.
+_TO_LOOK_UP = Statement(
+    """
+    WITH open AS MATERIALIZED (
+        SELECT l.run_id, l.remote, l.ending, l.processor_id, l.launched_at, l AS lease,
+               bool_and(l.ending IS NOT NULL) OVER (
+                   PARTITION BY l.remote -> 'server', l.remote -> 'pid', l.remote -> 'started_us') AS all_end
+        FROM pgrelay._leases_here() AS l WHERE pgrelay._may_run_remotely(l) AND l.outcome IS NULL)
+    SELECT o.run_id, o.remote::text, s.dsn, s.registered_by, is_lost,
+           CASE WHEN o.all_end THEN pgrelay._made_here(o.lease) ELSE false END AS must_end
+    FROM open AS o LEFT JOIN pgrelay._server AS s ON s.name = o.remote ->> 'server',
+    LATERAL (SELECT o.ending IS NOT NULL
+                    OR NOT pgrelay._alive((o.lease).claimer_pid, (o.lease).claimer_started_at)) AS c (is_lost)
+    WHERE is_lost OR (o.processor_id = $1 AND o.launched_at < clock_timestamp() - interval '0.5 seconds')
+    """,
+    "uuid",
+)
+
+
+def attach(backends: dict[int, RemoteBackend]) -> list[int]:
+    """By run. Returns the runs whose leases now name their backends."""
+    fields = {run_id: backend._asdict() for run_id, backend in backends.items()}
+    return _ATTACH.column(list(backends), as_json(fields)) if backends else []
+
+
+def note(sightings: Sequence[Sighting]) -> None:
+    for run_id, started_us, facts in sightings:
+        _NOTE([run_id], started_us, as_json(facts))
+
+
+def lookups(processor_id: str) -> list[Lookup]:
+    return [
+        read(
+            Lookup,
+            record,
+            backend=read(RemoteBackend, {"xact_id": None} | json.loads(record["remote"])),
+            target=record["dsn"] and read(Target, record),
+        )
+        for record in _TO_LOOK_UP(processor_id)
+    ]

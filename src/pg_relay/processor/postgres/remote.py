@@ -1,0 +1,108 @@
+"""Logging in to a registered server. Nothing of ours is installed there, and it may be PostgreSQL 13."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import count
+
+from pg_relay.dsn import Parameters, of_server
+from pg_relay.failure import Failure
+from pg_relay.processor.postgres.allowance import Allowance
+from pg_relay.processor.postgres.connecting import (
+    ANSWER_SECONDS,
+    SETTINGS,
+    WORKER_IDLE_SECONDS,
+    Refused,
+    Server,
+    Unreachable,
+    open_session,
+    optional_settings,
+    settings_for,
+)
+from pg_relay.processor.postgres.session import ConnectionLost, Session, SqlError, within
+from pg_relay_server.dispatch.protocol import RemoteBackend, SessionKind, Target
+
+# A login that fails after this long has timed out. For as long again as it took, others fail at once:
+# otherwise 1,000 jobs that are due on a silent server would take twenty minutes to say so.
+_SILENCE_SECONDS = 1.9
+
+# pg_control_checkpoint() has a promoted server's timeline only after its next checkpoint.
+_HISTORY = """
+    SELECT pg_catalog.format('%s/%s', system_identifier,
+                             pg_catalog.left(pg_catalog.pg_walfile_name(pg_catalog.pg_current_wal_lsn()), 8))
+    FROM pg_catalog.pg_control_system()"""
+_MAY_BECOME = "SELECT pg_catalog.pg_has_role($1::name, session_user, 'MEMBER')"
+
+_handles = count(-1, -1)
+
+
+class RemoteServer:
+    """One registration of a server, and this process's connections to it."""
+
+    def __init__(self, name: str, target: Target, secrets: Mapping[str, str]) -> None:
+        self.name, self.target, self._secrets = name, target, secrets
+        self._workers = Allowance[Session]()
+        self._silence, self._silent_until = "", 0.0
+        self._learnt: dict[float, tuple[str, dict[str, str]]] = {}
+        """By the time at which the server started, which it keeps until it restarts: see `_learn`."""
+
+    async def open_worker(self, kind: SessionKind, home: Server, *, urgent: bool) -> Session:
+        """Raises Unreachable or Refused, as Server.open_worker() does."""
+        return await self._workers.open(lambda: self.log_in(kind, home, "pg_relay worker"), urgent=urgent)
+
+    async def log_in(self, kind: SessionKind, home: Server | None, name: str) -> tuple[Session, int]:
+        """Returns the session, and how many more the server can spare. `home` is pg_relay's own server."""
+        began = time.monotonic()
+        if began < self._silent_until:
+            raise Unreachable(self._silence)
+        settings = SETTINGS | {"idle_in_transaction_session_timeout": f"{WORKER_IDLE_SECONDS}s"}
+        try:
+            session, identity = await open_session(self._parameters(kind), settings_for(kind, settings), name)
+        except Unreachable as error:
+            if (seconds := time.monotonic() - began) > _SILENCE_SECONDS and "timeout expired" in str(error):
+                self._silence, self._silent_until = str(error), time.monotonic() + seconds
+            raise
+        try:
+            if identity["standby"]:
+                raise Unreachable("it is a standby")
+            if home and identity["server"] == home.started:
+                await self._check_own_server(session)
+            if identity["server"] not in self._learnt:
+                self._learnt = {identity["server"]: await _learn(session, identity["server"])}
+            history, later_settings = self._learnt[identity["server"]]
+        except BaseException as error:
+            session.close()
+            if isinstance(error, ConnectionLost | SqlError):
+                raise Unreachable(str(error)) from None
+            raise
+        session.remote = RemoteBackend(self.name, identity["user"], session.pid, session.started_us, history)
+        session.kind, session.pid = kind, next(_handles)
+        session.settings_of_runs = settings_for(kind, later_settings)
+        return session, identity["spare"]
+
+    def _parameters(self, kind: SessionKind) -> Parameters:
+        try:
+            return of_server(self.target.dsn, self._secrets, kind.database)
+        except Failure as failure:
+            raise Refused(f"{failure.message}. {failure.hint}") from None
+
+    async def _check_own_server(self, session: Session) -> None:
+        """Our password file has the roles of p_login jobs, which not every admin may act as."""
+        admin = self.target.registered_by
+        if (await within(ANSWER_SECONDS, session, _MAY_BECOME, admin)).value != b"t":
+            raise Refused(
+                f'it is pg_relay\'s own server, and "{admin}", who registered it, is not a member of the '
+                "DSN's role"
+            )
+
+
+async def _learn(session: Session, started: float) -> tuple[str, dict[str, str]]:
+    """The server's history, and the settings that could not be sent before its version was known."""
+    history = f"started {started}"  # Where a provider withholds those functions, a restart is a new history.
+    with suppress(SqlError):
+        history = ((await within(ANSWER_SECONDS, session, _HISTORY)).value or b"").decode()
+    settings = await optional_settings(session)
+    if session.info.server_version >= 140000:
+        settings["idle_session_timeout"] = f"{WORKER_IDLE_SECONDS}s"
+    await within(ANSWER_SECONDS, session, "RESET ALL")
+    return history, settings
