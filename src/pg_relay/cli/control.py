@@ -9,7 +9,7 @@ from pg_relay.cli import options
 from pg_relay.cli.arguments import ID, channel_names, job_names
 from pg_relay.cli.runs import Listing
 from pg_relay.cli.terminal import Output, database, inert, status_word
-from pg_relay.client import actions, jobs, values, workflows
+from pg_relay.client import actions, holds, jobs, values, workflows
 from pg_relay.client.database import Database
 from pg_relay.client.moments import moment
 from pg_relay.client.waiting import ManualRun
@@ -89,6 +89,9 @@ def _followed(output: Output, db: Database, run: ManualRun) -> str:
             for problem in jobs.problems(db, run.name, run.channel):
                 if problem["kind"] in _IN_THE_WAY:
                     click.echo(inert(f"Waiting. {problem['message']}"), err=True)
+            for held in holds.held_runs(db, run.name):
+                if held["cause"] != "schedule":
+                    click.echo(inert(holds.in_words(held)), err=True)
         time.sleep(_POLL_SECONDS)
     if not progress.attempts or progress.attempts[-1]["status"] != progress.status:
         output.line(f"{run.name}: ", status_word(progress.status))

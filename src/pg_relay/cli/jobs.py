@@ -6,8 +6,9 @@ import click
 
 from pg_relay.cli import options
 from pg_relay.cli.terminal import STATUS_STYLES, Output, Span, database, status_word
-from pg_relay.client import state
+from pg_relay.client import holds, state
 from pg_relay.client.database import Row, instant
+from pg_relay.client.jobs import default_zone
 from pg_relay.client.wording import duration
 
 # Below this many columns a terminal has no room for the spec beside its meaning.
@@ -19,16 +20,21 @@ _WIDE = 120
 @options.timezone("jobs")
 def jobs(dsn: str | None, as_json: bool, timezone: str | None) -> None:
     """List the jobs, with their next and last runs."""
-    with database(dsn, timezone) as db:
+    with database(dsn) as db:
+        zone = default_zone(db)
+        db.use_zone(timezone)
         found, session = state.jobs(db), state.session(db)
         zoned = {job["spec"] for job in found if job["timezone"] and job["description"]}
         own_zone = state.have_own_zone(db, list(zoned))
+        plans = {} if as_json else holds.plans(db, [job["name"] for job in found], zone)
+        notes = holds.pauses_and_freezes(db)
     output, now = Output(), instant(session["now"])
     if as_json:
         output.json(found)
         return
     # The description of such a spec already names its zone.
     found = [job | {"timezone": None} if job["spec"] in own_zone else job for job in found]
+    found = [holds.as_planned(job, plans) for job in found]
     if not output.is_terminal:
         headers = ["Job", "State", "Next run", "Last run", "Result", "Runs", "Spec", "Schedule"]
         output.table(headers, [_plain_row(output, job, now) for job in found])
@@ -40,6 +46,7 @@ def jobs(dsn: str | None, as_json: bool, timezone: str | None) -> None:
         output.line((f"Times are in {session['timezone']}.", "dim"))
     else:
         output.line(f'There are no jobs in database "{db.name}". Add one with pgrelay.schedule_job().')
+    output.notes(notes)
 
 
 def _row(output: Output, job: Row, now: datetime, wide: bool) -> list[Span]:
@@ -67,4 +74,5 @@ def _spec(job: Row) -> str:
 
 def _schedule(job: Row) -> str:
     description: str = job["description"] or _spec(job)
+    description += f", within {' '.join(job['window'].split())}" if job.get("window") else ""
     return f"{description} ({job['timezone']})" if job["timezone"] else description

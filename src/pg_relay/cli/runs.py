@@ -10,8 +10,8 @@ import click
 from pg_relay.cli import options
 from pg_relay.cli.arguments import job_names
 from pg_relay.cli.terminal import Output, Span, database, status_word
+from pg_relay.client import holds, state
 from pg_relay.client import runs as history
-from pg_relay.client import state
 from pg_relay.client.database import Database, Row, instant
 from pg_relay.client.moments import moment
 from pg_relay.client.wording import counted, duration
@@ -71,6 +71,8 @@ def runs(
             output.line("No run matches.")
         else:
             output.line("Nothing has run yet." if name is None else f'Job "{name}" has not run yet.')
+        if not (as_json or is_filtered):
+            output.notes([holds.in_words(held, with_name=name is None) for held in holds.held_runs(db, name)])
 
 
 def _batches(

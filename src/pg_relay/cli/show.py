@@ -10,7 +10,7 @@ from pg_relay.cli import options
 from pg_relay.cli.arguments import job_names
 from pg_relay.cli.runs import Listing
 from pg_relay.cli.terminal import Output, Span, database, status_word
-from pg_relay.client import jobs, runs, state, workflows
+from pg_relay.client import holds, jobs, runs, state, workflows
 from pg_relay.client.database import Row, instant
 from pg_relay.client.wording import counted, duration
 
@@ -34,6 +34,8 @@ def show(name: str, dsn: str | None, as_json: bool, timezone: str | None) -> Non
             "next_runs": jobs.next_runs(db, job, _NEXT_RUNS, zone),
             "problems": jobs.problems(db, name, job["channel"]),
             "running": jobs.running(db, name),
+            "held": holds.held_runs(db, name),
+            "pauses_and_freezes": holds.pauses_and_freezes(db, name),
             "recent_runs": runs.find(db, name, limit=_MEASURED_RUNS),
         }
         if job["channel"] == workflows.CHANNEL:
@@ -62,6 +64,11 @@ def _describe(output: Output, job: Row, report: Row, now: datetime) -> None:
     _section(output, "Running", [[_activity(run)] for run in report["running"][:_LISTED_RUNNING]])
     if more := len(report["running"][_LISTED_RUNNING:]):
         _section(output, "Running", [[f"and {more:,} more"]])
+    _section(
+        output,
+        "Held",
+        [[text] for text in [*map(holds.in_words, report["held"]), *report["pauses_and_freezes"]]],
+    )
     meaning = " ".join(filter(None, [job["description"], job["timezone"] and f"({job['timezone']})"]))
     _section(output, "Schedule", [[meaning, (f"  {job['spec'] or ''}", "dim")]])
     lines = (job["payload"] or "").expandtabs(4).strip().splitlines()

@@ -32,6 +32,7 @@ STATUS_STYLES = {
     "skipped": "yellow",
     "expired": "yellow",
     "paused": "yellow",
+    "frozen": "yellow",
     "cancelled": "dim",
 }
 
@@ -82,6 +83,16 @@ class Output:
 
     def line(self, *spans: Span) -> None:
         self._print(_text(spans))
+
+    def notes(self, sentences: list[str]) -> None:
+        """Below a table. A pipe gets the table alone, so there they go to standard error."""
+        if sentences and self.is_terminal:
+            self.line()
+        for sentence in sentences:
+            if self.is_terminal:
+                self.paragraph("", (sentence, "yellow"))
+            else:
+                click.echo(inert(sentence), err=True)
 
     def paragraph(self, lead: Span, *spans: Span) -> None:
         """In a terminal the spans wrap, and keep clear of the lead."""

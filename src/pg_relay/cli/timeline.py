@@ -11,7 +11,7 @@ from rich.cells import cell_len, set_cell_size
 
 from pg_relay.cli import options
 from pg_relay.cli.terminal import Output, Span, database, inert
-from pg_relay.client import jobs, state
+from pg_relay.client import holds, jobs, state
 from pg_relay.client.database import Database
 from pg_relay.client.forecast import Forecast, forecast, local_times
 from pg_relay.client.wording import counted, some_of
@@ -42,6 +42,8 @@ def timeline(dsn: str | None, as_json: bool, timezone: str | None, week: bool) -
             _draw(output, db, coming, period)
         else:
             output.line(f"No job launches in {period}.")
+        if not as_json:
+            output.notes(holds.pauses_and_freezes(db))
 
 
 def _as_json(coming: Forecast) -> dict[str, object]:

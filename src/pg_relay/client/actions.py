@@ -2,7 +2,7 @@
 
 from psycopg.errors import Diagnostic
 
-from pg_relay.client import events
+from pg_relay.client import events, holds
 from pg_relay.client.database import Database, Row
 from pg_relay.client.wording import counted
 
@@ -11,13 +11,14 @@ _DISMISSED_AT_ONCE = 500
 
 def trigger(db: Database, name: str) -> str:
     _call(db, "SELECT * FROM pgrelay.run_job_now(%(name)s)", name=name)
-    return f'Queued a run of "{name}".'
+    return " ".join([f'Queued a run of "{name}".', *holds.for_a_manual_run(db, name)])
 
 
 def start_workflow(db: Database, name: str, given: str | None) -> str:
     """`given` is its input, as JSON."""
     query = "SELECT pgrelay.start_workflow(%(name)s, %(input)s::jsonb) AS id"
-    return f'Started run {_call(db, query, name=name, input=given)["id"]} of "{name}".'
+    run_id = _call(db, query, name=name, input=given)["id"]
+    return " ".join([f'Started run {run_id} of "{name}".', *holds.for_a_manual_run(db, name)])
 
 
 def signal(db: Database, run_id: int, name: str, value: str | None) -> str:

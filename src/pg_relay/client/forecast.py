@@ -10,23 +10,27 @@ _MINUTE = timedelta(minutes=1)
 
 # Jobs with one schedule are walked once, and a walk takes at most one step in each slot. That step loses the
 # phase of an interval only when it is shorter than a slot, and so launches in every slot anyway.
+# Each launch is put off for as long as a pause of everything, a freeze or a window will hold it.
 _LAUNCHES = """
     WITH schedule AS MATERIALIZED (
         SELECT array_agg(name) AS names, spec, coalesce(timezone, %(zone)s) AS zone,
-               greatest(date_trunc('second', next_run_at), now()) AS first,
-               least(expire_at, %(until)s) AS until,
-               spec IS NOT NULL AND pgrelay._describe_job(spec) IS NOT NULL AS recurs
-        FROM pgrelay.jobs WHERE name = ANY (%(names)s::text[]) AND next_run_at IS NOT NULL
-        GROUP BY 2, 3, 4, 5)
+               greatest(date_trunc('second', next_run_at), now(), (SELECT pgrelay._paused_until())) AS first,
+               least(expire_at, %(until)s) AS until, coalesce(date_trunc('second', p.shift), '0') AS shift,
+               p."window", p.frozen, spec IS NOT NULL AND pgrelay._describe_job(spec) IS NOT NULL AS recurs
+        FROM pgrelay.jobs LEFT JOIN pgrelay._plans(%(names)s::text[]) AS p USING (name)
+        WHERE name = ANY (%(names)s::text[]) AND next_run_at IS NOT NULL
+        GROUP BY 2, 3, 4, 5, 6, 7, 8)
     SELECT s.names, ARRAY(
         WITH RECURSIVE launch (at) AS (
-            SELECT s.first
+            SELECT pgrelay._start_of(s.first, s.spec, s.zone, s.shift, s."window", s.frozen)
             UNION ALL
-            SELECT CASE WHEN n.at >= slot.ends THEN n.at
-                        ELSE pgrelay._next_run_in(s.spec, slot.ends - interval '1 microsecond', s.zone) END
+            SELECT pgrelay._start_of(due.at, s.spec, s.zone, s.shift, s."window", s.frozen)
             FROM launch AS l,
-                 LATERAL (SELECT pgrelay._next_run_in(s.spec, l.at, s.zone) OFFSET 0) AS n (at),
-                 LATERAL (SELECT date_bin(%(slot)s, l.at, %(start)s) + %(slot)s) AS slot (ends)
+                 LATERAL (SELECT pgrelay._next_run_in(s.spec, l.at - s.shift, s.zone) + s.shift
+                          OFFSET 0) AS n (at),
+                 LATERAL (SELECT date_bin(%(slot)s, l.at, %(start)s) + %(slot)s) AS slot (ends),
+                 LATERAL (SELECT CASE WHEN n.at >= slot.ends THEN n.at ELSE s.shift + pgrelay._next_run_in(
+                     s.spec, slot.ends - s.shift - interval '1 microsecond', s.zone) END OFFSET 0) AS due (at)
             WHERE l.at < s.until AND s.recurs)
         SELECT floor(extract(epoch FROM at - %(start)s) / extract(epoch FROM %(slot)s))::integer
         FROM launch WHERE at < s.until

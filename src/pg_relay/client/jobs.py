@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator
 from pg_relay.client import state
 from pg_relay.client.database import Database, Row
 from pg_relay.client.wording import interval
-from pg_relay_server.jitter import offset_us
 
 # The columns of the view that are shown in places of their own. Any other is an option, so a new one shows.
 _NOT_OPTIONS = {
@@ -54,26 +53,33 @@ def default_zone(db: Database) -> str:
 
 
 def next_runs(db: Database, job: Row, count: int, zone: str) -> list[str]:
-    """When it is due next, and the times after that. `zone` is for a job that has none."""
+    """When it starts next, and the times after that. `zone` is for a job that has none."""
     if job["paused"] or not job["next_run_at"]:
         return []
-    if not job["spec"] or not job["description"]:
-        return [job["next_run_at"]]
-    jitter = db.row("SELECT extract(epoch FROM %(jitter)s::interval) AS seconds", jitter=job["jitter"])
-    later = db.rows(
-        """SELECT occurrence + shift AS at
-           FROM (SELECT %(offset_us)s::float8 * interval '1 microsecond') AS s (shift),
-                pgrelay._next_runs_in(%(spec)s, %(count)s::integer,
-                                      greatest(%(next)s::timestamptz, now()) - shift, %(zone)s) AS occurrence
-           WHERE occurrence + shift < coalesce(%(expiry)s::timestamptz, 'infinity')""",
-        offset_us=offset_us(job["name"], round((jitter["seconds"] or 0) * 1e6)),
-        spec=job["spec"],
-        count=count - 1,
+    starts = db.rows(
+        """WITH RECURSIVE plan AS MATERIALIZED (
+               SELECT coalesce(p.shift, '0') AS shift, p."window", p.frozen
+               FROM (SELECT) AS one LEFT JOIN pgrelay._plans(ARRAY[%(name)s::text]) AS p ON true),
+           start (number, at) AS (
+               SELECT 1, pgrelay._start_of(%(next)s::timestamptz, %(spec)s, %(zone)s, shift, "window", frozen)
+               FROM plan
+               UNION ALL
+               SELECT number + 1, pgrelay._start_of(due.at, %(spec)s, %(zone)s, shift, "window", frozen)
+               FROM start, plan, LATERAL (
+                   SELECT pgrelay._next_run_in(%(spec)s, greatest(start.at, now()) - shift, %(zone)s) + shift
+                   OFFSET 0) AS due (at)
+               WHERE number < %(count)s AND %(spec)s::text IS NOT NULL AND isfinite(start.at))
+           SELECT at FROM start
+           WHERE isfinite(at) AND (number = 1 OR at < coalesce(%(expiry)s::timestamptz, 'infinity'))
+           ORDER BY number""",
+        name=job["name"],
+        spec=job["spec"] if job["description"] else None,
+        count=count,
         next=job["next_run_at"],
         zone=job["timezone"] or zone,
         expiry=job["expire_at"],
     )
-    return [job["next_run_at"], *(row["at"] for row in later)]
+    return [row["at"] for row in starts]
 
 
 def try_spec(db: Database, spec: str, zone: str, after: str | None, count: int) -> Row:

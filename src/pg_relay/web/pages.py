@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from statistics import median
 
-from pg_relay.client import events, jobs, runs, state, workflows
+from pg_relay.client import events, holds, jobs, runs, state, workflows
 from pg_relay.client.database import QueryFailed, Row
 from pg_relay.failure import Failure
 from pg_relay.web import plots, timeline, workflow_pages
@@ -56,10 +56,13 @@ def overview(visit: Visit) -> Page:
 def job_list(visit: Visit) -> Page:
     only = visit.choice("only", _JOB_FILTERS)
     found, next_after = _page_of_jobs(visit, only)
-    strips = runs.latest_of_each(visit.db, [job["name"] for job in found], STRIP_RUNS)
+    names = [job["name"] for job in found]
+    strips = runs.latest_of_each(visit.db, names, STRIP_RUNS)
+    plans = holds.plans(visit.db, names, jobs.default_zone(visit.db))
     return Page(
         "jobs",
-        jobs=found,
+        jobs=[holds.as_planned(job, plans) for job in found],
+        notes=holds.pauses_and_freezes(visit.db),
         strips=strips,
         strip_runs=STRIP_RUNS,
         next_after=next_after,
@@ -87,6 +90,7 @@ def job(visit: Visit) -> Page:
         problems=jobs.problems(db, name, found["channel"]),
         running=running,
         next_runs=jobs.next_runs(db, found, 5, jobs.default_zone(db)),
+        notes=[*map(holds.in_words, holds.held_runs(db, name)), *holds.pauses_and_freezes(db, name)],
         runs=recent,
         good_runs=len(good),
         usual=median(good) if good else None,
@@ -147,7 +151,9 @@ def coming_day(visit: Visit) -> Page:
     found, next_after = _page_of_jobs(visit, "coming")
     day = timeline.coming_day(visit.db, found, jobs.default_zone(visit.db))
     drawn = [job for job in found if day.spans.get(job["name"])]
-    return Page("timeline", jobs=drawn, day=day, next_after=next_after)
+    return Page(
+        "timeline", jobs=drawn, day=day, next_after=next_after, notes=holds.pauses_and_freezes(visit.db)
+    )
 
 
 def spec_tester(visit: Visit) -> Page:
