@@ -62,6 +62,16 @@ def last_before(spec: str, before_us: int, zone: str) -> int | None:
     return rule.last_before(before_us, zone_named(rule.own_zone or zone))
 
 
+def first_period_start(spec: str, registered_us: int, start_us: int | None, zone: str) -> int:
+    """The occurrence before a job's first. An interval with no p_start_at counts from the registration."""
+    if start_us is not None and start_us >= registered_us:
+        registered_us = start_us
+    elif form(spec) == "interval":
+        return registered_us
+    before_us = last_before(spec, registered_us, zone)
+    return registered_us if before_us is None else before_us
+
+
 def form(spec: str) -> str:
     return (_rules.get(spec) or rule_for(spec)).form
 

@@ -7,6 +7,7 @@ from pg_relay_server.calculator import (
     POSTGRES_EPOCH_US,
     check_year,
     first_occurrence,
+    first_period_start,
     form,
     last_before,
     last_within,
@@ -185,19 +186,42 @@ def _between(text: str, after: str, until: str) -> list[str]:
     return [sendable(run_us) for run_us in runs_us]
 
 
-def _backfill(spec: str, after: str, until: str, zone: str) -> list[str]:
-    """How many occurrences there are, and the period of the first."""
+def _first_period(spec: str, registered: str, start: str, zone: str) -> list[str]:
+    return [
+        sendable(first_period_start(spec, _instant(registered), _instant(start) if start else None, zone))
+    ]
+
+
+def _whole_periods(spec: str, after: str, until: str, zone: str) -> list[str]:
+    """The edges of the periods whose occurrences are in (after, until], if there are any."""
     after_us, until_us = _instant(after), _instant(until)
-    first_us, count = next_run(spec, after_us, zone), skip_past(spec, after_us, until_us, zone)[1]
-    if first_us is None or count == 0:
-        return ["0"]
+    first_us = next_run(spec, after_us, zone)
+    if first_us is None or first_us > until_us:
+        return []
+    if form(spec) != "interval":
+        start_us, end_us = last_before(spec, first_us, zone), last_within(spec, after_us, until_us, zone)
+        return [sendable(after_us if start_us is None else start_us), sendable(end_us or first_us)]
+    # Months differ in length, so the last multiple is found by stepping on from two intervals before the end.
+    end_us = max(first_us, last_before(spec, last_before(spec, until_us, zone) or first_us, zone) or first_us)
+    while (next_us := skip_past(spec, after_us, end_us, zone)[0]) is not None and next_us <= until_us:
+        end_us = next_us
+    return [sendable(after_us), sendable(end_us)]
+
+
+def _count_periods(spec: str, start: str, edges: str, zone: str) -> list[str]:
+    """Into how many periods the occurrences cut some stretches of time, given as pairs of microseconds."""
+    count, edges_us = 0, map(int, edges.split())
+    for from_us, to_us in zip(edges_us, edges_us, strict=False):
+        since_us = _instant(start) if form(spec) == "interval" else from_us
+        count += (
+            1 + skip_past(spec, since_us, to_us - 1, zone)[1] - skip_past(spec, since_us, from_us, zone)[1]
+        )
     if count > MAX_ROWS:
         raise SpecError(
             f"spec {quoted(spec)} has more occurrences in that time than the limit of 100,000",
             "Backfill it in parts.",
         )
-    start_us = None if form(spec) == "interval" else last_before(spec, first_us, zone)
-    return [str(count), sendable(after_us if start_us is None else start_us), sendable(first_us)]
+    return [str(count)]
 
 
 def _check_window(text: str) -> list[str]:
@@ -275,7 +299,9 @@ _QUESTIONS: "dict[str, Callable[..., list[str]]]" = {
     "between": _between,
     "check_window": _check_window,
     "start": _start,
-    "backfill": _backfill,
+    "first_period": _first_period,
+    "whole_periods": _whole_periods,
+    "count_periods": _count_periods,
 }
 # These also give remarks on what was typed, which SQL raises as warnings.
 _QUESTIONS_THAT_WARN: "dict[str, Callable[..., Remarked]]" = {

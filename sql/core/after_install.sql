@@ -4,6 +4,11 @@ DO $$ BEGIN PERFORM pgrelay._review_specs(); END $$;
 -- Copies of an upgraded database start out paused, even if they are made before a Processor connects to it again.
 DO $$ BEGIN PERFORM pgrelay._note_original() WHERE pgrelay._has_launched(); END $$;
 
+-- 0.2.0 could queue a backfill for a job that had no period yet. Its runs must not decide where the job's span starts.
+UPDATE pgrelay.queue AS j SET period = (pgrelay._with_span(j)).period
+WHERE (j.period).to_at IS NULL AND j.resolution IS NULL
+  AND j.id IN (SELECT job_id FROM pgrelay.queue WHERE job_id IS NOT NULL AND backfill IS NOT NULL);
+
 -- After migrations in a cluster, undo before_install.sql and tell the other nodes what this one now has.
 DO $$
 DECLARE

@@ -99,8 +99,10 @@ GRANT EXECUTE ON FUNCTION
 TO pgrelay;
 
 GRANT USAGE ON TYPE pgrelay._period, pgrelay._line TO pgrelay_owner;
-GRANT EXECUTE ON FUNCTION pgrelay.period, pgrelay._leased_period TO PUBLIC;
-GRANT EXECUTE ON FUNCTION pgrelay.backfill, pgrelay.cancel_backfill TO pgrelay_admin, pgrelay_user;
+GRANT EXECUTE ON FUNCTION pgrelay.period, pgrelay._leased_period, pgrelay._period_in_settings, pgrelay.covered TO PUBLIC;
+GRANT EXECUTE ON FUNCTION pgrelay.backfill, pgrelay._plan_backfill, pgrelay.cancel_backfill TO pgrelay_admin, pgrelay_user;
+GRANT SELECT ON pgrelay.coverage TO pgrelay_admin, pgrelay_user, pgrelay_monitor;
+GRANT EXECUTE ON FUNCTION pgrelay._visible_coverage TO pgrelay_admin, pgrelay_user, pgrelay_monitor;
 GRANT EXECUTE ON FUNCTION pgrelay._label_batch, pgrelay._batch_sender, pgrelay._failure_in_batch TO pgrelay;
 GRANT EXECUTE ON FUNCTION pgrelay._notify_for, pgrelay.notify_many, pgrelay._task_state, pgrelay._channel_of_task
 TO pgrelay_admin, pgrelay_user;

@@ -29,12 +29,12 @@ def test_a_first_run_covers_the_time_since_the_occurrence_before():
 
 
 def test_one_run_covers_a_whole_outage():
-    started = launched(job(run_at_us=5 * MINUTE, latest_period=minutes(3, 4)), 9)
+    started = launched(job(run_at_us=5 * MINUTE, span=minutes(3, 4)), 9)
     assert (started.period, started.next_us) == (minutes(4, 9), 10 * MINUTE)
 
 
 def test_a_job_that_catches_up_takes_an_outage_one_occurrence_at_a_time():
-    started = launched(job(run_at_us=5 * MINUTE, latest_period=minutes(3, 4), options={"catch_up": True}), 9)
+    started = launched(job(run_at_us=5 * MINUTE, span=minutes(3, 4), options={"catch_up": True}), 9)
     assert (started.period, started.next_us, started.skipped_slots) == (minutes(4, 5, True), 6 * MINUTE, 0)
 
 
@@ -43,8 +43,9 @@ def test_a_job_that_catches_up_takes_an_outage_one_occurrence_at_a_time():
 )
 def test_a_failure_leaves_its_time_to_the_next_run_unless_its_period_is_fixed(status, is_fixed, moves_on):
     period = minutes(4, 5, is_fixed)
-    changes = end(ended(job(run_at_us=6 * MINUTE, latest_period=minutes(3, 4)), period=period), status)
-    assert changes.updates[1].get("period") == (period if moves_on else None)
+    changes = end(ended(job(run_at_us=6 * MINUTE, span=minutes(3, 4)), period=period), status)
+    assert changes.updates[1].get("period") == (minutes(3, 5) if moves_on else None)
+    assert {each.state for each in changes.coverage} == ({"gap"} if is_fixed else set())
 
 
 def test_a_first_run_that_fails_still_fixes_where_periods_start():
@@ -54,7 +55,7 @@ def test_a_first_run_that_fails_still_fixes_where_periods_start():
 
 def test_a_backfill_goes_on_past_a_failure_and_ends_with_its_range():
     def after(period):
-        row = job(id=2, kind="extra_run", cause="manual", spec=None, period=period)
+        row = job(id=2, kind="extra_run", cause="manual", spec=None, period=period, span=minutes(7, 9))
         row = row._replace(backfill=Backfill("* * * * *", "UTC", 0, 2 * MINUTE))
         return end(ended(row, period=period), "error")
 

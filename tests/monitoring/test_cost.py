@@ -65,11 +65,12 @@ SUMMARIES = ["health()", "_first_problems(10)", "_job_counts()"]
 def test_health_and_status_do_not_read_each_failed_period(db, present):
     make_due(db, schedule(db, "close", "1 hour", catch_up=True))
     finish(db, run := claim(db)[0], "error")
-    period = "ROW(now() - (i + 3) * interval '1 h', now() - (i + 2) * interval '1 h', true)::pgrelay._period"
+    times = {"from_at": "from_at - 2 * i * interval '1 h'", "to_at": "to_at - 2 * i * interval '1 h'"}
+    first = value(db, "SELECT key FROM pgrelay._coverage WHERE run_id = %s", run.run_id)
     costs = []
     for numbers in (range(1, 1500), range(1500, 15_000)):
-        copy_row(db, "pgrelay.log", f"id = {run.run_id}", numbers, period=period)
-        db.execute("VACUUM ANALYZE pgrelay.log, pgrelay._missed_period")
+        copy_row(db, "pgrelay._coverage", f"key = '{first}'", numbers, key="i::text", **times)
+        db.execute("VACUUM ANALYZE pgrelay._coverage")
         costs.append(sum(pages(db, f"SELECT * FROM pgrelay.{each}") for each in SUMMARIES))
     assert 0 < costs[1] <= costs[0] + 20
     assert "At least 1000 periods" in value(db, "SELECT message FROM pgrelay.problems WHERE kind = 'missed'")

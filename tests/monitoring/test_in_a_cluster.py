@@ -12,7 +12,7 @@ pytestmark = pytest.mark.sandbox
 
 def test_every_node_follows_a_period_that_fails_and_is_made_up(pair):  # noqa: F811
     east, west, _ = pair
-    missed = "SELECT max(run_id) FROM pgrelay._missed_period"
+    missed = "SELECT max(run_id) FROM pgrelay._coverage"
     with east.connection.transaction():
         job = schedule(east.connection, "close", "1 hour", "TABLE ledger", catch_up=True, node="east")
         make_due(east.connection, job)

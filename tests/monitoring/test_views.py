@@ -90,11 +90,10 @@ def test_a_failure_with_an_automatic_retry_waiting_is_a_warning_for_five_minutes
 
     due_job(db, "close", "1 hour", max_retries=5, catch_up=catch_up)
     finish(db, claim(db)[0], "error")
-    assert (len(summary(db)), severities()) == (1 + catch_up, {"warning"})
+    assert summary(db) == [("failing", "close", "warning")]  # A period whose retry waits is no gap.
     earlier = "- interval '5 minutes'"
     db.execute(f"UPDATE pgrelay.queue SET failing_since = failing_since {earlier}")
     db.execute(f"UPDATE pgrelay.queue SET scheduled_for = scheduled_for {earlier}")
-    db.execute(f"UPDATE pgrelay._missed_period SET since = since {earlier}")
     assert severities() == {"problem"}
 
 

@@ -76,13 +76,15 @@ MAY = [
     ([ADMIN, USER, MONITOR], "EXECUTE", "_find_events _channel_counts"),
     ([ADMIN, USER, MONITOR], "SELECT", "events"),
     ([ADMIN, USER], "EXECUTE", "retry_events"),
-    ([ANYONE], "EXECUTE", "period _leased_period"),
+    ([ANYONE], "EXECUTE", "period _leased_period _period_in_settings covered"),
     ([ANYONE], "EXECUTE", "step input output set_output item _answer_condition _checked_item _list_items"),
     ([ANYONE], "EXECUTE", "signal_workflow"),
     ([ADMIN, USER], "EXECUTE", "schedule_workflow start_workflow retry_workflow cancel_workflow"),
     ([ADMIN, USER, MONITOR], "SELECT", "workflows workflow_runs workflow_steps"),
     ([ADMIN, USER, MONITOR], "EXECUTE", "_visible_steps _find_workflow_runs _find_items _workflow_run_of"),
-    ([ADMIN, USER], "EXECUTE", "backfill cancel_backfill"),
+    ([ADMIN, USER], "EXECUTE", "backfill _plan_backfill cancel_backfill"),
+    ([ADMIN, USER, MONITOR], "EXECUTE", "_visible_coverage"),
+    ([ADMIN, USER, MONITOR], "SELECT", "coverage"),
     # What is in schema cron also takes USAGE on it.
     (
         [ANYONE],

@@ -1,6 +1,7 @@
 """Periods tile time. Outages are made by moving everything that a job remembers into the past."""
 
 import random
+from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from itertools import pairwise
 
@@ -19,14 +20,20 @@ def utc(*fields):
 
 
 def pass_time(db, hours):
-    def back(column):
-        return f"{column} - make_interval(hours => {hours})"
+    def back(*columns):
+        return ", ".join(f"{column} = {column} - make_interval(hours => {hours})" for column in columns)
 
-    period = f"""period = CASE WHEN (period).to_at IS NOT NULL THEN ROW(
-        {back("(period).from_at")}, {back("(period).to_at")}, (period).is_fixed)::pgrelay._period END"""
+    def back_period(column):
+        return f"""{column} = CASE WHEN ({column}).from_at IS NOT NULL THEN ROW(
+            ({column}).from_at - make_interval(hours => {hours}),
+            ({column}).to_at - make_interval(hours => {hours}), ({column}).is_fixed)::pgrelay._period END"""
+
     db.execute(f"""
-        UPDATE pgrelay.queue SET {period}, run_at = {back("run_at")}, scheduled_for = {back("scheduled_for")};
-        UPDATE pgrelay.log SET {period}, scheduled_for = {back("scheduled_for")}""")
+        UPDATE pgrelay.queue
+        SET {back_period("period")}, {back("run_at", "scheduled_for", "created_at", "resolved_at")};
+        UPDATE pgrelay.log SET {back_period("period")}, {back("scheduled_for")};
+        UPDATE pgrelay._former_job SET {back_period("span")}, {back("created_at", "ended_at")};
+        UPDATE pgrelay._coverage SET {back("from_at", "to_at")}, key = key || '-{hours}'""")
 
 
 def run_once(db, status="ok"):
@@ -65,10 +72,10 @@ def test_one_run_covers_an_outage_and_a_failure(db, hour):
     schedule(db, spec="@hourly", timezone="UTC")
     assert value(db, "SELECT pgrelay.period()") is None
     pass_time(db, 3)
-    assert bounds(run_once(db, "error")) == (hour - HOUR, hour)
+    assert bounds(run_once(db, "error")) == (hour - 3 * HOUR, hour)
     failed = last_run_id(db)
     pass_time(db, 6)
-    assert [bounds(period) for period in drain(db)] == [(hour - 7 * HOUR, hour)]
+    assert [bounds(period) for period in drain(db)] == [(hour - 9 * HOUR, hour)]
     call(db, "retry", failed)
     assert run_once(db).isempty
     call(db, "run_job_now", "job")
@@ -77,18 +84,16 @@ def test_one_run_covers_an_outage_and_a_failure(db, hour):
 
 
 def test_catching_up_gives_each_occurrence_its_own_run_across_both_clock_changes(db):
-    for start, count in ((utc(2025, 3, 29, 22), 6), (utc(2025, 10, 25, 22), 6)):
-        job = schedule(db, spec="@hourly", timezone="Europe/Berlin", catch_up=True)
+    for name, start, count in (("spring", utc(2025, 3, 29, 22), 6), ("autumn", utc(2025, 10, 25, 22), 6)):
+        job = schedule(db, name, spec="@hourly", timezone="Europe/Berlin", catch_up=True)
         db.execute("UPDATE pgrelay.queue SET run_at = %s WHERE id = %s", [start, job])
         periods = [bounds(run_once(db, "error" if n == 2 else "ok")) for n in range(count)]
         assert periods == [(start + (n - 1) * HOUR, start + n * HOUR) for n in range(count)]
-        call(db, "pause_job", "job")
+        call(db, "pause_job", name)
         assert len(missed(db)) == 1
         call(db, "retry", value(db, "SELECT max(id) FROM pgrelay.log WHERE status = 'error'"))
-        call(db, "run_job_now", "job")
-        assert [bounds(period) for period in drain(db)] == [periods[2], periods[-1]]
+        assert [bounds(period) for period in drain(db)] == [periods[2]]
         assert missed(db) == []
-        call(db, "unschedule_job", "job")
 
 
 def test_an_interval_ends_at_its_launch_unless_it_catches_up(db):
@@ -128,8 +133,7 @@ def test_periods_tile_whatever_happens(db, connect, seed, catch_up):
         lambda: call(db, chance.choice(["pause_job", "resume_job", "resume_job"]), "job"),
     ]
     actions += [outage] * 3 + [lambda: run_once(db, chance.choice(["ok", "ok", "error"]))] * 8
-    if not catch_up:
-        actions.append(lambda: call(db, "run_job_now", "job"))
+    actions.append(lambda: call(db, "run_job_now", "job"))
     register()
     for _ in range(70):
         chance.choice(actions)()
@@ -141,7 +145,8 @@ def test_periods_tile_whatever_happens(db, connect, seed, catch_up):
         """SELECT max(id) FROM pgrelay.log WHERE status IN ('ok', 'error')
            GROUP BY (period).to_at HAVING bool_and(status = 'error')""",
     ):
-        call(db, "retry", run_id)
+        with suppress(psycopg.errors.ObjectNotInPrerequisiteState):  # A manual run has covered its period.
+            call(db, "retry", run_id)
     drain(db)
 
     done = db.execute("""
@@ -149,7 +154,13 @@ def test_periods_tile_whatever_happens(db, connect, seed, catch_up):
         WHERE status = 'ok' AND (period).from_at < (period).to_at ORDER BY 1""").fetchall()
     assert len(done) > 2
     assert all(earlier.to_at == later.from_at for earlier, later in pairwise(done))
-    assert done[0].from_at == value(db, "SELECT (period).from_at FROM pgrelay.log ORDER BY id LIMIT 1")
+    assert done[0].from_at == value(db, "SELECT lower(covered) FROM pgrelay.coverage")
+    assert value(
+        db,
+        "SELECT covered = tstzmultirange(tstzrange(%s, %s)) FROM pgrelay.coverage",
+        done[0].from_at,
+        done[-1].to_at,
+    )
     assert value(db, "SELECT now()") - done[-1].to_at < 1.5 * HOUR
 
 

@@ -81,7 +81,7 @@ def serve(due: list[Candidate], now_us: int) -> None:
         if row.cause != "manual" and runs.is_full(row.history_id, policy.max_runs(row)):
             held.append(row.id)
         else:
-            runs.add(each, policy.hand_over(each, now_us, calendar, changes))
+            runs.add(each, policy.hand_over(each, now_us, changes))
             job_ids.add(row.history_id)
     write(changes)
     for row_id in held:
@@ -219,11 +219,11 @@ class Advance:
     def _admit(self, job: QueueRow, waiting: list[Run]) -> list[Run]:
         """Starts the oldest runs that there is room for. The others of `waiting` are then due no longer."""
         allowance, changes, started = self._allowances[job.id], Changes(), []
-        has_room_left = False
+        has_room_left, gaps = False, runs.gaps(job.id)
         for run in runs.lock_admissible(job.id, policy.max_runs(job), allowance.rows_left + 1):
             if has_room_left := allowance.is_spent:
                 break
-            started.append(policy.start(run, job, self._now_us, calendar, changes))
+            started.append(policy.start(run, job, gaps, self._now_us, calendar, changes))
             run.progress.advance(allowance, self._now_us)
             allowance.spend()
         write(changes)
@@ -243,7 +243,7 @@ class Advance:
             runs.save([(run, self._now_us, None)])
         elif runs.find_place(run, policy.max_runs(job)):
             changes = Changes()
-            run = policy.start(run, job, self._now_us, calendar, changes)
+            run = policy.start(run, job, runs.gaps(job.id), self._now_us, calendar, changes)
             run.progress.advance(self._allowances[job.id], self._now_us)
             write(changes)
             self._write([run])

@@ -116,6 +116,12 @@ BEGIN
         RAISE insufficient_privilege USING
             MESSAGE = format('the owner or role of workflow "%s" has changed since run %s', v_run.name, p_run_id),
             HINT = 'A run goes on only as the role that it began as. Start a new one with pgrelay.start_workflow().';
+    -- A run that has succeeded before, or was asked to do its period again, may do so. No other covers time twice.
+    ELSIF (v_run.period).from_at < (v_run.period).to_at AND NOT EXISTS (
+        SELECT FROM pgrelay._workflow_run WHERE run_id = p_run_id AND (status = 'ok' OR state ? 'again')
+    ) AND (SELECT range_agg(part) @> pgrelay._period_range(v_run.period)
+           FROM pgrelay._open_parts(v_job, pgrelay._period_range(v_run.period), false) AS part) IS NOT TRUE THEN
+        PERFORM pgrelay._refuse_covered(v_job, p_run_id, v_run.period);
     END IF;
 
     SELECT * INTO v_old FROM pgrelay._workflow_graph WHERE id = v_run.graph_id;

@@ -43,6 +43,17 @@ class ExtraRun(NamedTuple):
     period: Period | None
 
 
+class Coverage(NamedTuple):
+    """Some time that a job's run has covered, or that is a gap unless a run is at it."""
+
+    job_id: int
+    name: str
+    from_us: int
+    to_us: int
+    state: str
+    run_id: int | None
+
+
 class Notification(NamedTuple):
     """An event that tells a channel how a run ended."""
 
@@ -71,6 +82,7 @@ class Changes:
         self.deleted_jobs: list[int] = []
         self.ended_leases: list[int] = []
         self.extra_runs: list[ExtraRun] = []
+        self.coverage: list[Coverage] = []
         self.notifications: list[Notification] = []
         self.reports: list[int] = []
         """The runs whose rows, if they left any, are to be sent."""

@@ -30,8 +30,8 @@ def bring_back(
         return
 
     no_time = Period(now_us, now_us, is_fixed=True)
-    if row.latest_period and row.latest_period.to_us > now_us:  # Or its periods would be empty until then.
-        changes.update(row.id, {"period": no_time})
+    if row.span and row.span.to_us > now_us:  # Or its periods would be empty until then.
+        changes.update(row.id, {"period": Period(min(row.span.from_us, now_us), now_us)})
     if stranded.row.refire:  # The run that was cut short is still owed, and gets a row of its own.
         owed_us = timetable.occurrence(row.run_at_us)
         changes.extra_runs.append(ExtraRun(row.id, now_us, row.attempt, owed_us, row.paused, no_time))

@@ -94,15 +94,14 @@ def end_run(run: EndedRun, outcome: Outcome, calendar: Calendar, changes: Change
         interruptions = run.row.interruptions + (not outcome.blameless)
         if interruptions < MAX_INTERRUPTIONS:
             _put_back(run, interruptions, outcome.started, changes)
-            periods.account_for(run.row, run.period, changes, counts=False)
+            periods.take(run.row, run.period and run.period._replace(is_fixed=False), changes)
             if outcome.started:
                 # The run that takes its place will count the skipped slots.
                 record(run._replace(skipped_slots=0), result, changes, runs_again=True)
             return
         result = Result("error", f"interrupted {MAX_INTERRUPTIONS} times in a row; last: {result.message}")
 
-    counts = result.status == "ok" or result.committed or (run.period is not None and run.period.is_fixed)
-    periods.account_for(run.row, run.period, changes, counts=counts)
+    periods.take(run.row, run.period, changes, done=periods.is_done(result))
     if result.status == "postponed":
         _postpone(run, result.retry_after_seconds or 0, calendar, changes)
         return
@@ -145,7 +144,7 @@ def record(run: EndedRun, result: Result, changes: Changes, *, runs_again: bool 
 def _makes_up(run: EndedRun) -> bool:
     """Whether a job's run repeats one that may have an audit row.
 
-    Its success is audited whatever p_log says: only that tells retry() and `missed` that the work is done.
+    Its success is audited whatever p_log says: only that tells retry() that the work is done.
     """
     row = run.row
     is_owed = row.refire or (run.cause == "schedule" and row.kind != "job")
@@ -184,7 +183,7 @@ def _tell_workflow(run: EndedRun, result: Result, changes: Changes) -> None:
         changes.ended_steps.append(Audit(run, result))
 
 
-_FOLLOW_UPS = (_tell_of_failure, _tell_of_success, _send_rows, _tell_workflow)
+_FOLLOW_UPS = (periods.record_end, _tell_of_failure, _tell_of_success, _send_rows, _tell_workflow)
 
 
 def backoff_us(delay_us: int, failures: int) -> int:
@@ -251,7 +250,7 @@ def _conclude(
     elif row.kind == "task":
         changes.delete(row.id)
     elif row.backfill:
-        periods.continue_backfill(row, run.finished_us, calendar, changes)
+        periods.continue_backfill(row, run.period, run.finished_us, changes)
     elif row.kind == "job" or (row.kind != "extra_run" and result.status not in ("ok", "expired")):
         resolve(run, result, changes)  # A failed event stays, so that retry() has its payload.
     else:

@@ -48,6 +48,12 @@ def advance(candidate: Candidate, now_us: int, calendar: Calendar, changes: Chan
         changes.update(row.id, {"resolution": "broken"})
         return None
 
+    if row.backfill:
+        if period is None:
+            changes.delete(row.id)
+            return None
+        scheduled_us = period.to_us
+
     allowed_us = candidate.max_lateness_us
     if allowed_us is not None and lateness_us > allowed_us and _may_be_skipped(row):
         # The latest of the occurrences that have passed since then may still be in time.

@@ -51,16 +51,20 @@ class Period(NamedTuple):
     from_us: int
     to_us: int
     is_fixed: bool = False
-    """A retry keeps all of it. Otherwise a retry keeps the end, and takes its start afresh."""
+    """If its run fails, it is a gap. Otherwise the next run takes it, and a retry keeps only its end."""
 
 
 class Backfill(NamedTuple):
-    """The occurrences in (from_us, to_us] of the spec that a job had when the backfill was asked for."""
+    """Some time, to be cut into periods by the spec that a job had when the backfill was asked for."""
 
     spec: str
     zone: str
     from_us: int
     to_us: int
+    again: bool = False
+    """Covered time is run too."""
+    exact: bool = False
+    """A last period that ends at no occurrence is run too. Only a backfill that 0.2.0 queued lacks this."""
 
 
 class QueueRow(NamedTuple):
@@ -93,9 +97,13 @@ class QueueRow(NamedTuple):
     """The job's, or for an event its channel's."""
     logs_ok: bool
     job_spec: str | None
-    job_due_us: int
-    latest_period: Period | None
-    """Its job's."""
+    span: Period | None
+    """Its job's: from the start of the first period to the end of the latest."""
+    registered_us: int | None
+    """With its p_start_at, for a job that has no span yet."""
+    start_us: int | None
+    open_time: Period | None
+    """For a retry, a backfill or a manual run that is due: the first time that it could take."""
     period: Period | None
     """On a row other than a job's own, what it has kept from an earlier attempt, or was given."""
     backfill: Backfill | None

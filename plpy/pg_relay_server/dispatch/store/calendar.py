@@ -3,10 +3,10 @@
 from functools import lru_cache
 
 from pg_relay_server import calculator
-from pg_relay_server.calculator import SpecError, form, last_within, skip_past
+from pg_relay_server.calculator import SpecError, first_period_start, form, last_within, skip_past
 from pg_relay_server.dispatch.store.statement import Statement
 
-__all__ = ["form", "last_before", "last_within", "next_run", "skip_past"]
+__all__ = ["first_period_start", "form", "last_before", "last_within", "next_run", "skip_past"]
 
 # A long search, which jobs that share a spec all ask for at their first launch.
 last_before = lru_cache(maxsize=64)(calculator.last_before)

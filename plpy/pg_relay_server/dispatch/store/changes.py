@@ -56,6 +56,12 @@ _UPDATE = Statement(
     "json",
 )
 
+_RECORD_PERIOD = Statement(
+    """SELECT pgrelay._record_period(
+           $1, $2, tstzrange(pgrelay._from_micros($3), pgrelay._from_micros($4)), $5, $6)""",
+    *("bigint", "text", "bigint", "bigint", "text", "bigint"),
+)
+
 _ADD_RUNS = Statement(
     """
     SELECT pgrelay._add_run(job_id, pgrelay._from_micros(run_at_us), attempt,
@@ -91,7 +97,11 @@ _HOLD = Statement(
 )
 
 _DELETE = Statement("DELETE FROM pgrelay.queue WHERE id = ANY ($1)", "bigint[]")
-_DELETE_RUNS_OF = Statement("DELETE FROM pgrelay.queue WHERE job_id = ANY ($1)", "bigint[]")
+_LET_JOBS_GO = Statement(
+    """WITH runs AS (DELETE FROM pgrelay.queue WHERE job_id = ANY ($1))
+       SELECT pgrelay._remember_job(j) FROM pgrelay.queue AS j WHERE j.id = ANY ($1)""",
+    "bigint[]",
+)
 
 
 def write(changes: Changes) -> None:
@@ -101,6 +111,8 @@ def write(changes: Changes) -> None:
         _AUDIT(as_json([_log_row(audit, node_id) for audit in audits]))
     if changes.ended_leases:
         _END_LEASES(changes.ended_leases)
+    for coverage in changes.coverage:  # Before the updates, which move the jobs' spans.
+        _RECORD_PERIOD(*coverage)
     if changes.updates:
         updates = [{"id": row_id, **update} for row_id, update in changes.updates.items()]
         _UPDATE(as_json(updates))
@@ -113,7 +125,7 @@ def write(changes: Changes) -> None:
     for hold in changes.holds:
         _HOLD(*hold)
     if changes.deleted_jobs:
-        _DELETE_RUNS_OF(changes.deleted_jobs)
+        _LET_JOBS_GO(changes.deleted_jobs)
     if changes.deleted or changes.deleted_jobs:
         _DELETE(changes.deleted + changes.deleted_jobs)
 

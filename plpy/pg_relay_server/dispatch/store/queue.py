@@ -53,8 +53,13 @@ ROW_COLUMNS = f"""
     (q).resolution IS NOT NULL AS withdrawn, (q).paused,
     CASE WHEN (j).job_name IS NULL THEN c.options ->> 'on_failure' ELSE (j).on_failure END AS on_failure,
     (j).log_mode IS DISTINCT FROM 'errors' AS logs_ok, (q).merged, (q).refire, (q).message_prefix,
-    (j).spec AS job_spec, pgrelay._to_micros(pgrelay._due_at(j)) AS job_due_us, (q).backfill::text,
-    CASE WHEN (j).job_name IS NOT NULL THEN pgrelay._period_to_micros((j).period) END AS latest_period,
+    (j).spec AS job_spec, (q).backfill::text,
+    CASE WHEN (j).spec IS NOT NULL AND ((j).period).to_at IS NULL
+         THEN pgrelay._to_micros(coalesce(((j).period).from_at, (j).created_at)) END AS registered_us,
+    CASE WHEN (j).start_at IS NOT NULL THEN pgrelay._to_micros((j).start_at) END AS start_us,
+    CASE WHEN (j).spec IS NOT NULL AND (q).run_id IS NULL AND ((q).job_id IS NOT NULL OR (q).attempt > 1)
+         THEN pgrelay._open_time_for(q, j) END AS open_time,
+    CASE WHEN (j).job_name IS NOT NULL THEN pgrelay._period_to_micros((j).period) END AS span,
     CASE WHEN (q).job_name IS NULL THEN pgrelay._period_to_micros((q).period) END AS period"""
 
 _fields_of = itemgetter(*QueueRow._fields)
@@ -62,8 +67,8 @@ _fields_of = itemgetter(*QueueRow._fields)
 
 def read_row(record: Record) -> QueueRow:
     record["options"] = json.loads(record["options"]) if record["options"] else {}
-    record["period"] = read_period(record["period"])
-    record["latest_period"] = read_period(record["latest_period"])
+    for field in ("period", "span", "open_time"):
+        record[field] = read_period(record[field])
     record["backfill"] = record["backfill"] and Backfill(**json.loads(record["backfill"]))
     return QueueRow._make(_fields_of(record))
 

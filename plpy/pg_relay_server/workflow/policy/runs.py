@@ -1,5 +1,6 @@
 """A run as its job sees it: how it is launched, when it needs attention, and what its end means."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from pg_relay_server.dispatch.policy import finish, periods
@@ -66,7 +67,7 @@ def is_last(launch: Launch) -> bool:
     return launch.candidate.row.kind == "job" and launch.next_us is None
 
 
-def hand_over(launch: Launch, now_us: int, calendar: Calendar, changes: Changes) -> Period | None:
+def hand_over(launch: Launch, now_us: int, changes: Changes) -> Period | None:
     """Moves the launched row on, now that a run takes its place. Returns that run's period.
 
     A manual run may have to wait for room, so it gets its period only when it starts.
@@ -75,17 +76,21 @@ def hand_over(launch: Launch, now_us: int, calendar: Calendar, changes: Changes)
     if row.kind == "job":
         changes.update(row.id, {"run_at_us": launch.next_us, "launched_us": now_us})
     elif row.backfill:
-        periods.continue_backfill(row, now_us, calendar, changes)
+        periods.continue_backfill(row, launch.period, now_us, changes)
     else:
         changes.delete(row.id)
     return None if row.cause == "manual" else _fixed(row, launch.period, changes)
 
 
-def start(run: Run, job: QueueRow, now_us: int, calendar: Calendar, changes: Changes) -> Run:
+def start(
+    run: Run, job: QueueRow, gaps: Iterator[Period], now_us: int, calendar: Calendar, changes: Changes
+) -> Run:
+    """`gaps` are the job's, oldest first. A manual run of a workflow that catches up takes the next."""
     state, period = run.progress.state, run.period
     if state["cause"] == "manual" and "began_us" not in state:
         try:
-            period = periods.of_launch(job._replace(cause="manual"), now_us, now_us, calendar)
+            manual = job._replace(cause="manual", open_time=next(gaps, None) if job.catches_up else None)
+            period = periods.of_launch(manual, now_us, now_us, calendar)
         except SpecError as error:
             run.progress.stop("error", error.message, "22023")
         period = _fixed(job, period, changes)
@@ -94,9 +99,9 @@ def start(run: Run, job: QueueRow, now_us: int, calendar: Calendar, changes: Cha
 
 
 def _fixed(row: QueueRow, period: Period | None, changes: Changes) -> Period | None:
-    """A run's period counts from its launch, and stays its own however it ends."""
+    """A run's period is its own from its launch, and is a gap if the run ends without success."""
     period = period and period._replace(is_fixed=True)
-    periods.account_for(row, period, changes, counts=True)
+    periods.take(row, period, changes)
     return period
 
 

@@ -86,6 +86,15 @@ _ADD = Statement(
     *("bigint", "text", "bigint", "text[]"),
 )
 
+_GAP_AFTER = Statement(
+    """
+    SELECT pgrelay._to_micros(lower(g.period)) AS from_us, pgrelay._to_micros(upper(g.period)) AS to_us
+    FROM pgrelay.queue AS j, pgrelay._gaps(j, 1, tstzrange(pgrelay._from_micros($2), NULL)) AS g
+    WHERE j.id = $1
+    """,
+    *("bigint", "bigint"),
+)
+
 _RETIRE = Statement("UPDATE pgrelay.queue SET run_at = 'infinity' WHERE id = $1", "bigint")
 
 _SAVE = Statement(
@@ -178,6 +187,14 @@ def is_full(job_id: int, max_runs: int) -> bool:
     return bool(_IS_FULL.value(job_id, max_runs))
 
 
+def gaps(job_id: int) -> Iterator[Period]:
+    """Oldest first, each read only when it is asked for."""
+    after_us = None
+    while found := _GAP_AFTER(job_id, after_us):
+        after_us = found[0]["to_us"]
+        yield Period(found[0]["from_us"], after_us, is_fixed=True)
+
+
 def lock_rows(row_ids: Iterable[int]) -> dict[int, QueueRow]:
     """Here `withdrawn` is for a job that was unscheduled or made a plain one, not if its schedule ended."""
     return {
@@ -197,6 +214,8 @@ def nodes_of(row_ids: Iterable[int]) -> dict[int, int]:
 def add(launch: Launch, period: Period | None) -> None:
     row = launch.candidate.row
     state: Record = {"cause": row.cause, "skipped_slots": launch.skipped_slots}
+    if row.backfill and row.backfill.again:
+        state["again"] = True
     if is_last(launch):
         state["last_of"] = row.spec
         _RETIRE(row.id)

@@ -1,4 +1,4 @@
--- Periods and backfills. The rules are in plpy/pg_relay_server/dispatch/policy/periods.py.
+-- A run's period, and which jobs use theirs. The rules are in plpy/pg_relay_server/dispatch/policy/periods.py.
 
 -- A period crosses into Python and back as an array of its three fields.
 CREATE OR REPLACE FUNCTION pgrelay._period_to_micros(p_period pgrelay._period) RETURNS bigint[]
@@ -40,72 +40,64 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION pgrelay._leased_period() RETURNS tstzrange
-LANGUAGE sql STABLE PARALLEL RESTRICTED SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-RETURN pgrelay._period_range((pgrelay._own_lease()).period);
+-- Remembers, once for each job, that the run which this backend is executing has called period().
+CREATE OR REPLACE FUNCTION pgrelay._note_call_of_period() RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    IF current_setting('transaction_read_only') = 'off'
+       AND NOT EXISTS (SELECT FROM pgrelay._period_caller WHERE name = current_setting('pgrelay.job_name', true)) THEN
+        INSERT INTO pgrelay._period_caller (name)
+        SELECT job.name FROM pgrelay._own_lease() AS l JOIN pgrelay.queue AS q ON q.id = l.queue_id,
+                             coalesce(l.job_name, q.options ->> 'name') AS job (name)
+        WHERE (l.period).to_at IS NOT NULL AND NOT EXISTS (SELECT FROM pgrelay._period_caller AS c WHERE c.name = job.name);
+    END IF;
+    PERFORM set_config('pgrelay.period_noted', current_setting('pgrelay.run_id', true), true);
+END
+$$;
 
--- A filter may ask for every row, so the settings come first. Not every claimer sets them.
-CREATE OR REPLACE FUNCTION pgrelay.period() RETURNS tstzrange
-LANGUAGE sql STABLE PARALLEL RESTRICTED
+CREATE OR REPLACE FUNCTION pgrelay._period_in_settings() RETURNS tstzrange
+LANGUAGE sql STABLE
 RETURN CASE WHEN current_setting('pgrelay.period_to', true) <> ''
             THEN tstzrange(current_setting('pgrelay.period_from', true)::timestamptz,
-                           current_setting('pgrelay.period_to', true)::timestamptz)
-            ELSE pgrelay._leased_period() END;
+                           current_setting('pgrelay.period_to', true)::timestamptz) END;
+
+-- Not every claimer gives its runs the settings. It is STABLE although it writes, or period() could not be inlined.
+CREATE OR REPLACE FUNCTION pgrelay._leased_period() RETURNS tstzrange
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pgrelay._note_call_of_period();
+    RETURN coalesce(pgrelay._period_in_settings(), pgrelay._period_range((pgrelay._own_lease()).period));
+END
+$$;
+
+-- A filter may ask for every row, so only a transaction's first call goes further than the settings.
+CREATE OR REPLACE FUNCTION pgrelay.period() RETURNS tstzrange
+LANGUAGE sql STABLE
+RETURN coalesce(CASE WHEN current_setting('pgrelay.period_noted', true) = current_setting('pgrelay.run_id', true)
+                     THEN pgrelay._period_in_settings() END, pgrelay._leased_period());
 COMMENT ON FUNCTION pgrelay.period IS
     'Inside a run of a recurring job, the time that the run is responsible for. Elsewhere NULL.';
 
--- One row steps through the whole backfill, so that the claim has no long line to read past.
-CREATE OR REPLACE FUNCTION pgrelay.backfill(p_name text, p_from timestamptz, p_to timestamptz) RETURNS bigint
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    v_job pgrelay.queue := pgrelay._locked_job(p_name);
-    v_zone text;
-    v_count bigint;
-    v_first pgrelay._period;
-    v_id bigint;
-BEGIN
-    IF v_job.id IS NULL THEN
-        PERFORM pgrelay._no_such_job(p_name);
-    ELSIF coalesce((pgrelay._spec_facts(v_job.spec)).form, 'manual') = 'manual' THEN
-        PERFORM pgrelay._reject(format('job "%s" does not recur, so it has no occurrences to backfill', p_name),
-                                'To run it again, use pgrelay.run_job_now().');
-    ELSIF (p_from <= p_to) IS NOT TRUE THEN
-        PERFORM pgrelay._reject(format('cannot backfill from %L to %L', p_from, p_to),
-                                'Give two instants, the earlier one first.');
-    ELSIF p_to > clock_timestamp() THEN
-        PERFORM pgrelay._reject(format('p_to %L is still to come', p_to), 'Give a time no later than now().');
-    ELSIF EXISTS (SELECT FROM pgrelay.queue WHERE job_id = v_job.id AND backfill IS NOT NULL AND resolution IS NULL) THEN
-        RAISE object_in_use USING MESSAGE = format('job "%s" is being backfilled already', p_name),
-            HINT = 'Wait for that to end, or call pgrelay.cancel_backfill().';
-    END IF;
-    PERFORM pgrelay._check_instant('p_from', p_from);
+CREATE OR REPLACE FUNCTION pgrelay._names_period(p_sql text) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN (p_sql COLLATE "C" ~* '[[:<:]]period(_from|_to)?[[:>:]]') IS TRUE;
 
-    v_zone := coalesce(v_job.timezone, (SELECT timezone FROM pgrelay.processor ORDER BY backend_started_at DESC LIMIT 1),
-                       current_setting('TimeZone'));
-    SELECT said[1]::bigint, said[2]::timestamptz, said[3]::timestamptz, true
-    INTO v_count, v_first.from_at, v_first.to_at, v_first.is_fixed
-    FROM pgrelay._ask('backfill', v_job.spec, pgrelay._instant(p_from), pgrelay._instant(p_to), v_zone) AS said;
-    IF v_count > 0 THEN
-        v_id := pgrelay._add_run(v_job.id, clock_timestamp(), 1, v_first.to_at, p_period := v_first);
-        -- An occurrence may have been sent before, so a backfill's messages are named after its own row.
-        UPDATE pgrelay.queue SET message_prefix = id || '.' || pgrelay._to_micros(created_at), backfill = jsonb_build_object(
-            'spec', v_job.spec, 'zone', v_zone, 'from_us', pgrelay._to_micros(p_from), 'to_us', pgrelay._to_micros(p_to))
-        WHERE id = v_id;
-        PERFORM pgrelay._record_change(v_job.id, 'backfilled', p_after := jsonb_build_object('from', p_from, 'to', p_to));
+-- The one definition of a job that uses periods. Only such a job's gaps are problems.
+CREATE OR REPLACE FUNCTION pgrelay._uses_periods(p_job pgrelay.queue) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    IF p_job.spec IS NULL THEN
+        RETURN false;
+    ELSIF p_job.options ? 'catch_up' OR pgrelay._names_period(p_job.payload)
+          OR EXISTS (SELECT FROM pgrelay._period_caller WHERE name = p_job.job_name) THEN
+        RETURN true;
+    ELSIF p_job.channel = 'pg_relay.adhoc' THEN
+        RETURN false;
+    ELSIF p_job.channel = 'pg_relay.workflow' THEN
+        RETURN EXISTS (SELECT FROM pgrelay._workflow_graph
+                       WHERE id = (p_job.options -> 'graph')::bigint AND pgrelay._names_period(
+                           regexp_replace(steps::text, E'\\\\[nrt]', ' ', 'g')));  -- As JSON spells white space.
     END IF;
-    RETURN v_count;
+    RETURN EXISTS (SELECT FROM pgrelay.channel WHERE name = p_job.channel AND pgrelay._names_period(action));
 END
 $$;
-COMMENT ON FUNCTION pgrelay.backfill IS
-    'Runs a job once for each occurrence after p_from, up to and including p_to, oldest first. Returns how many.';
-
-CREATE OR REPLACE FUNCTION pgrelay.cancel_backfill(p_name text) RETURNS boolean
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    v_job_id bigint := pgrelay._job_id(p_name);
-BEGIN
-    PERFORM pgrelay.cancel(id) FROM pgrelay.queue WHERE job_id = v_job_id AND backfill IS NOT NULL AND resolution IS NULL;
-    RETURN FOUND;
-END
-$$;
-COMMENT ON FUNCTION pgrelay.cancel_backfill IS 'Ends a job''s backfill after the run in progress. False if it had none.';

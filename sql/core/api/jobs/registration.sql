@@ -192,6 +192,8 @@ BEGIN
             p_job.channel, p_job.owner, p_job.by_admin, p_job.payload, p_job.run_at, p_job.expire_at, p_job.track,
             p_job.concurrency_key, p_job.key_hash, p_job.pinned, p_job.node_id, p_job.options, p_job := p_job);
         IF p_job.id IS NOT NULL THEN
+            p_job.run_at := pgrelay._inherit_coverage(p_job);
+            PERFORM pgrelay._remark_on_past_start(p_job.id) WHERE p_job.options ? 'catch_up';
             PERFORM pgrelay._remark_on_expiry(p_job.run_at, p_job.expire_at), pgrelay._wake(p_job.run_at);
             PERFORM pgrelay._record_change(p_job.id, 'created', NULL, pgrelay._definition(p_job));
             PERFORM pgrelay._note_doubt(p_job.id, pgrelay._doubt_about(p_job.spec, p_job.timezone, p_job.settings));
@@ -214,6 +216,7 @@ BEGIN
             UPDATE pgrelay.queue SET run_count = run_count + 1, first_run_at = coalesce(first_run_at, now())
             WHERE id = v_old.id AND attempt = 1;
         END IF;
+        v_old.period := pgrelay._span_to_keep(v_old);
         v_old.run_at := p_job.run_at;
         v_old.spec_version := v_old.spec_version + 1;
         v_old := jsonb_populate_record(
@@ -222,7 +225,7 @@ BEGIN
     UPDATE pgrelay.queue SET
         run_at = v_old.run_at, spec_version = v_old.spec_version, attempt = v_old.attempt,
         scheduled_for = v_old.scheduled_for, interruptions = v_old.interruptions, refire = v_old.refire,
-        resolved_at = NULL, resolution = NULL,
+        resolved_at = NULL, resolution = NULL, period = v_old.period,
         spec = p_job.spec, timezone = p_job.timezone, start_at = p_job.start_at, expire_at = p_job.expire_at,
         channel = p_job.channel, payload = p_job.payload, track = p_job.track, detached = p_job.detached,
         owner = p_job.owner, by_admin = p_job.by_admin, run_as = p_job.run_as, login = p_job.login,
@@ -239,6 +242,8 @@ BEGIN
         PERFORM pgrelay._look_for_room(v_old.id);
     END IF;
     PERFORM pgrelay._remark_on_expiry(v_old.run_at, p_job.expire_at), pgrelay._wake(v_old.run_at);
+    PERFORM pgrelay._remark_on_past_start(v_old.id)
+    WHERE p_job.options ? 'catch_up' AND (v_old.options ? 'catch_up' AND v_old.start_at = p_job.start_at) IS NOT TRUE;
     PERFORM pgrelay._record_registration(v_as_it_was);
     PERFORM pgrelay._note_doubt(v_old.id, pgrelay._doubt_about(p_job.spec, p_job.timezone, p_job.settings));
     RETURN v_old.id;

@@ -86,8 +86,8 @@ BEGIN
         WHERE j.job_name = p_problem.subject AND j.last_status <> 'ok'
           AND coalesce(j.failing_since, j.last_run_at) = p_problem.since;
     ELSIF p_problem.kind = 'missed' THEN
-        SELECT m.run_id INTO v_error_id FROM pgrelay._first_missed_periods() AS m JOIN pgrelay.queue AS j ON j.id = m.job_id
-        WHERE j.job_name = p_problem.subject AND m.since = p_problem.since;
+        SELECT c.run_id INTO v_error_id FROM pgrelay._coverage AS c
+        WHERE c.state = 'gap' AND c.name = p_problem.subject AND c.since = p_problem.since ORDER BY c.to_at LIMIT 1;
     END IF;
     RETURN (SELECT detail FROM pgrelay.log WHERE id = v_error_id);
 END

@@ -34,13 +34,13 @@ LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
               AND NOT EXISTS (SELECT FROM pgrelay.queue AS r
                               WHERE r.job_id = q.id AND (r.resolved_at IS NULL OR r.run_id IS NOT NULL))
             ORDER BY q.resolved_at LIMIT p_limit FOR UPDATE SKIP LOCKED))
-        RETURNING 1)
-    SELECT count(*) FROM purged
+        RETURNING CASE WHEN job_name IS NOT NULL THEN queue END AS job)
+    SELECT count(CASE WHEN (job).id IS NULL THEN true ELSE pgrelay._remember_job(job) END) FROM purged
 $$;
 
 -- Whether `problems` or retry() may still need this audit row, however old it is: a job's latest result, the errors
 -- of an event that is still to be dealt with, a job's errors since it last succeeded if a run that was interrupted or
--- skipped has followed them, and the failure of a missed period.
+-- skipped has followed them, and the failure that left a gap.
 CREATE OR REPLACE FUNCTION pgrelay._is_still_needed(p_run pgrelay.log) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -50,8 +50,9 @@ BEGIN
             q.last_run_id = p_run.id
             OR (p_run.status = 'error'
                 AND (q.job_name IS NULL OR (q.last_status <> 'error' AND p_run.started_at >= q.failing_since)))
-            OR (SELECT m.run_id = p_run.id FROM pgrelay._missed_period AS m
-                WHERE (m.job_id, m.to_at, m.from_at) = (q.id, (p_run.period).to_at, (p_run.period).from_at))));
+            OR CASE WHEN p_run.status <> 'ok' AND (p_run.period).is_fixed AND EXISTS (
+                SELECT FROM pgrelay._coverage_within(q.job_name, pgrelay._period_range(p_run.period)) AS c
+                WHERE c.run_id = p_run.id) THEN pgrelay._uses_periods(q) END));
 END
 $$;
 
@@ -224,7 +225,7 @@ BEGIN
     v_has_more := pgrelay._sweep_log(now() - v_keep.log, v_batch)
         OR pgrelay._purge_workflows(now() - v_keep.log, v_batch);
     v_has_more := pgrelay._sweep_queue(now() - v_keep.queue, v_batch) OR v_has_more;
-    v_has_more := greatest(v_snapshots, pgrelay._purge_missed_periods(v_batch),
+    v_has_more := greatest(v_snapshots, pgrelay._purge_former_jobs(v_batch),
                            pgrelay._purge_job_changes(now() - v_keep.log, v_batch)) >= v_batch OR v_has_more;
     v_has_more := pgrelay._review_frozen_rows(v_batch) >= v_batch OR v_has_more;
     -- Not while rounds come one after another: each try holds up the start and end of runs for a moment.

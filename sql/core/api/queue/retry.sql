@@ -59,6 +59,16 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION pgrelay._refuse_covered(p_job pgrelay.queue, p_run_id bigint, p_period pgrelay._period) RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RAISE object_not_in_prerequisite_state USING
+        MESSAGE = format('another run has covered the period of run %s, or is running it', p_run_id),
+        HINT = format('To run what is left of it: SELECT pgrelay.backfill(%L, %L, %L, p_exact := true); '
+                      'To run all of it, add p_again := true.', p_job.job_name, p_period.from_at, p_period.to_at);
+END
+$$;
+
 -- An occurrence has at most one run waiting or in progress. The caller has locked the job's row.
 CREATE OR REPLACE FUNCTION pgrelay._retry_job(p_job pgrelay.queue, p_run pgrelay.log) RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
@@ -71,6 +81,9 @@ BEGIN
     ELSIF EXISTS (SELECT FROM pgrelay.lease WHERE job_name = p_job.job_name AND scheduled_for = p_run.scheduled_for) THEN
         RAISE object_in_use USING MESSAGE = format('%s is being retried now', pgrelay._spell_run(p_run)),
             HINT = 'Wait for its result.';
+    ELSIF (p_run.period).is_fixed AND (p_run.period).from_at < (p_run.period).to_at
+          AND pgrelay._first_open_part(p_job, pgrelay._period_range(p_run.period), false) IS NULL THEN
+        PERFORM pgrelay._refuse_covered(p_job, p_run.id, p_run.period);
     ELSIF EXISTS (SELECT FROM pgrelay.log
                   WHERE job_name = p_run.job_name AND started_at >= p_run.started_at AND queue_id = p_job.id
                     AND scheduled_for = p_run.scheduled_for AND status = 'ok') THEN
