@@ -25,6 +25,7 @@ def test_the_demo_shows_jobs_runs_and_events():
     assert "HTTP 200: signature verified" in result.output
     assert 'column "totl" does not exist' in result.output
     assert "ok  daily-report went on from convert" in result.output
+    assert "tenant_globex" in result.output
 
 
 def test_the_demo_fails_when_what_it_promises_does_not_happen(monkeypatch):

@@ -69,7 +69,7 @@ def test_what_a_command_is_given_and_what_is_kept_of_it(db, processor, tmp_path)
     for name in commands:
         channel(db, name)
     call(db, "register_channel", "show", " Command", " SHOW\n")
-    shown = due_job(db, "nightly é", payload="$(id) 'é'", channel="show")
+    shown = due_job(db, "nightly é", payload="$(id) 'é'", channel="show", window="mon-sun")
     lines = "\n".join(offer(name, *arguments)[1] for name, arguments in commands.items())
     secrets = {"PG_RELAY_SECRET_KEY": "hunter2", "PG_RELAY_SMTP_URL": "smtp://a:hunter2@127.0.0.1:1"}
     process = processor(env=secrets | {"PGPASSWORD": "hunter2", "PG_RELAY_COMMAND": lines, "KEPT": "yes"})
@@ -82,6 +82,7 @@ def test_what_a_command_is_given_and_what_is_kept_of_it(db, processor, tmp_path)
     assert [environment[name] for name in ("KEPT", "PG_RELAY_RUN_ID", "PG_RELAY_JOB_NAME")] == [
         *("yes", str(run.id), "nightly é")
     ]
+    assert environment["PG_RELAY_WINDOW_ENDS_AT"]
     times = [environment[f"PG_RELAY_{name}"] for name in ("PERIOD_FROM", "PERIOD_TO", "SCHEDULED_FOR")]
     start, end, due = (value(db, "SELECT %s::timestamptz", each) for each in times)
     assert isinstance(start, datetime) and start < end and due == run.scheduled_for
@@ -149,7 +150,7 @@ def test_pg_dump_is_ended_by_its_timeout_and_by_the_processors_death(
     )
     db.execute("INSERT INTO seen VALUES ('precious')")
     channel(db, "backup")
-    first = processor(*flags)
+    first = processor(*flags, env={"PGOPTIONS": "-c client_connection_check_interval=100"})
     with (other := connect()).transaction():
         other.execute("LOCK seen")
         late = due_job(db, "late", payload=None, channel="backup", timeout="2 s")

@@ -159,6 +159,18 @@ def test_rows_past_the_limit_are_an_error_and_are_not_held_in_memory(db, process
         assert int(status.read_text().partition("VmHWM:")[2].split()[0]) < 200_000  # kB, of 300,000 returned.
 
 
+def test_a_webhooks_report_has_a_line_for_a_chat_service(db, processor):
+    for name, more in (("fixed", {}), ("chosen", {"from_payload": ["url"]})):
+        call(db, "register_channel", name, "webhook", json.dumps({"url": "${HOOK}"} | more))
+        due_job(db, f"<!{name}>", payload="SELECT '<!here>' AS note", on_rows=name)
+    assert processor("--once").wait() == 0  # It lacks the secret, so the events stay.
+    sent = dict(
+        db.execute("SELECT channel, payload::json FROM pgrelay.queue WHERE job_name IS NULL").fetchall()
+    )
+    assert sent["fixed"]["rows"] == json.loads(sent["chosen"]["body"])["rows"] == [{"note": "<!here>"}]
+    assert sent["fixed"]["text"].startswith('Job "&lt;!fixed&gt;" of database ')
+
+
 def test_rows_fail_a_check(db, processor, held):
     call(db, "register_channel", "told", "worker", None)
     rows = r"SELECT n, NULL AS why, E'a\nb' || repeat('é', 500) AS long FROM generate_series(1, 25) AS n"

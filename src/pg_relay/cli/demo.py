@@ -19,6 +19,7 @@ from pg_relay.sandbox.receiver import webhook_receiver
 
 _DEADLINE_SECONDS = 45
 _PIPED_WIDTH = 140
+_TENANTS = ("acme", "globex", "initech")
 
 # What the demo says has happened, and the query that proves it.
 _CLAIMS = {
@@ -37,7 +38,11 @@ _CLAIMS = {
         FROM pgrelay.list_scheduled_jobs(), timezone('Europe/London', next_run_at) AS due
         WHERE name = 'month-end-close'""",
     "the daily-report workflow loaded its rows, failed at convert, and blocked analyze": """
-        SELECT array_agg(status ORDER BY step_number) = '{ok,error,blocked}' FROM pgrelay.workflow_steps""",
+        SELECT array_agg(status ORDER BY step_number) = '{ok,error,blocked}'
+        FROM pgrelay.workflow_steps WHERE name = 'daily-report'""",
+    "the one step of vacuum-tenants ran in each of the three tenants' databases": """
+        SELECT array_agg(item ORDER BY item) = '{tenant_acme,tenant_globex,tenant_initech}'
+        FROM pgrelay.workflow_steps WHERE name = 'vacuum-tenants' AND item IS NOT NULL AND status = 'ok'""",
     "the send_receipt event wrote its receipt": """
         SELECT count(*) = 1 FROM shop.receipts""",
     "the charge_card event failed once, and its retry paid the order": """
@@ -57,12 +62,14 @@ SELECT pgrelay.retry_workflow(run_id) FROM pgrelay.workflow_runs WHERE status = 
 _CLAIMS_ONCE_FIXED = {
     "daily-report went on from convert, and did not load again": """
         SELECT status = 'ok' AND (SELECT count(*) = 20000 AND min(total) = 5.5 FROM shop.report_rows)
-        FROM pgrelay.workflow_runs""",
+        FROM pgrelay.workflow_runs WHERE name = 'daily-report'""",
 }
 _STEPS = "SELECT step, status, attempt, message FROM pgrelay.workflow_steps WHERE name = 'daily-report'"
 
 _TABLES = {
-    "Steps: pgrelay.workflow_steps": _STEPS,
+    "Steps: pgrelay.workflow_steps": """
+        SELECT name, step, item, status, attempt FROM pgrelay.workflow_steps
+        ORDER BY name, step_number, item NULLS FIRST""",
     "Jobs: pgrelay.list_scheduled_jobs()": """
         SELECT name, description, to_char(next_run_at, 'YYYY-MM-DD HH24:MI:SS') AS "next run (UTC)",
                run_count AS runs, last_status AS last
@@ -95,6 +102,8 @@ def demo() -> None:
         console.print("\nScheduling a small shop's work:\n", style="bold")
         console.print(script.partition("-- Jobs and events\n")[2], soft_wrap=True)
         db.execute("SET TimeZone = 'UTC'")
+        for tenant in _TENANTS:
+            db.execute(f"CREATE DATABASE tenant_{tenant} OWNER pgrelay".encode())
         db.execute(script.encode())
         console.print("Watching:\n", style="bold")
         _watch(console, _as_they_come_true(_CLAIMS, db, ground))

@@ -43,6 +43,10 @@ SELECT pgrelay.schedule_workflow('daily-report', '0 6 * * *', ARRAY[
     pgrelay.step('analyze', 'ANALYZE shop.report_rows')]);
 SELECT pgrelay.start_workflow('daily-report');
 
+SELECT pgrelay.schedule_workflow('vacuum-tenants', 'manual', ARRAY[
+    pgrelay.step('vacuum', 'VACUUM', p_databases := 'tenant_%', p_max_parallel := 2)]);
+SELECT pgrelay.start_workflow('vacuum-tenants');
+
 SELECT pgrelay.register_channel('send_receipt', 'sql', 'INSERT INTO shop.receipts VALUES ($1::integer)');
 SELECT pgrelay.register_channel('charge_card', 'sql', 'CALL shop.charge($1::integer)',
     p_max_retries := 3, p_retry_delay := '1 second');

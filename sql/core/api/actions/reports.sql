@@ -20,7 +20,7 @@ BEGIN
         v_item := pgrelay._item_of(p_row);
     END IF;
     v_title := concat_ws(' / ', v_job, v_step, left(v_item, 100));
-    v_lead := format('Job "%s" returned %s in database %s.', v_title, v_rows, pgrelay._this_database());
+    v_lead := format('Job "%s" of database %s returned %s.', v_title, pgrelay._this_database(), v_rows);
     IF p_channel.action_type = 'notify' THEN
         payload := p_rows;
         options := jsonb_build_object(

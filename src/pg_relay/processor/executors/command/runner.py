@@ -80,6 +80,7 @@ def environment_for(run: Run, inherited: Mapping[str, str]) -> dict[str, str]:
         "PG_RELAY_SCHEDULED_FOR": run.scheduled_for,
         "PG_RELAY_PERIOD_FROM": period_from,
         "PG_RELAY_PERIOD_TO": period_to,
+        "PG_RELAY_WINDOW_ENDS_AT": run.window_ends_at or "",
     }
 
 

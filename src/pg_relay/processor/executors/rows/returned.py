@@ -4,6 +4,8 @@ A report is handed to the database before the run commits, on another connection
 read-only, or in another database. sql/core/api/actions/reports.sql sends it once the run has taken effect.
 """
 
+import asyncio
+
 from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGresult
 
@@ -16,6 +18,8 @@ from pg_relay_server.sql_text import is_plain
 
 MAX_REPORT_BYTES = 10 * 1024 * 1024
 SHOWN_ROWS = 20
+# libpq never shrinks its buffer, so a connection that has carried a larger report is not kept.
+_POOLED_CHARACTERS = 256 * 1024
 
 _TOO_LARGE = Result(
     "error",
@@ -104,7 +108,7 @@ class ReturnedRows:
         worker = self._attempt.worker
         if worker and not self._run.fail_on_rows and is_plain(self._run.payload or ""):
             self._is_cancelled = True
-            self._attempt.context.spawn(cancel(worker))
+            self._attempt.context.spawn(_cancel_query(worker))
 
     async def settle(self) -> Result | None:
         """Hands over the report, if there is one. Returns the error that the rows make of the run, if any."""
@@ -135,18 +139,14 @@ class ReturnedRows:
         attempt, run, pool = self._attempt, self._run, self._attempt.context.pool
         if (report := table.report()) is None:
             return None
+        facts = map(str, (run.run_id, run.launched_us, table.count))
         try:
             session = await attempt.wait_for_connection(lambda: pool.take_or_open(attempt.server))
+            session.single_use |= len(report) > _POOLED_CHARACTERS
             try:
-                await within(
-                    ANSWER_SECONDS,
-                    session,
-                    _KEEP,
-                    *map(str, (run.run_id, run.launched_us, table.count)),
-                    report,
-                )
+                await within(ANSWER_SECONDS, session, _KEEP, *facts, report)
             finally:
-                session.close()  # libpq never shrinks the buffer that held the report.
+                pool.put(session)
         except SqlError as error:
             return error.result()._replace(message=f"its rows cannot be sent: {error.message}", context=None)
         except (ConnectionLost, Unreachable, Refused) as error:
@@ -154,3 +154,10 @@ class ReturnedRows:
                 attempt.worker.close()
             raise ConnectionLost(f"its rows could not be stored: {error}") from None
         return None
+
+
+async def _cancel_query(worker: Session) -> None:
+    """A busy server may not answer the first request in time."""
+    while worker.on_result and not worker.closed:
+        await cancel(worker)
+        await asyncio.sleep(0.2)
