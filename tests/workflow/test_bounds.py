@@ -153,3 +153,18 @@ def test_a_list_is_refused_at_the_row_that_passes_its_limit(db, processor):
     processor()
     assert "64 MiB" in ended(db, start(db)).message
     assert value(db, "SELECT last_value FROM made") in (1025, 1026)
+
+
+def test_rows_that_wait_for_room_are_released_a_few_at_a_time(db, most_written, processor):
+    job = register(db, step("only"))
+    start(db)
+    held = "SELECT count(*) FROM pgrelay.queue WHERE job_id IS NOT NULL AND run_id = 0"
+    db.execute(
+        "SELECT pgrelay._add_run(%s, now(), 2, to_timestamp(n)) FROM generate_series(1, 400) AS n",
+        [job],
+    )
+    db.execute("UPDATE pgrelay.queue SET run_id = 0 WHERE job_id = %s", [job])
+    processor()
+    wait_for(lambda: statuses(db).get("ok", 0) > 22)
+    assert value(db, held) < 400 - 20
+    assert most_written().rows < MOST_ROWS

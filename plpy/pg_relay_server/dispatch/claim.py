@@ -21,7 +21,6 @@ from pg_relay_server.instants import sendable
 # A claim stops after the row whose payload and action take it past this. Each megabyte costs about 10 ms.
 MAX_BYTES = 512 * 1024
 # The events that one claim merges into others. A longer backlog takes several claims, before its run starts.
-# The payloads that merging brings in use up the same budget, at the rate of MAX_BYTES for all of it.
 MAX_MERGED = 5000
 
 
@@ -34,13 +33,15 @@ class Claim:
         self._claimer, self._hooks, self._now_us, self._idle = claimer, hooks, now_us, idle
         self._has_last_chance = has_last_chance
         self._bytes_left, self._merges_left = MAX_BYTES, MAX_MERGED
+        self._merged_bytes = 0
+        """Of the payloads that merging has brought in, which were not known when their rows were counted."""
         self.runs: list[Run] = []
         self.settled = 0
         """Rows that became no run: held, skipped, expired, refused, merged, or a workflow's."""
 
     @property
     def is_full(self) -> bool:
-        return self._bytes_left <= 0 or self._merges_left <= 0
+        return self._bytes_left <= self._merged_bytes or self._merges_left <= 0
 
     def take(self, want: Want, number: int = 0) -> Front:
         """Adds the line's runs to `runs`, each with this number as its `want`."""
@@ -135,9 +136,11 @@ class Claim:
         """Whether the row may go ahead: it has no merge key, or has absorbed all the key's others."""
         if start.launch is None or start.launch.candidate.merge_hash is None:
             return True
-        absorbed, size = merging.absorb(start.row_id, self._merges_left) if self._merges_left else (0, 0)
-        has_absorbed_all = absorbed < self._merges_left
-        self._merges_left = max(self._merges_left - absorbed - size * MAX_MERGED // MAX_BYTES, 0)
+        limit = self._merges_left if self._merged_bytes < MAX_BYTES else 0
+        absorbed, size = merging.absorb(start.row_id, limit) if limit else (0, 0)
+        self._merges_left -= absorbed
+        self._merged_bytes += size
+        has_absorbed_all = absorbed < limit
         self.settled += not has_absorbed_all
         return has_absorbed_all
 

@@ -79,13 +79,15 @@ def serve(due: list[Candidate], now_us: int) -> None:
     for each in launch.advance_all(of_jobs, now_us, calendar, changes):
         row = each.candidate.row
         if row.cause != "manual" and runs.is_full(row.history_id, policy.max_runs(row)):
-            held.append(row.id)
+            held.append(row)
         else:
             runs.add(each, policy.hand_over(each, now_us, changes))
             job_ids.add(row.history_id)
     write(changes)
-    for row_id in held:
-        runs.hold(row_id)
+    for row in held:
+        runs.hold(row.id)
+    # A workflow may have room for more rows than one release lets go, or those may have been skipped.
+    runs.release({each.row.history_id for each in of_jobs} - {row.history_id for row in held}, now_us)
     Advance(now_us).make(reports, run_rows, job_ids)
 
 

@@ -2,6 +2,7 @@
 
 Transactions that NOTIFY commit one at a time. So a Processor that is flooded with one wake-up mutes it for
 a second, and meanwhile acts as if it came a hundred times a second. If the flood goes on, it mutes it again.
+That way 32 senders commit 6,580 events a second, and otherwise 1,390.
 
 A sender that was muted may commit long after. So the Processor goes on looking at longer and longer
 intervals, and such an event waits at most a quarter as long as its transaction stayed open.

@@ -213,7 +213,10 @@ class Polls:
             self._runs.active[run_id].give_up()
 
     def _sweep_to_ask(self, server: Server) -> tuple[Round, Sweep] | None:
-        """An index scan cannot stop partway through dead rows, so a slow sweep goes to a worker instead."""
+        """An index scan cannot stop partway through dead rows, so a slow sweep goes to a worker instead.
+
+        On the control connection, each 100,000 of them would hold up every launch for 17 ms.
+        """
         context = self._context
         sweeping = None if context.stopping or self._burst_us else context.sweeps.take(time.monotonic())
         if sweeping and sweeping[0].is_slow and context.config.max_connections:

@@ -1,7 +1,7 @@
 """The rows of runs, and of their jobs."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from pg_relay_server.dispatch.policy.rows import Launch, Period, QueueRow
 from pg_relay_server.dispatch.store.queue import (
@@ -133,12 +133,20 @@ _CLOSE = Statement(
     *("json", "bigint"),
 )
 
+# Each is looked at in a poll of its own, and most are held again.
+_RELEASED_AT_A_TIME = 20
 # A row that waits for room has the run id 0, which takes it out of its line.
 _HOLD = Statement("UPDATE pgrelay.queue SET run_id = 0 WHERE id = $1", "bigint")
+# "+ 0" keeps the planner from reading the primary key for its order.
 _RELEASE = Statement(
-    """UPDATE pgrelay.queue SET run_id = NULL, run_at = pgrelay._from_micros($2)
-       WHERE job_id = ANY ($1) AND run_id = 0""",
-    *("bigint[]", "bigint"),
+    """
+    UPDATE pgrelay.queue SET run_id = NULL, run_at = pgrelay._from_micros($2)
+    WHERE id = ANY (ARRAY(
+        SELECT held.id FROM unnest($1) AS job (id) CROSS JOIN LATERAL (
+            SELECT id FROM pgrelay.queue WHERE job_id = job.id AND run_id = 0
+            ORDER BY id + 0 LIMIT $3) AS held))
+    """,
+    *("bigint[]", "bigint", "integer"),
 )
 
 _RECALL = Statement(
@@ -248,9 +256,10 @@ def hold(row_id: int) -> None:
     _HOLD(row_id)
 
 
-def release(job_ids: Iterable[int], due_us: int) -> None:
-    """The backfills and retries that were held. They go behind the job's own row, which its audit frees."""
-    _RELEASE(list(job_ids), due_us)
+def release(job_ids: Collection[int], due_us: int) -> None:
+    """Each job's oldest held backfills and retries. They go behind its own row, which its audit frees."""
+    if job_ids:
+        _RELEASE(list(job_ids), due_us, _RELEASED_AT_A_TIME)
 
 
 def recall_waiting(job_id: int, due_us: int, count: int) -> None:
