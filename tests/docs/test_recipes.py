@@ -17,8 +17,7 @@ from tests.processor.test_email import Inbox, environment
 from tests.support import open_connection, wait_for
 from tests.workflow.helpers import ended, hurry, items_of, run_row, start, states
 
-PAGE = "docs/recipes.md"
-TENANTS, PURGE, VIEWS, BACKUP, CHECK, REPORT, PARTITIONS = delegated(PAGE, __file__)
+TENANTS, PURGE, VIEWS, BACKUP, CHECK, REPORT, PARTITIONS = delegated("docs/recipes.md", __file__)
 
 
 @pytest.fixture
@@ -122,7 +121,7 @@ def test_views_are_not_refreshed_from_one_that_failed(db, etl, as_typed, process
 
 @pytest.mark.sandbox
 def test_a_failed_backup_leaves_the_last_one(db, server, etl, as_typed, processor, tmp_path):
-    typed = re.search(r"^pg_relay run (.*)", (ROOT / PAGE).read_text(encoding="utf-8"), re.M)[1]
+    typed = re.search(r"^pg_relay run (.*)", (ROOT / "docs/recipes.md").read_text(encoding="utf-8"), re.M)[1]
     typed = typed.replace("/backups", str(tmp_path)).replace(" app ", f" {db.info.dbname} ")
     (dump := tmp_path / "app.dump").write_bytes(b"yesterday's")
     db.execute(f"ALTER ROLE {etl} LOGIN")
