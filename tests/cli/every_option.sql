@@ -7,7 +7,7 @@ SELECT pgrelay.register_channel('b-work', 'sql', 'SELECT $1, $$x$$', p_max_retri
     p_rate_limit := 5, p_rate_period := '1 day -1 hour', p_on_failure := 'a-mail', p_priority := -3);
 -- In order of name, ping would come before the channel that it needs.
 SELECT pgrelay.register_channel('pong', 'sql', 'SELECT 1', p_on_failure := 'b-work', p_senders := '{}');
-SELECT pgrelay.register_channel('ping', 'sql', 'SELECT 1', p_on_failure := 'pong', p_batch := false);
+SELECT pgrelay.register_channel('ping', 'sql', 'SELECT 1', p_on_failure := 'pong', p_batch := false, p_log := 'errors');
 SELECT pgrelay.pause_channel('ping');
 SELECT pgrelay.register_channel('code', 'worker', NULL, p_workers := ARRAY[':worker']);
 GRANT pgrelay_worker TO :user;

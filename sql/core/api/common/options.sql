@@ -65,5 +65,6 @@ FROM (VALUES
     ('job', 'fail_on_rows', 'boolean', NULL, 'false', '{code}', NULL),
     ('recurring', 'window', 'text', NULL, NULL, NULL, 'pgrelay._check_window(value)'),
     ('recurring', 'delay', 'interval', NULL, NULL, NULL, $$pgrelay._check_duration(argument, value, '366 days')$$),
-    ('job', 'server', 'text', NULL, NULL, '{code}', NULL)
+    ('job', 'server', 'text', NULL, NULL, '{code}', NULL),
+    ('channel', 'log', 'text', NULL, '"all"', NULL, $$pgrelay._check_choice(argument, value, '{all,errors}')$$)
 ) AS o (subject, name, type, stored_in, fallback, traits, checked_by);

@@ -114,7 +114,7 @@ BEGIN
                     v_started[i] := v_now;
                     v_starts := v_starts + 1;
                     v_unused := pg_catalog.set_config('pgrelay.run_id', v_run_ids[i]::text, true)
-                        || pg_catalog.set_config('pgrelay.scheduled_for', pg_catalog.to_json(v_due[i]) #>> '{}', true);
+                        || pg_catalog.set_config('pgrelay.scheduled_for', pg_catalog.btrim(pg_catalog.to_json(v_due[i])::text, '"'), true);
                     EXECUTE '/*pg_relay ' || v_run_ids[i]::text || '*/' || v_action USING v_payloads[i];
                     GET DIAGNOSTICS v_count = ROW_COUNT;
                     v_now := pg_catalog.clock_timestamp();

@@ -135,12 +135,12 @@ DECLARE
     v_ok bigint[];
     v_others jsonb;
 BEGIN
-    SELECT array_agg(e.id) FILTER (WHERE e.failure IS NULL),
+    SELECT array_agg(CASE WHEN e.failure IS NULL THEN e.id END),
            jsonb_agg(e.failure || jsonb_build_object(
                'id', e.id, 'run_id', p_run_ids[i], 'started_us', pgrelay._to_micros(p_started[i]),
                'finished_us', pgrelay._to_micros(p_finished[i]), 'pid', pg_backend_pid())) FILTER (WHERE e.failure IS NOT NULL)
     INTO v_ok, v_others FROM unnest(p_ids, p_failures) WITH ORDINALITY AS e (id, failure, i) WHERE e.id IS NOT NULL;
-    PERFORM pgrelay._consume_events(v_ok, p_ids, p_run_ids, p_started, p_finished, p_tags, NULL, pg_backend_pid());
+    PERFORM pgrelay._consume_events(v_ok, p_run_ids, p_started, p_finished, p_tags, NULL, pg_backend_pid());
     IF v_others IS NOT NULL THEN
         PERFORM pgrelay._dispatch('end_events', v_others::text);
     END IF;

@@ -2,10 +2,10 @@
 -- here, without the policy that every other result goes through. Batches, polls, actions and finish() all come to
 -- _consume_events().
 
--- Removes the events in p_ok, which the caller has locked. The other arrays describe runs, in the order of p_ids.
+-- Removes the events in p_ids, which the caller has locked, and passes over a NULL. The other arrays are in the same order.
 -- pgspot: PS001, PS005, PS016 its callers have pinned the search_path.
 CREATE OR REPLACE FUNCTION pgrelay._consume_events(
-    p_ok bigint[], p_ids bigint[], p_run_ids bigint[], p_started timestamptz[], p_finished timestamptz[],
+    p_ids bigint[], p_run_ids bigint[], p_started timestamptz[], p_finished timestamptz[],
     p_tags text[], p_details text[], p_pid integer, p_outputs text[] DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql VOLATILE AS $$
 DECLARE
@@ -18,8 +18,9 @@ BEGIN
     v_audit.backend_pid := p_pid;
     FOR i, v_audit.queue_id, v_audit.scheduled_for, v_audit.attempt, v_audit.node_id, v_audit.channel, v_audit.owner,
         v_audit.cause, v_audit.merged IN
-        DELETE FROM pgrelay.queue AS q WHERE q.id = ANY (p_ok)
-        RETURNING array_position(p_ids, q.id), q.id, coalesce(q.scheduled_for, q.run_at), q.attempt, q.node_id,
+        -- ANY keeps stale statistics from turning the join into a scan of the whole queue.
+        DELETE FROM pgrelay.queue AS q USING unnest(p_ids) WITH ORDINALITY AS e (id, place) WHERE q.id = ANY (ARRAY[e.id])
+        RETURNING e.place, q.id, coalesce(q.scheduled_for, q.run_at), q.attempt, q.node_id,
                   q.channel, q.owner, pgrelay._cause(q), q.merged
     LOOP
         v_audit.id := p_run_ids[i];
@@ -59,7 +60,7 @@ BEGIN
     IF v_ended.ids IS NULL THEN
         RETURN '{}';
     END IF;
-    PERFORM pgrelay._consume_events(v_ended.ids, v_ended.ids, v_ended.run_ids, v_ended.started, v_ended.finished,
+    PERFORM pgrelay._consume_events(v_ended.ids, v_ended.run_ids, v_ended.started, v_ended.finished,
                                     v_ended.tags, v_ended.details, v_ended.pid, v_ended.outputs);
     DELETE FROM pgrelay.lease WHERE run_id = ANY (v_ended.run_ids);
     RETURN v_ended.run_ids;

@@ -61,7 +61,7 @@ RETURNS timestamptz
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     -- As a range, the status stays in the sort key, which only the index log_channel can give.
-    RETURN coalesce((
+    RETURN greatest(CASE p_status WHEN 'ok' THEN pgrelay._last_unlogged_success(p_channel) END, (
         SELECT g.finished_at FROM pgrelay.log AS g
         WHERE g.channel = p_channel AND g.channel NOT LIKE E'pg\\_relay.%' AND g.status >= p_status
           AND (g.status, g.finished_at) <= (p_status, p_until)

@@ -10,7 +10,7 @@
 
 CREATE OR REPLACE FUNCTION pgrelay._problem_kinds() RETURNS text[]
 LANGUAGE sql IMMUTABLE
-RETURN '{no_processor,overdue,failing,node,cannot_launch,slow,unserved,missed,failed,backlog,paused,doubtful_spec}'::text[];
+RETURN '{no_processor,overdue,failing,node,cannot_launch,slow,unserved,missed,failed,backlog,paused,doubtful_spec,large_log}'::text[];
 
 -- The two largest units, as the commands write them: 3ms, 4.2s, 5m07s, 2d03h. In an outage it is called for
 -- every job, so both are SQL that the planner can inline.

@@ -117,7 +117,7 @@ CREATE OR REPLACE FUNCTION pgrelay.register_channel(
     p_timeout interval DEFAULT NULL, p_senders text[] DEFAULT NULL, p_node_restricted boolean DEFAULT false,
     p_batch boolean DEFAULT NULL, p_rate_limit integer DEFAULT NULL, p_rate_period interval DEFAULT '1 second',
     p_on_failure text DEFAULT NULL, p_workers text[] DEFAULT NULL, p_priority integer DEFAULT 0,
-    p_owner text DEFAULT NULL
+    p_owner text DEFAULT NULL, p_log text DEFAULT 'all'
 ) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET intervalstyle = iso_8601 AS $$
 BEGIN
@@ -126,7 +126,7 @@ BEGIN
         'retry_delay', p_retry_delay, 'max_concurrency', p_max_concurrency, 'timeout', p_timeout,
         'senders', p_senders, 'node_restricted', p_node_restricted, 'batch', p_batch,
         'rate_limit', p_rate_limit, 'rate_period', p_rate_period, 'on_failure', p_on_failure, 'workers', p_workers,
-        'priority', p_priority, 'owner', p_owner));
+        'priority', p_priority, 'owner', p_owner, 'log', lower(btrim(p_log))));
 END
 $$;
 COMMENT ON FUNCTION pgrelay.register_channel IS

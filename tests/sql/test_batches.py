@@ -1,0 +1,172 @@
+"""Batches beside claims and each other, stepped in a fixed order."""
+
+import pytest
+
+from tests.jobs import call, claim, column, due_job, finish, notify, statuses, value
+
+
+@pytest.fixture(autouse=True)
+def seen(db):
+    db.execute("CREATE TABLE seen (what text, n serial); CREATE SEQUENCE starts")
+
+
+def channel(db, name="chan", action="INSERT INTO seen VALUES ($1)", **options):
+    call(db, "register_channel", name, "sql", action, **options)
+
+
+def send(db, *payloads, name="chan"):
+    """Each has its first letter as its key."""
+    return [notify(db, name, payload, concurrency_key=payload[0]) for payload in payloads]
+
+
+def fill(db, count, keys=None):
+    query = """SELECT pgrelay.notify_many('chan', array_agg(n::text), NULL, array_agg(mod(n, %s::int)::text))
+               FROM generate_series(1, %s) AS n"""
+    return value(db, query, keys, count)
+
+
+def batch(connection, size=480, track="keyed"):
+    """How many it ran. It may stop early on a slow machine, so tests that need them all use `drain`."""
+    connection.prepare_threshold = None  # A batch ends with DEALLOCATE ALL.
+    return (call(connection, "_run_batch", "chan", size, track=track)[0][0] or {"ran": 0})["ran"]
+
+
+def drain(connection, track="keyed"):
+    while batch(connection, track=track):
+        pass
+
+
+def taken(connection, size=480, track="keyed"):
+    """The payloads that a batch would run. In a transaction, it keeps their locks and guards."""
+    rows = call(connection, "_take_events", "chan", size, None, track)
+    return rows[0].payloads if rows[0].ids else []
+
+
+def test_a_batch_takes_each_free_key_up_to_the_first_row_that_it_cannot_run(db, connect):
+    channel(db), channel(db, "other")
+    send(db, "l1")
+    assert len(claim(db)) == 1
+    send(db, "l2", "l3", "a1", "a2", "b1", "c1", "d1", "e1", "f1")
+    send(db, "b2", "g1", name="other")
+    notify(db, "chan", "c2", concurrency_key="c", merge_key="m")
+    locked, *_ = send(db, "d2", "b3", "c3", "d3", "g2", "a3")
+    notify(db, "chan", "e2", concurrency_key="e", run_at="2900-01-01")
+    due_job(db, concurrency_key="f")
+    send(db, "f3")
+    connect(autocommit=False).execute("SELECT pgrelay.cancel(%s)", [locked])
+    assert taken(db) == ["a1", "a2", "b1", "c1", "d1", "e1", "f1", "a3"]
+
+
+def test_while_a_batch_has_a_key_not_even_an_older_row_starts_on_any_channel(db, connect):
+    channel(db), call(db, "register_channel", "code", "worker", None)
+    send(db, "a1", "a2", "b1")
+    running = connect(autocommit=False)
+    assert taken(running) == ["a1", "a2", "b1"]
+    for name, key in ("chan", "a"), ("chan", "a"), ("code", "b"):
+        notify(db, name, "late", concurrency_key=key, run_at="2020-01-01")
+    send(db, "c1")
+
+    def claimed():
+        return [run.payload for name in ("chan", "code") for run in call(db, "claim", 9, 9, [name])]
+
+    assert (taken(db), claimed()) == ([], ["c1"])
+    running.rollback()
+    assert claimed() == ["late", "late"]
+
+
+def test_a_batch_passes_over_a_key_whose_claim_has_not_committed(db, connect):
+    channel(db)
+    send(db, "a1")
+    assert len(claim(connect(autocommit=False))) == 1
+    for payload in "a-1", "a0":
+        notify(db, "chan", payload, concurrency_key="a", run_at="2020-01-01")
+    send(db, "b1", "b2")
+    assert taken(db) == ["b1", "b2"]
+
+
+def test_a_key_behind_another_keys_backlog_is_in_the_next_batch(db):
+    channel(db)
+    fill(db, 1000, keys=1)
+    send(db, "z1")
+    assert "z1" in taken(db, 100)
+
+
+def test_batches_and_leases_together_keep_to_a_limit(db, connect):
+    channel(db, max_concurrency=3)
+    fill(db, 20)
+    (lease,) = claim(db, 1)
+    first, second, third = (connect(autocommit=False) for _ in range(3))
+    assert [len(taken(each, 2, "event")) for each in (first, second, third)] == [2, 2, 0]
+    third.rollback()
+    assert claim(db) == []
+    finish(db, lease)
+    assert (len(taken(third, 2, "event")), taken(db, 2, "event")) == (2, [])
+    for each in first, second, third:
+        each.rollback()
+    assert (len(claim(db)), taken(db, 2, "event")) == (3, [])
+
+
+@pytest.mark.parametrize("track", ["event", "keyed"])
+def test_batches_and_leases_together_keep_to_a_rate_even_when_events_run_again(db, connect, track):
+    channel(
+        db, action="SELECT 1 / (nextval('starts') * sign($1::int % 3))", rate_limit=700, rate_period="1 hour"
+    )
+    fill(db, 1000, keys=5 if track == "keyed" else None)
+    running = connect(autocommit=False)
+    assert taken(running, 2, track)
+    assert (taken(db, 2, track), claim(db)) == ([], [])
+    running.rollback()
+    for run in claim(db, 2):
+        finish(db, run)
+    drain(db, track)
+    assert value(db, "SELECT last_value FROM starts") + 2 + len(claim(db)) == 700
+
+
+@pytest.mark.parametrize("keys", [None, 3])
+def test_events_that_fail_in_a_large_batch_change_nothing_for_the_others(db, keys):
+    failing = [1, 7, 8, 9, 100, 102, 480]
+    channel(db, action=f"INSERT INTO seen SELECT $1 WHERE 1 / ($1::int <> ALL (ARRAY{failing}))::int = 1")
+    events = fill(db, 480, keys)
+    db.execute("UPDATE pgrelay.queue SET expire_at = '2020-01-01' WHERE payload = '101'")
+    drain(db, "keyed" if keys else "event")
+    for run in claim(db):  # A slow machine can leave a lone event, which no keyed batch takes.
+        finish(db, run, "error")
+    expected = ["error" if n in failing else "expired" if n == 101 else "ok" for n in range(1, 481)]
+    assert column(db, "SELECT status FROM pgrelay.log ORDER BY queue_id") == expected
+    done = [n for n, status in enumerate(expected, 1) if status == "ok"]
+    assert column(db, "SELECT what::int FROM seen ORDER BY n") == done
+    assert statuses(db, events[0]) == ["error"]
+    overlaps = """SELECT count(*) FROM pgrelay.log AS a JOIN pgrelay.log AS b ON b.queue_id = a.queue_id + 1
+                  WHERE b.started_at < a.finished_at"""
+    assert value(db, overlaps) == 0
+
+
+def test_a_batch_follows_a_changed_table_function_and_search_path(db, connect):
+    db.execute("""CREATE SCHEMA elsewhere; CREATE TABLE elsewhere.seen (what text);
+                  CREATE FUNCTION tag() RETURNS text IMMUTABLE RETURN 'old'""")
+    channel(db, action="INSERT INTO seen VALUES (public.tag() || left($1, 0))")
+    worker = connect()
+    for change in (
+        "SELECT",
+        "CREATE OR REPLACE FUNCTION tag() RETURNS text IMMUTABLE RETURN 'new'",
+        "ALTER TABLE seen RENAME TO former; CREATE TABLE seen (what text)",
+        f"ALTER DATABASE {db.info.dbname} SET search_path = elsewhere",
+    ):
+        db.execute(change)
+        fill(db, 100)
+        drain(connect() if "search_path" in change else worker, "event")
+    counts = "SELECT what, count(*) FROM {} GROUP BY 1 ORDER BY 1"
+    assert db.execute(counts.format("former")).fetchall() == [("new", 100), ("old", 100)]
+    for table in "seen", "elsewhere.seen":
+        assert db.execute(counts.format(table)).fetchall() == [("new", 100)]
+
+
+def test_no_payload_reaches_the_servers_log(db, connect):
+    """At the level `log`, a client is sent what the server's log is."""
+    channel(db, action="INSERT INTO seen SELECT $1 WHERE 1 / (length($1) - 9) IS NOT NULL")
+    db.execute("SELECT pgrelay.notify('chan', 'secret' || n) FROM generate_series(1, 120) AS n")
+    worker, said = connect(options="-c client_min_messages=log -c log_statement=all"), []
+    worker.add_notice_handler(lambda n: said.append(f"{n.message_primary} {n.message_detail} {n.context}"))
+    drain(worker, "event")
+    assert value(db, "SELECT count(*) FROM pgrelay.log WHERE status = 'error'") == 21
+    assert "_run_batch" in str(said) and "secret" not in str(said)
