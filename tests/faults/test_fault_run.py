@@ -10,6 +10,7 @@ import pytest
 from pg_relay.install import SOURCE_ROOT
 from verification.faults import campaign, report
 from verification.faults.__main__ import Campaign, run_campaign
+from verification.faults.batches import RATE_LIMIT, RATE_SECONDS
 from verification.faults.bursts import Bursts
 from verification.faults.checker import RULES, check
 from verification.faults.evidence import Audit, Effect, Evidence, Fault, History, Hold, Move, Run
@@ -21,7 +22,7 @@ pytestmark = pytest.mark.sandbox
 
 # The others each take 20 s to recover from.
 KINDS = [*campaign.QUICK_FAULTS, *campaign.SERVER_FAULTS]
-FORGED_ELSEWHERE = {"fast_path", "delivered", "unreported", "resumed", "step_order", "hanging"}
+FORGED_ELSEWHERE = {"rate", "fast_path", "delivered", "unreported", "resumed", "step_order", "hanging"}
 JOB = Job("steady-short", "* * * * * *", 0.2)
 QUICK_FAULTS = [Fault("cut_worker", tenth / 10) for tenth in range(1, 3000, 3)]
 
@@ -46,6 +47,16 @@ def test_bursts_break_no_guarantee_and_count_only_if_runs_were_prefetched():
     for run in evidence.runs:
         run.prefetched = False
     assert list(check(evidence)) == ["fast_path"]
+
+
+@pytest.mark.parametrize(("gap", "violations"), [(1.01, 0), (0.99, 2)])
+def test_a_rate_is_judged_over_every_period_and_only_if_events_shared_transactions(gap, violations):
+    starts = [n * gap * RATE_SECONDS / RATE_LIMIT for n in range(RATE_LIMIT + 2)]
+    runs = [Run(f"batched_rate-0-{n}", 0, n, at, at) for n, at in enumerate(starts)]
+    effects = [Effect(run.name, 0, run.run_id) for run in runs]
+    audits = [Audit(run.run_id, None, 0, "ok", None, None, 0, 1, run.started) for run in runs]
+    found = check(Evidence(History(), [], runs, effects, set(), set(), audits, {}, []))
+    assert (len(found.pop("rate", [])), list(found)) == (violations, ["fast_path"])
 
 
 @pytest.mark.parametrize(

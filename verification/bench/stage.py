@@ -78,6 +78,15 @@ class Database(psycopg.Connection[tuple[Any, ...]]):
         found = self.execute("SELECT count(*), count(DISTINCT n), min(n), max(n) FROM sink").fetchone()
         check("rows, distinct numbers, first and last", found, (count, count, 1, count))
 
+    def rate_of_work(self, count: int, audited: str) -> float:
+        """Waits for the work. The rate is from the first action to the last, so no start-up counts."""
+        self.wait_for_work(count, audited)
+        return (count - 1) / self.value("SELECT date_part('epoch', max(at) - min(at)) FROM sink")
+
+    def settle(self) -> None:
+        self.execute("VACUUM ANALYZE")
+        self.execute("CHECKPOINT")
+
     def sleepers(self) -> int:
         """How many backends are in pg_sleep()."""
         return self.value(

@@ -1,5 +1,6 @@
 """`make faults`: the fault run, the sabotaged copies and the floods. Prints the result as Markdown."""
 
+import random
 import shutil
 import signal
 import tempfile
@@ -14,7 +15,7 @@ import psycopg
 from pg_relay.cli.install import psycopg_client
 from pg_relay.install import SOURCE_ROOT, install
 from pg_relay.sandbox import Server, find_postgres
-from verification.faults import campaign, clock, failover, floods, report
+from verification.faults import batches, campaign, clock, failover, floods, report
 from verification.faults.bursts import Bursts
 from verification.faults.checker import check
 from verification.faults.features import DeliveriesAndStalls
@@ -27,12 +28,12 @@ from verification.faults.steps import UnderSteps
 from verification.faults.workflows import Workflows
 from verification.faults.workload import Workload
 
-STAGES = ("faults", "bursts", "workflows", "deliveries", "clock", "failover", "sabotage", "floods")
+STAGES = ("faults", "bursts", "batches", "workflows", "deliveries", "clock", "failover", "sabotage", "floods")
 REPORT = Path(__file__).parents[2] / "FAULTS.md"
 FAILED_LOGS = Path("build/faults")
 _FAULTS = 500
 _FAILOVERS = 3
-# Bursts and workflows each get this share of --faults.
+# Bursts, batches and workflows each get this share of --faults.
 _SHARE = 0.25
 # Long enough for a stall to outlast the thresholds.
 _STALL_SECONDS = JOB_SECONDS + 12
@@ -48,6 +49,11 @@ class Campaign(NamedTuple):
     plan: campaign.Plan
 
 
+def _batch_faults(count: int, seed: int) -> list[str]:
+    kinds = [*batches.FAULTS * max(count // len(batches.FAULTS), 1), *campaign.SERVER_FAULTS]
+    return random.Random(seed).sample(kinds, len(kinds))
+
+
 def _campaigns(count: int, seed: int) -> dict[str, Campaign]:
     def progress(done: int) -> None:
         _say(f"{done} of {count} faults")
@@ -56,6 +62,9 @@ def _campaigns(count: int, seed: int) -> dict[str, Campaign]:
     return {
         "faults": Campaign("Mixed workload", Workload, campaign.rounds(count, seed, progress)),
         "bursts": Campaign("Bursts", Bursts, shorter),
+        "batches": Campaign(
+            "Batches among leases", batches.Batches, campaign.listed(_batch_faults(int(count * _SHARE), seed))
+        ),
         "workflows": Campaign("Workflows", Workflows, shorter),
         "deliveries": Campaign(
             "Deliveries and stalls", DeliveriesAndStalls, campaign.lasting(_STALL_SECONDS, seed)

@@ -1,6 +1,7 @@
 -- The channels of the workload. Each hands its payload to the witness.
 SELECT pgrelay.register_channel(name, 'sql', 'SELECT witness.act($1::jsonb)', p_max_retries := retries,
-                                p_retry_delay := '200 ms', p_max_concurrency := concurrency)
+                                p_retry_delay := '200 ms', p_max_concurrency := concurrency,
+                                p_batch := name NOT IN ('keyed', 'limited'))
 FROM (VALUES ('plain', 0, NULL), ('keyed', 0, NULL), ('limited', 0, 2), ('flaky', 10, NULL), ('jobs', 0, NULL))
     AS channel (name, retries, concurrency);
 SELECT pgrelay.register_channel(

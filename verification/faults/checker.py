@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import TypeVar
 
-from verification.faults import deliveries, pipelines, slots, stalls, steps
+from verification.faults import batches, deliveries, pipelines, slots, stalls, steps
 from verification.faults.evidence import Evidence, Occurrence
 from verification.faults.workload import family, is_exactly_once, is_leased
 
@@ -83,12 +83,21 @@ def key_order(evidence: Evidence) -> Iterator[str]:
     keyed = [
         effect
         for effect in evidence.effects
-        if family(effect.name) == "keyed" and (effect.name, effect.due) not in evidence.retried
+        if family(effect.name) in ("keyed", "batched_key")
+        and (effect.name, effect.due) not in evidence.retried
     ]
     for effects in _grouped(keyed, lambda effect: effect.name.split("-")[1]).values():
         for earlier, later in pairwise(effects):
             if later.due < earlier.due:
                 yield f"{earlier.name} overtook {later.name}"
+
+
+def rate(evidence: Evidence) -> Iterator[str]:
+    rated = {effect.run_id for effect in evidence.effects if family(effect.name) == "batched_rate"}
+    starts = sorted(row.launched for row in evidence.audits if row.run_id in rated)
+    for first, one_too_many in zip(starts, starts[batches.RATE_LIMIT :], strict=False):
+        if one_too_many - first < batches.RATE_SECONDS:
+            yield f"over {batches.RATE_LIMIT} events started within {batches.RATE_SECONDS} s of {first:.6f}"
 
 
 def merged(evidence: Evidence) -> Iterator[str]:
@@ -185,7 +194,10 @@ def skipped(evidence: Evidence) -> Iterator[str]:
 
 
 def fast_path(evidence: Evidence) -> Iterator[str]:
-    """Bursts prove nothing about prefetching unless it took place."""
+    """A stage proves nothing about batches or prefetching unless they took place."""
+    for kind, runs in _grouped(evidence.runs, lambda run: family(run.name)).items():
+        if kind in ("batched_key", "batched_limit", "batched_rate") and not any(run.shared for run in runs):
+            yield f"no event of channel {kind} shared a transaction"
     lone = [run for run in evidence.runs if run.name.rpartition("-")[0] == "burst-lone"]
     prefetched = sum(run.prefetched for run in lone)
     if (
@@ -220,7 +232,7 @@ def processors(evidence: Evidence) -> Iterator[str]:
 
 
 RULES = (
-    *(overlap, lost, repeated, burst, key_order, merged, management, left_running),
+    *(overlap, lost, repeated, burst, key_order, rate, merged, management, left_running),
     *(audit, only_queued, counts, skipped, fast_path),
     *(delivered, unreported, resumed, step_order, hanging, processors),
 )

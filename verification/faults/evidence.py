@@ -78,6 +78,8 @@ class Run:
     """What it should have had to itself, and found taken."""
     prefetched: bool = False
     """It had been claimed before the previous run on its backend began."""
+    shared: bool = False
+    """It was in the transaction of that run."""
 
     @property
     def occurrence(self) -> Occurrence:
@@ -153,12 +155,15 @@ def read_runs(server_log: str) -> list[Run]:
     runs: list[Run] = []
     latest: dict[str, Run] = {}
     claimed_by_then: dict[str, int] = {}
+    transactions: dict[str, str] = {}
     for backend, mark, text in _WITNESS_LINE.findall(server_log):
         line = json.loads(text)
         if mark == "start":
             run = Run(line["name"], line["due"], line["run_id"], line["at"], crowded=tuple(line["crowded"]))
             run.prefetched = run.run_id <= claimed_by_then.get(backend, 0)
             claimed_by_then[backend] = line["last_run_id"] or 0
+            run.shared = transactions.get(backend) == line["transaction"]
+            transactions[backend] = line["transaction"]
             runs.append(run)
             latest[backend] = run
         else:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from verification.faults import campaign, failover
+from verification.faults.batches import Batches
 from verification.faults.bursts import Bursts
 from verification.faults.checker import check
 from verification.faults.rig import copy_source
@@ -73,6 +74,22 @@ SABOTAGES = {
         "WHEN false THEN",
         "only_queued",
         _faults(("kill",) * 8, Bursts),
+    ),
+    "key_guard": Sabotage(
+        "A batch runs a key without its guard",
+        "sql/core/api/dispatch/batch_rows.sql",
+        "THEN pgrelay._take_key_for_batch(k.key_hash, oldest.by_admin) END",
+        "THEN true END",
+        "overlap",
+        _faults(("stall",) * 20, Batches),
+    ),
+    "limit_guard": Sabotage(
+        "A batch of a limited channel runs without its guard",
+        "sql/core/api/dispatch/guards.sql",
+        "CONTINUE WHEN NOT pgrelay._take_guard_of_limits(p_channel, v_place);",
+        "CONTINUE WHEN false;",
+        "overlap",
+        _faults(("stall",) * 20, Batches),
     ),
     "launch": Sabotage(
         "After a failover, the server confirms launches that it never made",

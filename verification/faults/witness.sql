@@ -58,7 +58,7 @@ BEGIN
     END LOOP;
     -- A run whose id had been drawn when an earlier run began on the same backend was handed over with it.
     RAISE LOG 'witness start %', v_line || jsonb_build_object(
-        'at', witness.now(), 'crowded', v_crowded,
+        'at', witness.now(), 'crowded', v_crowded, 'transaction', now(),
         'last_run_id', pg_sequence_last_value(to_regclass('pgrelay.log_id_seq')));
 
     WHILE NOT v_draining AND NOT v_fails AND witness.now() < v_until LOOP

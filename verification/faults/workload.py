@@ -22,8 +22,8 @@ _PERIODS = {"* * * * * *": 1, "1 second": 1, EVEN_SECONDS: 2, ODD_SECONDS: 2, "2
 LONE = b"SELECT witness.act(", b"SELECT 1"
 _SCRIPT = b"; COMMIT", b"COMMIT"
 ENCLOSED = b"COMMIT\0", b"COMMIT"
-_BATCH = b"._run_batch(", b'"ran"'
-_ACTION = b"._run_action(", b"SELECT 1"
+BATCH = b"._run_batch(", b'"ran"'
+ACTION = b"._run_action(", b"SELECT 1"
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,8 @@ JOBS = [
     ),
 ]
 _JOBS_BY_NAME = {job.name: job for job in JOBS}
-_EVENT_FAMILIES = ("plain", "keyed", "limited", "failing")
+_BATCHED_FAMILIES = ("plain", "failing", "batched_key", "batched_limit", "batched_rate")
+_EVENT_FAMILIES = (*_BATCHED_FAMILIES, "keyed", "limited", "batched_late", "batched_job")
 
 
 def family(name: str) -> str:
@@ -93,8 +94,8 @@ def is_exactly_once(name: str) -> bool:
 
 
 def is_leased(name: str) -> bool:
-    """Whether every run of it has a lease. Plain events run in batches, unless one was lost."""
-    return family(name) not in ("plain", "failing")
+    """Whether every run of it has a lease. An event of a batch has none, and may start again."""
+    return family(name) not in _BATCHED_FAMILIES
 
 
 def order(name: str, seconds: float, *seats: list[str]) -> str:
@@ -155,7 +156,7 @@ class Workload:
     workers = 48
     steps_clock = False
     jobs: Sequence[Job] = JOBS
-    statements: Sequence[tuple[bytes, bytes]] = (LONE, ENCLOSED, _SCRIPT, _BATCH, _ACTION)
+    statements: Sequence[tuple[bytes, bytes]] = (LONE, ENCLOSED, _SCRIPT, BATCH, ACTION)
 
     def __init__(self, rig: Rig, seed: int) -> None:
         self._rig = rig

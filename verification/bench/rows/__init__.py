@@ -1,6 +1,7 @@
 """The rows of the table, in its order."""
 
 from verification.bench.rows import (
+    batches,
     bulk_sending,
     calculators,
     cron_history,
@@ -28,6 +29,7 @@ ROWS = {
         jobs.BURST,
         jobs.LATENESS,
         events.EVENTS,
+        batches.BATCHES,
         events.HANDLERS,
         overhead.OVERHEAD,
         overhead.CLAIM,

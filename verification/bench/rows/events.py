@@ -4,18 +4,18 @@ import asyncio
 import random
 import time
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from importlib import import_module
 
 import asyncpg
 import uvloop
 
 from verification.bench import tasks
-from verification.bench.peers import ceiling
 from verification.bench.peers.sink import Handler, asyncpg_arguments
-from verification.bench.results import Record, check
-from verification.bench.stage import ACTION, RELAY_SUCCESSES, Database, Stage, python_process
-from verification.bench.targets import Floor, Line, Ratio
+from verification.bench.results import Record
+from verification.bench.rows.batches import Backlog, ceilings, relay_rate
+from verification.bench.stage import RELAY_SUCCESSES, Database, Stage, python_process
+from verification.bench.targets import Line, Ratio
 from verification.bench.turns import Row, Steps
 
 # What a worker takes at a time: pgqueuer's batch size, procrastinate's concurrency.
@@ -37,7 +37,7 @@ _EVENTS = Line(
     "events",
     "{events:,} queued events",
     "events a second",
-    (Ratio("pg_relay", "pgqueuer", "≥", 4), Ratio("pg_relay", "ceiling", "≥", 0.6)),
+    (Ratio("pg_relay", "pgqueuer", "≥", 4),),
     peers=(*_QUEUES, "ceiling"),
     more_is_better=True,
 )
@@ -53,14 +53,6 @@ _HANDLERS = Line(
     peers=(*_QUEUES, "Celery"),
     more_is_better=True,
 )
-_KEYED, _LIMITED = "over 1,000 keys", "on a channel limited to 8"
-_LEASED = Line(
-    "leased",
-    "… with a lease and a transaction each",
-    "events a second",
-    (Floor(_KEYED, 2500), Floor(_LIMITED, 2500)),
-    more_is_better=True,
-)
 _WAKE = Line(
     "wake", "`notify()` to action, idle", "ms", (Ratio("pg_relay", "pgqueuer", "≤", 1),), peers=(*_QUEUES,)
 )
@@ -73,14 +65,9 @@ def _events(stage: Stage, record: Record) -> Steps:
     for repeat in range(stage.plan.repeats):
         for subject, processors in ("pg_relay", 1), ("pg_relay, 2 Processors", 2):
             yield 4
-            record.add("events", subject, _relay_rate(stage, count, processors))
-        for subject, how in (_KEYED, {"keys": 1000}), (_LIMITED, {"limit": 8}):
-            yield 4 + count / 2000
-            record.add("leased", subject, _relay_rate(stage, count, **how))
-        for set_up in filter(record.wants, ceiling.SET_UPS):
-            yield 2
-            with record.trial_of(set_up):
-                record.add("events", set_up, _ceiling_rate(stage, count, ceiling.SET_UPS[set_up]))
+            with stage.database() as db:
+                record.add("events", subject, relay_rate(stage, db, count, Backlog(), processors))
+        yield from ceilings(stage, record, _EVENTS, count)
         yield from _queues(stage, record, _EVENTS, count, repeat)
 
 
@@ -115,39 +102,9 @@ def _worker_rate(stage: Stage, count: int) -> float:
         dsn = stage.server.dsn(db.info.dbname)
         db.execute("SELECT pgrelay.register_channel('task', 'worker', NULL)")
         db.execute("SELECT count(pgrelay.notify('task', i::text)) FROM generate_series(1, %s) AS i", [count])
-        _settle(db)
+        db.settle()
         with python_process("pg_relay", "work", tasks.__name__, "--dsn", dsn, variables={"SINK_DSN": dsn}):
-            return _rate(db, count, RELAY_SUCCESSES)
-
-
-def _relay_rate(
-    stage: Stage, count: int, processors: int = 1, keys: int | None = None, limit: int | None = None
-) -> float:
-    with stage.database() as db, ExitStack() as stack:
-        db.execute(
-            "SELECT pgrelay.register_channel('work', 'sql', %s, p_max_concurrency := %s)", [ACTION, limit]
-        )
-        db.execute("SELECT pgrelay.pause_channel('work')")
-        db.execute(
-            """SELECT count(pgrelay.notify('work', i::text, p_concurrency_key := mod(i, %s::integer)::text))
-               FROM generate_series(1, %s) AS i""",
-            [keys, count],
-        )
-        _settle(db)
-        for _ in range(processors):
-            stack.enter_context(stage.processor(db))
-        db.execute("SELECT pgrelay.resume_channel('work')")
-        rate = _rate(db, count, RELAY_SUCCESSES)
-        check("events left", db.value("SELECT count(*) FROM pgrelay.queue WHERE resolved_at IS NULL"), 0)
-        return rate
-
-
-def _ceiling_rate(stage: Stage, count: int, loops: int) -> float:
-    with stage.database() as db:
-        ceiling.fill(db, count)
-        _settle(db)
-        ceiling.drain(stage, db, loops)
-        return _rate(db, count, ceiling.SUCCESSES)
+            return db.rate_of_work(count, RELAY_SUCCESSES)
 
 
 def _peer_rate(stage: Stage, count: int, name: str, at_a_time: int) -> float:
@@ -155,9 +112,9 @@ def _peer_rate(stage: Stage, count: int, name: str, at_a_time: int) -> float:
     with stage.database() as db:
         dsn = stage.server.dsn(db.info.dbname)
         uvloop.run(peer.fill(dsn, count))
-        _settle(db)
+        db.settle()
         with python_process(peer.__name__, dsn, "server", str(at_a_time)):
-            return _rate(db, count, peer.SUCCESSES)
+            return db.rate_of_work(count, peer.SUCCESSES)
 
 
 def _celery_rate(stage: Stage, count: int, pool: str, size: int) -> float:
@@ -165,20 +122,9 @@ def _celery_rate(stage: Stage, count: int, pool: str, size: int) -> float:
 
     with stage.database() as db, celery.broker() as url:
         celery.fill(url, count)
-        _settle(db)
+        db.settle()
         with python_process(celery.__name__, url, stage.server.dsn(db.info.dbname), pool, str(size)):
-            return _rate(db, count, celery.SUCCESSES)
-
-
-def _settle(db: Database) -> None:
-    db.execute("VACUUM ANALYZE")
-    db.execute("CHECKPOINT")
-
-
-def _rate(db: Database, count: int, successes: str) -> float:
-    """From the first action to the last, so that nobody's start-up counts."""
-    db.wait_for_work(count, successes)
-    return (count - 1) / db.value("SELECT date_part('epoch', max(at) - min(at)) FROM sink")
+            return db.rate_of_work(count, celery.SUCCESSES)
 
 
 def _wake(stage: Stage, record: Record) -> Steps:
@@ -228,6 +174,6 @@ def _delays(
     return [1000 * (started - sent) for sent, started in zip(sent_at, started_at, strict=True)][-count:]
 
 
-EVENTS = Row("events", (_EVENTS, _LEASED), _events)
+EVENTS = Row("events", (_EVENTS,), _events)
 HANDLERS = Row("handlers", (_HANDLERS,), _handlers)
 WAKE = Row("wake", (_WAKE,), _wake)
