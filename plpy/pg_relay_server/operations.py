@@ -46,7 +46,7 @@ def _poll_as_worker(request: Record) -> str:
 
 def _claim(request: Record) -> str:
     claimer = Claimer(None, request["abilities"] or protocol.BASIC_ABILITIES, channels=request["channels"])
-    return as_json(protocol.write(direct.claim(claimer, request["limits"], _workflows)))
+    return as_json([run._asdict() for run in direct.claim(claimer, request["limits"], _workflows)])
 
 
 def _finish(report: Record) -> str:

@@ -58,7 +58,7 @@ GRANT EXECUTE ON FUNCTION
     pgrelay._is_waiting, pgrelay._owns, pgrelay._kind
 TO PUBLIC;
 -- A worker calls these as whatever role its job runs as.
-GRANT EXECUTE ON FUNCTION pgrelay._mark_committed, pgrelay._reset_session TO PUBLIC;
+GRANT EXECUTE ON FUNCTION pgrelay._mark_committed, pgrelay._reset_session, pgrelay._finish_handler TO PUBLIC;
 
 GRANT EXECUTE ON FUNCTION
     pgrelay.notify, pgrelay.cancel, pgrelay.retry, pgrelay.schedule_job, pgrelay.schedule_once, pgrelay.alter_job,

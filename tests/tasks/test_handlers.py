@@ -196,6 +196,13 @@ def test_mistakes_are_named(db, worker_dsn, role):
         Event(1).connection.execute("SELECT")
 
 
+def test_draining_gives_up_if_every_claim_fails(db, drain):
+    notify(db, "chan")
+    db.execute("ALTER TABLE pgrelay.lease ADD CONSTRAINT refuses_all CHECK (false)")
+    with pytest.raises(Refused, match="giving up.*refuses_all"):
+        drain(lambda event: None)
+
+
 def test_the_package_is_typed_and_needs_only_the_standard_library_to_import():
     assert (files("pg_relay") / "py.typed").is_file()
     subprocess.run(

@@ -8,7 +8,7 @@ from pg_relay_server.dispatch.hooks import Hooks
 from pg_relay_server.dispatch.policy.capacity import Capacity
 from pg_relay_server.dispatch.policy.lines import WORKFLOW_LANE, Clock, Lines
 from pg_relay_server.dispatch.policy.rows import Claimer
-from pg_relay_server.dispatch.policy.turns import WORKFLOW, Lane, Rota
+from pg_relay_server.dispatch.policy.turns import WORKFLOW, Lane, Rota, Source
 from pg_relay_server.dispatch.policy.workers import IdleWorkers
 from pg_relay_server.dispatch.protocol import WORKFLOW_ROWS, Head, Line, Run, Sweep
 from pg_relay_server.dispatch.recover import recover
@@ -64,6 +64,9 @@ def _heads(claimer: Claimer, at_us: int) -> list[Head]:
     return [
         head._replace(is_batch=False)
         for head in heads
-        if claimer.channels is not None or head.line.source.split(":")[1:2] != [WORKFLOW]
-        if not head.line.server
+        if not head.line.server and (claimer.channels is not None or not _is_of_workflow(head.line))
     ]
+
+
+def _is_of_workflow(line: Line) -> bool:
+    return line.source != "" and Source.named(line.source).kind == WORKFLOW

@@ -422,8 +422,11 @@ def _picker(names: tuple[str, ...]) -> Callable[[Mapping[str, Any]], Any]:
 
 
 def write(value: Any) -> Any:
-    """A message as plain lists and dictionaries, without the fields that have their defaults."""
-    if not isinstance(value, _CONTAINERS):
+    """A message as plain lists and dictionaries, without the fields that have their defaults.
+
+    A Run stays a list of all its fields. Naming them cost a tenth of the CPU of an empty handler's run.
+    """
+    if not isinstance(value, _CONTAINERS) or isinstance(value, Run):
         return value
     defaults = getattr(value, "_field_defaults", None)
     if defaults is None:
@@ -439,6 +442,8 @@ def write(value: Any) -> Any:
 def _reader(annotation: Any) -> Any:
     """A function that undoes `write` for values of this type, or None if they need none."""
     origin, arguments = get_origin(annotation), get_args(annotation)
+    if annotation is Run:
+        return Run._make
     if hasattr(annotation, "_fields"):
         parts = [(name, each) for name, part in annotation.__annotations__.items() if (each := _reader(part))]
         return lambda fields: read(

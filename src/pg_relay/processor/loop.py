@@ -6,6 +6,7 @@ import os
 import random
 import socket
 import time
+from collections import Counter
 from collections.abc import Mapping
 
 from pg_relay.processor.batch.runner import Batches
@@ -26,6 +27,8 @@ FIRST_RECONNECT_SECONDS = 0.1
 MAX_RECONNECT_SECONDS = 2.0
 # After runs are stopped, how long to keep trying to tell the database so.
 FAREWELL_SECONDS = 5.0
+# With `once`, how often the control connection may fail with no run ending in between.
+ONCE_FAILURES = 3
 
 _CONNECTION_HINT = "Check --dsn or PGHOST, that the server is up, and that pg_hba.conf admits pgrelay."
 
@@ -39,6 +42,8 @@ class Loop:
         self._polls = Polls(context, duties, self._runs, self._batches)
         self._floods = Floods()
         self._aborted_at: float | None = None
+        self._failures: Counter[int] = Counter()
+        """Of the control connection under `once`, by how many runs had ended."""
 
     def stop(self) -> None:
         """The first call lets runs finish for the grace period; the second ends them and leaves them due."""
@@ -95,6 +100,10 @@ class Loop:
             self.context.complain("lost the control connection; reconnecting", str(error))
         if isinstance(error, SqlError):
             await self._duties.poll_failed(error)
+        if self.context.config.once:
+            self._failures[runs := self.context.counters.by_status.total()] += 1
+            if self._failures[runs] >= ONCE_FAILURES:
+                raise Refused(f"giving up, as polls keep failing: {error}") from None
 
     async def _connect(self) -> tuple[Session, Server]:
         context = self.context

@@ -21,9 +21,10 @@ EARLY_PREFETCH = 128
 REPORT_SECONDS, QUEUE_SECONDS = 0.3, 1.0
 QUICK_RUNS_BEFORE_PREFETCH = 4
 QUICK_SECONDS = 0.05
-# While a channel has this many deliveries on their way, a result may wait this long to share a poll.
+# A delivery's result waits to share a poll with its channel's others. Of many, it waits for the longer time.
+# Of a few, it waits while they end in quick succession, which halves the polls that eight threads need.
 MANY_DELIVERIES = 16
-GATHER_SECONDS = 0.02
+GATHER_SECONDS, BRIEF_GATHER_SECONDS = 0.02, 0.002
 
 _Ended = list[tuple[Attempt, Result]]
 
@@ -138,17 +139,21 @@ class Runs:
             context.want_poll()
 
     def _gather(self, entry: Entry) -> None:
-        """Frees the slot of a run that has ended: at once, unless it is one of a channel's many deliveries.
+        """Frees the slot of a run that has ended: at once, unless its channel has other deliveries in flight.
 
-        Those wait until half have ended, so that one poll replaces them while the other half are in flight.
+        Many wait until half have ended, so that one poll replaces them while the other half are in flight.
         """
         self._gathered[entry] += 1
         share, ended = entry.share, self._gathered[entry]
         on_their_way = self._context.capacity.running[share.lane][share.source] - ended
-        if share.lane != DELIVERY or on_their_way < MANY_DELIVERIES or ended >= on_their_way:
+        are_many = ended + on_their_way > MANY_DELIVERIES
+        if share.lane != DELIVERY or on_their_way <= (ended if are_many else 0):
             self._free_slots()
-        elif self._gathering is None:
-            self._gathering = asyncio.get_running_loop().call_later(GATHER_SECONDS, self._free_slots)
+        elif self._gathering is None or not are_many:
+            if self._gathering:
+                self._gathering.cancel()
+            seconds = GATHER_SECONDS if are_many else BRIEF_GATHER_SECONDS
+            self._gathering = asyncio.get_running_loop().call_later(seconds, self._free_slots)
 
     def _free_slots(self) -> None:
         """The poll that reports a run also looks at its line, where its end may have freed or added a row."""

@@ -18,7 +18,7 @@ from pg_relay.tasks.event_loop import Threads
 from pg_relay.tasks.handler import Event, Handler, Retry
 from pg_relay.tasks.orm_lease import OrmLease
 from pg_relay.tasks.overruns import Overruns
-from pg_relay.tasks.transactions import Connection, Connections, LeaseLost
+from pg_relay.tasks.transactions import CONNECTION_LOST, Connection, Connections, LeaseLost
 from pg_relay_server.dispatch.protocol import Attachment, Result, Run
 
 _FRACTION = re.compile(r"\.\d{1,5}(?=[+-])")
@@ -105,10 +105,8 @@ class Handlers:
                 await self._call(partial(transactions.call, handler), False, event)
         except BaseException as error:
             if connection.closed or isinstance(error, LeaseLost):
-                # Only the database knows whether that was a timeout, a stop, or a commit that went through.
                 connection.pgconn.finish()
-                lost = attempt.aborted or Result("lost", "its handler's connection was lost")
-                return _cut_short(error, attempt, lost)
+                return _cut_short(error, attempt, attempt.aborted or CONNECTION_LOST)
             return _failure(error, attempt)
         finally:
             self._connections.put(held, attempt.server)

@@ -11,7 +11,7 @@ import asyncio
 
 from pg_relay.processor.attempt import RECORDED, UNSTARTED, Attempt
 from pg_relay.tasks.results import finish_arguments
-from pg_relay.tasks.transactions import LeaseLost
+from pg_relay.tasks.transactions import CONNECTION_LOST, LeaseLost
 from pg_relay_server.dispatch.protocol import Attachment, Result
 
 BACKEND_PID = "SELECT pg_catalog.pg_backend_pid()"
@@ -50,6 +50,4 @@ class OrmLease:
         self.result = RECORDED
 
     def note_lost(self) -> None:
-        """Only the database knows whether that was a timeout, a stop, or a commit that went through."""
-        lost = Result("lost", "its handler's connection was lost")
-        self.result = self.result or self._attempt.aborted or lost
+        self.result = self.result or self._attempt.aborted or CONNECTION_LOST

@@ -15,14 +15,19 @@ from pg_relay.processor.postgres.allowance import SPARE, Allowance, Crowded, Idl
 from pg_relay.processor.postgres.connecting import Server, with_settings
 from pg_relay.processor.postgres.pool import RESET
 from pg_relay.tasks.handler import Event, Handler
-from pg_relay.tasks.results import FINISH, finish_arguments
+from pg_relay.tasks.results import finish_arguments
+from pg_relay_server.dispatch.protocol import Result
 
 Connection = psycopg.Connection[Any] | psycopg.AsyncConnection[Any]
 
 _NAME = "pg_relay handler"
+_FINISH = "SELECT true WHERE pgrelay._finish_handler(%(run_id)s::bigint, %(output)s::text)"
 _SPARE = f"SELECT {SPARE}"
 # It makes a backend notice in mid-query that its worker has died. Other settings stay the role's own.
 _CHECK_INTERVAL = "client_connection_check_interval"
+
+CONNECTION_LOST = Result("lost", "its handler's connection was lost")
+"""Only the database knows whether that was a timeout, a stop, or a commit that went through."""
 
 
 class LeaseLost(Exception):
@@ -99,16 +104,14 @@ async def _log_in(server: Server, is_async: bool) -> tuple[HandlersConnection, i
 
 
 def call(handler: Handler, event: Event) -> None:
-    """If it returns, the run has committed."""
+    """If it returns, the run has committed. It adds four round trips: begin, finish, commit and reset."""
     connection: psycopg.Connection[Any] = event.connection
     finished = None
     try:
         connection.set_isolation_level(psycopg.IsolationLevel.READ_COMMITTED)
         with connection.transaction():
             returned = handler.function(event)
-            for sql, arguments in _finishing(connection, event, returned):
-                cursor = connection.execute(sql, arguments, prepare=False)
-            finished = _finished(cursor)
+            finished = _finished(connection.execute(_FINISH, _arguments(event, returned), prepare=False))
     finally:
         with _tidying(connection):
             connection.execute(RESET)
@@ -122,28 +125,22 @@ async def call_async(handler: Handler, event: Event[Any]) -> None:
         await connection.set_isolation_level(psycopg.IsolationLevel.READ_COMMITTED)
         async with connection.transaction():
             returned = await handler.function(event)
-            for sql, arguments in _finishing(connection, event, returned):
-                cursor = await connection.execute(sql, arguments, prepare=False)
-            finished = _finished(cursor)
+            finished = _finished(
+                await connection.execute(_FINISH, _arguments(event, returned), prepare=False)
+            )
     finally:
         with _tidying(connection):
             await connection.execute(RESET)
     _check_not_rolled_back(finished)
 
 
-def _finishing(connection: Connection, event: Event, returned: object) -> list[tuple[bytes, Any]]:
-    """Deferred checks run first, with whatever role the handler chose. Only a result needs a second trip."""
-    if connection.pgconn.transaction_status == TransactionStatus.IDLE:
+def _arguments(event: Event[Any], returned: object) -> dict[str, int | str | None]:
+    if event.connection.pgconn.transaction_status == TransactionStatus.IDLE:
         raise RuntimeError("an atomic handler must not end its transaction")
-    checks, arguments = "SET CONSTRAINTS ALL IMMEDIATE; RESET ROLE", finish_arguments(event.run_id, returned)
-    if arguments["output"] is None:
-        return [(f"{checks}; {FINISH % {'run_id': event.run_id, 'output': 'NULL'}}".encode(), None)]
-    return [(checks.encode(), None), (FINISH.encode(), arguments)]
+    return finish_arguments(event.run_id, returned)
 
 
 def _finished(cursor: psycopg.Cursor[Any] | psycopg.AsyncCursor[Any]) -> bool:
-    while cursor.nextset():
-        pass
     if not cursor.rowcount:
         raise LeaseLost
     return True

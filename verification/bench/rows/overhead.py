@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
-from typing import NamedTuple
 
 import psutil
 import uvloop
@@ -26,17 +25,13 @@ _PEERS = {
 }
 
 
-class _Kind(NamedTuple):
-    app: str
-    share: float = 1
-    """Of the row's count of events, as the dearer kinds need fewer."""
-
-
+_ASYNC = "`async def`"
+# For each kind of handler: its app, its share of the row's events, and the most that it may cost.
 _KINDS = {
-    "`async def`": _Kind("asynchronous"),
-    "task": _Kind("task"),
-    "`def`": _Kind("threaded", 0.5),
-    "atomic": _Kind("atomic", 0.25),
+    _ASYNC: ("asynchronous", 1, 1),
+    "task": ("task", 1, 1.3),
+    "`def`": ("threaded", 0.25, 1.5),
+    "atomic": ("atomic", 0.125, 3),
 }
 _RATE = Line(
     "empty",
@@ -46,14 +41,14 @@ _RATE = Line(
     peers=tuple(_PEERS),
     more_is_better=True,
 )
-_CPU = Line(
-    "kinds",
-    "CPU of worker and server for an empty handler, with default flags",
-    "µs a run",
-    tuple(
-        Ratio(kind, "`async def`", "≤", most) for kind, most in (("task", 1.3), ("`def`", 1.5), ("atomic", 3))
-    ),
+_AGAINST_ASYNC = tuple(
+    Ratio(kind, _ASYNC, "≤", most) for kind, (_, _, most) in _KINDS.items() if kind != _ASYNC
 )
+_CPU = Line(
+    "kinds", "CPU of worker and server for an empty handler, with default flags", "µs a run", _AGAINST_ASYNC
+)
+# A poll's fixed cost is shared by 200 runs of an `async def` by default, and by 8 of the other kinds.
+_CPU_AT_8 = Line("kinds at 8", "… each with `--concurrency 8`", "µs a run", _AGAINST_ASYNC)
 _CLAIM = Line(
     "claim",
     "`claim(1)`, then `finish()`: CPU of client and server",
@@ -92,12 +87,15 @@ _WARM_UP_CLAIMS = 20
 def _overhead(stage: Stage, record: Record) -> Steps:
     count = record.sizes["events"] = stage.plan.scaled(40_000, least=400)
     for _ in range(stage.plan.repeats):
-        for subject, kind in _KINDS.items():
-            yield 3 + count / 5000
-            rate, microseconds = _our_worker(stage, kind.app, round(count * kind.share))
-            record.add("kinds", subject, microseconds)
-            if kind.app == "asynchronous":
-                record.add("empty", "pg_relay", rate)
+        for subject, (app, share, _) in _KINDS.items():
+            yield 5 + count / 2000
+            rate, microseconds = _our_worker(stage, app, round(count * share))
+            record.add(_CPU.key, subject, microseconds)
+            if subject == _ASYNC:
+                record.add(_RATE.key, "pg_relay", rate)
+            if share == 1:  # The others have that concurrency by default.
+                _, microseconds = _our_worker(stage, app, count // 4, "--concurrency=8")
+            record.add(_CPU_AT_8.key, subject, microseconds)
         for name, set_ups in _PEERS.items():
             leader = _RATE.best(record, name)
             for set_up in filter(record.wants, [leader] if leader else set_ups):
@@ -106,13 +104,13 @@ def _overhead(stage: Stage, record: Record) -> Steps:
                     record.add("empty", set_up, _peer_rate(stage, name, set_ups[set_up], count))
 
 
-def _our_worker(stage: Stage, app: str, count: int) -> tuple[float, float]:
+def _our_worker(stage: Stage, app: str, count: int, *flags: str) -> tuple[float, float]:
     """The rate, and the CPU of each run. The channel is paused until the worker is at rest."""
     with stage.database() as db:
         db.execute(_FILL.format(count) + "; SELECT pgrelay.pause_channel('empty')")
         db.execute("VACUUM ANALYZE")
         dsn = stage.server.dsn(db.info.dbname)
-        arguments = "pg_relay", "work", f"{empty_handlers.__name__}:{app}", "--dsn", dsn
+        arguments = "pg_relay", "work", f"{empty_handlers.__name__}:{app}", "--dsn", dsn, *flags
         with python_process(*arguments, variables=tally.variables(dsn, count)) as worker:
             db.wait_for_count("workers connected", "SELECT count(*) FROM pgrelay._claimer", 1)
             time.sleep(0.2)
@@ -176,5 +174,5 @@ def _microseconds_each(db: Database, run: Callable[[], None], count: int) -> flo
     return 1e6 * (_cpu_seconds(both) - before) / count
 
 
-OVERHEAD = Row("overhead", (_RATE, _CPU), _overhead)
+OVERHEAD = Row("overhead", (_RATE, _CPU, _CPU_AT_8), _overhead)
 CLAIM = Row("claim", (_CLAIM,), _claims)

@@ -252,12 +252,9 @@ class Lines:
         if head.action_type not in WORKER_LANE_TYPES and DELIVERY in self._capacity.lanes:
             return Share(DELIVERY, channel)
         lane = WORKFLOW_ROWS if line.channel == WORKFLOWS else DETACHED if line.detached else INLINE
-        if not line.source:
-            return Share(lane, channel)
-        registered_by, kind, name = line.source.split(":", 2)
         if line.server and lane != WORKFLOW_ROWS:
             lane = self._capacity.lane_on(line.server, lane)
-        return Share(lane, Source(kind, name, registered_by.startswith("admin")))
+        return Share(lane, Source.named(line.source) if line.source else channel)
 
     def _lower(self, entry: Entry, position: Position) -> None:
         entry.cursor = min(entry.cursor or position, position)

@@ -22,6 +22,12 @@ class Source(NamedTuple):
     by_admin: bool = False
     priority: int = 0
 
+    @classmethod
+    def named(cls, line_source: str) -> "Source":
+        """From what pgrelay._source() says of a job's or a workflow's row."""
+        registered_by, kind, name = line_source.split(":", 2)
+        return cls(kind, name, registered_by.startswith("admin"))
+
 
 class Lane(NamedTuple):
     """How many runs may be in progress at once, and how many of those slots no flood may take."""

@@ -32,9 +32,11 @@ RETURNS TABLE (
     run_id bigint, queue_id bigint, job_name text, channel text, action_type text, action text, payload text,
     scheduled_for timestamptz, attempt integer, detached boolean, timeout interval, run_as text, login boolean,
     database text, settings jsonb)
-LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT pgrelay._require_read_committed(), pgrelay._check_count('p_limit', p_limit, 0),
-           pgrelay._check_count('p_detached_limit', p_detached_limit, 0);
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    PERFORM pgrelay._require_read_committed(), pgrelay._check_count('p_limit', p_limit, 0),
+            pgrelay._check_count('p_detached_limit', p_detached_limit, 0);
+    RETURN QUERY
     SELECT r.run_id, r.queue_id, r.job_name, r.channel, r.action_type, r.action, r.payload, r.scheduled_for,
            r.attempt, r.detached IS TRUE, r.timeout_seconds * interval '1 second', r.run_as, r.login IS TRUE, r.database,
            r.settings
@@ -44,22 +46,24 @@ LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS 
         'abilities', pgrelay._abilities_for(p_channels))::text)::json) AS r (
         run_id bigint, queue_id bigint, job_name text, channel text, action_type text, action text, payload text,
         scheduled_for timestamptz, attempt integer, detached boolean, timeout_seconds float8, run_as text,
-        login boolean, database text, settings jsonb)
+        login boolean, database text, settings jsonb);
+END
 $$;
 COMMENT ON FUNCTION pgrelay.claim IS
     'Leases due rows to this connection and advances the jobs among them, in the caller''s transaction.';
 
 CREATE OR REPLACE FUNCTION pgrelay.attach(p_run_id bigint, p_backend_pid integer) RETURNS boolean
-LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT pg_stat_clear_snapshot();
-    WITH attached AS (
-        UPDATE pgrelay.lease
-        SET worker_pid = p_backend_pid, worker_started_at = pgrelay._backend_started_at(p_backend_pid)
-        WHERE run_id = (SELECT run_id FROM pgrelay.lease WHERE run_id = p_run_id FOR UPDATE SKIP LOCKED)
-          AND claimer_pid = pg_backend_pid() AND worker_pid IS NULL AND ending IS NULL
-          AND pgrelay._backend_started_at(p_backend_pid) IS NOT NULL
-        RETURNING 1)
-    SELECT EXISTS (SELECT FROM attached)
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    v_started_at timestamptz;
+BEGIN
+    PERFORM pg_stat_clear_snapshot();
+    v_started_at := pgrelay._backend_started_at(p_backend_pid);
+    UPDATE pgrelay.lease SET worker_pid = p_backend_pid, worker_started_at = v_started_at
+    WHERE run_id = (SELECT run_id FROM pgrelay.lease WHERE run_id = p_run_id FOR UPDATE SKIP LOCKED)
+      AND claimer_pid = pg_backend_pid() AND worker_pid IS NULL AND ending IS NULL AND v_started_at IS NOT NULL;
+    RETURN FOUND;
+END
 $$;
 COMMENT ON FUNCTION pgrelay.attach IS
     'Puts the backend that will execute a run on its lease. Commit it, and run the SQL only if it gave true.';

@@ -10,7 +10,7 @@ RETURN left(encode(sha256(uuid_send(p_id) || convert_to(p_role, 'UTF8')), 'hex')
 CREATE OR REPLACE FUNCTION pgrelay._poll_as_worker(p_id uuid, p_channels text[], p_request json, p_protocol integer DEFAULT 0)
 RETURNS text
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     v_caller text := pgrelay._caller();
     v_channels text[];
@@ -43,4 +43,15 @@ LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS 
         SELECT run_id FROM pgrelay.lease
         WHERE processor_id = (SELECT pgrelay._worker_id(pgrelay._caller(), p_id)) AND ending IS NULL
         FOR UPDATE SKIP LOCKED))
+$$;
+
+-- An atomic handler's success, in one round trip. Its deferred checks run first, as whatever role it chose.
+-- pgspot: PS005, PS017 a SET clause would change what its triggers see, and it has only its caller's rights.
+CREATE OR REPLACE FUNCTION pgrelay._finish_handler(p_run_id bigint, p_output text) RETURNS boolean
+LANGUAGE plpgsql VOLATILE AS $$
+BEGIN
+    SET CONSTRAINTS ALL IMMEDIATE;
+    RESET ROLE;
+    RETURN pgrelay.finish(p_run_id, p_output := p_output);
+END
 $$;

@@ -7,7 +7,8 @@
 -- which is replaced by the handler.
 CREATE PROCEDURE pg_temp.shorten_refusals(p_part text) LANGUAGE plpgsql AS $$
 DECLARE
-    v_left_alone name[] := '{notify,notify_many,cancel,finish,start_workflow,set_output,claim_due,relay_due,reschedule}';
+    v_left_alone name[] :=
+        '{notify,notify_many,cancel,claim,attach,finish,start_workflow,set_output,claim_due,relay_due,reschedule}';
     v_mark text := 'EXCEPTION WHEN OTHERS THEN RAISE;';
     v_handler text := $handler$EXCEPTION WHEN OTHERS THEN
     DECLARE
