@@ -4,6 +4,16 @@
 #   docker compose -f docker/compose.yaml up --detach
 #   docker compose -f docker/compose.yaml exec postgres psql -U postgres
 #
+# It is also a ready scheduler for servers elsewhere, such as managed ones:
+#
+#   1. Put each one's password in docker/secrets.env, as PG_RELAY_SECRET_BILLING='...', and the certificate of its
+#      authority in docker/authorities/. Run `up` again after a change to the passwords.
+#   2. SELECT pgrelay.register_server('billing', 'host=... dbname=app user=jobs password=${BILLING}
+#                                     sslmode=verify-full sslrootcert=/authorities/billing.pem');
+#   3. docker compose -f docker/compose.yaml exec processor pg_relay doctor
+#   4. Schedule jobs with p_server := 'billing', or take over that server's pg_cron jobs:
+#      docker compose -f docker/compose.yaml run --rm install import-cron --server billing --from DSN
+#
 # POSTGRES_IMAGE and PG_RELAY_IMAGE name images to use instead of building these.
 name: pg-relay
 
@@ -35,6 +45,11 @@ services:
       PGHOST: postgres
       PGUSER: postgres
       PGPASSWORD: ${POSTGRES_PASSWORD}
+    env_file: &secrets
+      - path: secrets.env
+        required: false
+    volumes: &authorities
+      - ./authorities:/authorities:ro
     depends_on:
       postgres:
         condition: service_healthy
@@ -64,6 +79,8 @@ services:
       PGDATABASE: postgres
       PGUSER: pgrelay
       PGPASSWORD: ${PGRELAY_PASSWORD}
+    env_file: *secrets
+    volumes: *authorities
     depends_on:
       password:
         condition: service_completed_successfully

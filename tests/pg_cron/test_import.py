@@ -307,6 +307,33 @@ def test_between_servers_an_interrupted_import_runs_nothing_twice(old, pg_cron_s
     assert "pg_cron" not in [each.check for each in doctor.examine(dsn)]
 
 
+def test_a_managed_servers_jobs_are_scheduled_here_and_still_run_there(
+    old, pg_cron_server, db, dsn, server, processor
+):
+    old.execute("""
+        GRANT USAGE ON SCHEMA cron TO alice; GRANT EXECUTE ON FUNCTION cron.alter_job TO alice;
+        GRANT pg_read_all_settings TO alice;
+        CREATE TABLE seen (job text, role text); GRANT INSERT ON seen TO alice""")
+    add(old, "tidy", command=RECORD, user="alice")
+    bobs = add(old, "other", user="bob")
+    alice = pg_cron_server.dsn(user="alice")
+    db.execute("SELECT pgrelay.schedule_job('tidy', 'manual', 'SELECT 1')")
+    for registration in ("far", alice), ("near", dsn):
+        db.execute("SELECT pgrelay.register_server(%s, %s)", registration)
+    for name, words in ("Far", 'Did you mean "far"'), ("near", 'is not on server "near"'):
+        assert words in cli("--from", alice, "--dsn", dsn, "--server", name, "--apply").output
+    report = cli("--from", pg_cron_server.dsn(), "--dsn", dsn, "--server", "far", "--json").stdout
+    assert [row["status"] for row in json.loads(report)] == ["ready", "not portable"]
+
+    result = cli("--from", alice, "--dsn", dsn, "--server", "far", "--apply")
+    assert result.exit_code == 0 and "sees only its own jobs" in result.output, result.output
+    assert (active_originals(old), states(db)["tidy@far"]) == ([bobs], "scheduled")
+    assert db.execute("SELECT jobname FROM cron.job").fetchall() == [("tidy",)]
+    db.execute("SELECT pgrelay.run_job_now('tidy@far')")
+    assert processor("--once").wait() == 0
+    assert old.execute("TABLE seen").fetchall() == [("tidy@far", "alice")]
+
+
 def test_the_examples_of_the_manual(old):
     add(old, "tidy")
     for example in delegated("docs/pg_cron.md", __file__):

@@ -15,7 +15,7 @@ import psycopg
 from pg_relay.cli.install import psycopg_client
 from pg_relay.install import SOURCE_ROOT, install
 from pg_relay.sandbox import Server, find_postgres
-from verification.faults import batches, campaign, clock, failover, floods, report
+from verification.faults import batches, campaign, clock, failover, floods, remote, report
 from verification.faults.bursts import Bursts
 from verification.faults.checker import check
 from verification.faults.features import DeliveriesAndStalls
@@ -28,12 +28,15 @@ from verification.faults.steps import UnderSteps
 from verification.faults.workflows import Workflows
 from verification.faults.workload import Workload
 
-STAGES = ("faults", "bursts", "batches", "workflows", "deliveries", "clock", "failover", "sabotage", "floods")
+STAGES = (
+    *("faults", "bursts", "batches", "workflows", "deliveries"),
+    *("clock", "failover", "remote", "sabotage", "floods"),
+)
 REPORT = Path(__file__).parents[2] / "FAULTS.md"
 FAILED_LOGS = Path("build/faults")
 _FAULTS = 500
 _FAILOVERS = 3
-# Bursts, batches and workflows each get this share of --faults.
+# Bursts, batches, workflows and the other server each get this share of --faults.
 _SHARE = 0.25
 # Long enough for a stall to outlast the thresholds.
 _STALL_SECONDS = JOB_SECONDS + 12
@@ -96,6 +99,15 @@ def _run_failovers(seed: int, logs: Path, keep: bool) -> Section:
     return section
 
 
+def _run_remote(count: int, seed: int, logs: Path, keep: bool) -> Section:
+    _say(f"Logs will be in {logs} if this run fails.")
+    started = time.monotonic()
+    section = report.on_another_server(remote.conduct(count, seed, logs), seed, time.monotonic() - started)
+    if section.passed and not keep:
+        shutil.rmtree(logs)
+    return section
+
+
 def _run_sabotages(seed: int) -> Section:
     results = []
     for sabotage in SABOTAGES.values():
@@ -132,6 +144,10 @@ def _sections(stages: tuple[str, ...], count: int, seed: int, logs: Path | None)
             yield from run_campaign(which, seed, (logs or FAILED_LOGS) / f"{stage}-{seed}", keep=bool(logs))
     if "failover" in stages:
         yield _run_failovers(seed, (logs or FAILED_LOGS) / f"failover-{seed}", keep=bool(logs))
+    if "remote" in stages:
+        yield _run_remote(
+            max(int(count * _SHARE), 1), seed, (logs or FAILED_LOGS) / f"remote-{seed}", bool(logs)
+        )
     if "sabotage" in stages:
         yield _run_sabotages(seed)
     if "floods" in stages:

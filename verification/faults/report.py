@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from verification.faults import failover
+from verification.faults import failover, remote
 from verification.faults.evidence import Evidence
 from verification.faults.floods import LIMIT_MEGABYTES, Flood
 from verification.faults.recovery import LIMIT_SECONDS
@@ -37,6 +37,9 @@ KINDS = {
     "cut_after_commit": "Reset after work commits, before its answer",
     "restart": "Server restart",
     "crash": "Server crash",
+    "restart_target": "Restart of the other server",
+    "crash_target": "Crash of the other server",
+    "cut_in_commit": "Reset as COMMIT is sent to the other server",
     "exhaust": "`max_connections` exhausted",
     "promote": "Server crash, and promotion of its standby",
     "failover": "Server crash, and promotion of a standby that lags",
@@ -119,6 +122,19 @@ def failovers(evidence: failover.Evidence, seed: int, seconds: float) -> Section
     }
     kinds = Counter(failover=len(evidence.forgotten))
     return _verdict("Asynchronous failover", work, kinds, failover.check(evidence), seed, seconds)
+
+
+def on_another_server(evidence: remote.Evidence, seed: int, seconds: float) -> Section:
+    audits = evidence.audits
+    work = {
+        "Occurrences that took effect": len(evidence.effects),
+        "Runs that were interrupted": sum(audit.status == "interrupted" for audit in audits),
+        "Runs that committed unreported, and were audited `ok` by recovery": sum(
+            each.recovered for each in audits
+        ),
+        "Runs audited as having an unknown outcome": sum(audit.is_unknown for audit in audits),
+    }
+    return _verdict("Another server", work, evidence.faults, remote.check(evidence), seed, seconds)
 
 
 def _verdict(

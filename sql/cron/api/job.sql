@@ -15,7 +15,8 @@ SELECT j.id AS jobid,
        CASE WHEN c.job_id IS NULL THEN j.job_name ELSE c.jobname END COLLATE "default" AS jobname,
        j.owner
 FROM pgrelay.queue AS j LEFT JOIN pgrelay._pg_cron_job AS c ON c.job_id = j.id
-WHERE pgrelay._is_live_job(j) AND j.channel = 'pg_relay.adhoc' AND j.spec IS NOT NULL;
+WHERE pgrelay._is_live_job(j) AND j.channel = 'pg_relay.adhoc' AND j.spec IS NOT NULL
+  AND j.options ? 'server' IS NOT TRUE;  -- A script that clears out cron.job means this server's.
 COMMENT ON VIEW pgrelay.cron_job IS 'cron.job with every role''s rows, to build views on.';
 
 -- The role that a job was scheduled for. It sees the job even if, being outside pgrelay_user, it cannot own it.

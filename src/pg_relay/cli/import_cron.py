@@ -4,8 +4,9 @@ A job is registered here paused, then deactivated in pg_cron, then resumed here.
 short, the job is active on at most one side, and repeating the command completes it.
 """
 
+import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -17,9 +18,10 @@ from pg_relay.cli import options
 from pg_relay.cli.terminal import Output, inert, plain_errors
 from pg_relay.client.database import Row, instant
 from pg_relay.connection import connect, message_of
-from pg_relay.dsn import resolve
+from pg_relay.dsn import Parameters, of_server, resolve
 from pg_relay.failure import Failure
 from pg_relay.install import SOURCE_ROOT
+from pg_relay.processor.executors.webhook.secrets import from_environment
 
 _PG_CRON_SQL = SOURCE_ROOT / "sql/core/api/pg_cron_import/pg_cron_side.sql"
 
@@ -57,9 +59,9 @@ class _Side:
 
 
 @contextmanager
-def _connected(dsn: str, flag: str) -> Iterator[_Side]:
+def _connected(dsn: str, flag: str, read: Callable[[str], Parameters] = resolve) -> Iterator[_Side]:
     try:
-        connection = connect(resolve(dsn), "pg_relay import-cron")
+        connection = connect(read(dsn), "pg_relay import-cron")
     except Failure as failure:
         raise Failure(f"{flag}: {failure.message}", failure.hint) from None
     with closing(connection):
@@ -107,6 +109,11 @@ def _role_map(_context: click.Context, _option: click.Parameter, pairs: tuple[st
     metavar="INTERVAL",
     help='Skip a launch that is later than this; "off" never skips.',
 )
+@click.option(
+    "--server",
+    metavar="NAME",
+    help="pg_cron's server, as register_server() has named it. The jobs then go on running there.",
+)
 def import_cron(
     source_dsn: str | None,
     dsn: str | None,
@@ -114,6 +121,7 @@ def import_cron(
     apply: bool,
     roles: dict[str, str],
     max_lateness: str,
+    server: str | None,
 ) -> None:
     """Move pg_cron's jobs to pg_relay. A dry run unless --apply is given.
 
@@ -126,7 +134,7 @@ def import_cron(
     ):
         _check_target(target)
         lateness = _lateness(target, max_lateness)
-        survey = _survey(source)
+        survey = _survey(source) if server is None else _survey_of_server(source, target, server)
         report = target.value(
             "SELECT pgrelay._pg_cron_stage($1, $2, $3, $4::interval)",
             *(Jsonb(survey), not apply, Jsonb(roles), lateness),
@@ -168,17 +176,39 @@ def _lateness(target: _Side, text: str) -> str | None:
     return text
 
 
-def _survey(source: _Side) -> Row:
+def _check_source(source: _Side) -> None:
     if not source.value(_statement("is_real")):
         raise Failure(
             f'pg_cron is not in database "{source.name}"',
             "Give --from the database that the setting cron.database_name names.",
         )
     source.failure_hint = "Connect as a superuser, or as the owner of cron.job with pg_read_all_settings."
+
+
+def _survey(source: _Side) -> Row:
+    _check_source(source)
     if source.value("SELECT row_security_active('cron.job')"):
         raise Failure(f'role "{source.role}" sees only its own jobs in pg_cron', source.failure_hint)
     survey: Row = source.value(_statement("survey"))
     return survey | {"guards": source.value(_statement("guards"))}
+
+
+def _survey_of_server(source: _Side, target: _Side, name: str) -> Row:
+    """Logs in as a Processor will, so that no job is taken from pg_cron only to fail or to run elsewhere."""
+    dsn = target.value("SELECT dsn FROM pgrelay.servers WHERE name = $1", name)
+    dsn = dsn or target.value("SELECT pgrelay._no_such_server($1)", name)
+    identity = "SELECT ARRAY[extract(epoch FROM pg_postmaster_start_time())::text, current_setting('port')]"
+    with _connected(dsn, "--server", lambda dsn: of_server(dsn, from_environment(os.environ))) as server:
+        if server.value(identity) != source.value(identity):
+            raise Failure(
+                f'--from is not on server "{name}"', "Give --from pg_cron's database on that server."
+            )
+    _check_source(source)
+    if source.value("SELECT row_security_active('cron.job')"):  # A managed server has no superuser to offer.
+        warning = f'Warning: role "{source.role}" sees only its own jobs in pg_cron. Any others stay there.'
+        click.echo(inert(warning), err=True)
+    survey: Row = source.value(_statement("survey"))
+    return survey | {"guards": [], "server": name, "server_role": server.role}
 
 
 def _hand_over(source: _Side, target: _Side, survey: Row, report: list[Row]) -> Any:
@@ -189,7 +219,10 @@ def _hand_over(source: _Side, target: _Side, survey: Row, report: list[Row]) -> 
     target.failure_hint = "The jobs now run nowhere. Repeat this command to start them in pg_relay."
     if any(job["active"] for job in originals):
         source.value(_statement("pass_the_minute"), Jsonb(originals))
-        source.value(_statement("deactivate"), Jsonb(originals))
+        deactivate = "UPDATE cron.job AS j SET active = false"
+        if not source.value("SELECT has_table_privilege('cron.job', 'UPDATE')"):  # As on a managed server.
+            deactivate = "SELECT cron.alter_job(jobid, active := false) FROM cron.job AS j"
+        source.value(deactivate + _statement("may_stop"), Jsonb(originals))
     stopped = source.value(_statement("stopped"), Jsonb(originals))
     return target.value(
         "SELECT pgrelay._pg_cron_take_over($1, $2::bigint[], $3::timestamptz)",

@@ -27,14 +27,17 @@ RETURN (SELECT j FROM pgrelay.queue AS j
         WHERE j.id = p_id AND j.channel = 'pg_relay.adhoc' AND j.spec IS NOT NULL
           AND pgrelay._is_live_job(j));
 
--- The id of the job that a role knows by that name. One from schedule_job() goes by its own.
-CREATE OR REPLACE FUNCTION pgrelay._pg_cron_id(p_jobname text, p_username text) RETURNS bigint
+-- The id of the job that a role knows by that name. One from schedule_job() goes by its own. Each server
+-- has its own set of names.
+CREATE OR REPLACE FUNCTION pgrelay._pg_cron_id(p_jobname text, p_username text, p_server text DEFAULT NULL) RETURNS bigint
 LANGUAGE sql STABLE
 RETURN coalesce(
     (SELECT j.id FROM pgrelay._pg_cron_job AS c, pgrelay._pg_cron_job_by_id(c.job_id) AS j
-     WHERE c.jobname = p_jobname AND c.username = p_username AND p_username IN (j.owner, j.run_as) LIMIT 1),
+     WHERE c.jobname = p_jobname AND c.username = p_username AND j.options ->> 'server' IS NOT DISTINCT FROM p_server
+       AND (p_username IN (j.owner, j.run_as) OR p_server IS NOT NULL) LIMIT 1),
     (SELECT (pgrelay._pg_cron_job_by_id(j.id)).id FROM pgrelay.queue AS j
      WHERE j.job_name = p_jobname AND pgrelay._is_live_job(j) AND j.owner = p_username
+       AND j.options ->> 'server' IS NOT DISTINCT FROM p_server
        AND NOT EXISTS (SELECT FROM pgrelay._pg_cron_job AS c WHERE c.job_id = j.id) LIMIT 1));
 
 -- The same job, locked. Raises if the caller does not manage it.
@@ -91,11 +94,14 @@ DECLARE
     v_id bigint;
     v_role text := coalesce(CASE WHEN p_job.login THEN p_job.run_as END, 'pgrelay');
     v_database text := coalesce(p_job.database, current_database());
+    v_is_here boolean := p_job.options ->> 'server' IS NULL;
 BEGIN
     -- Left unnamed, this database stays the job's through a rename or a restore.
-    p_job.database := nullif(v_database, current_database());
+    IF v_is_here THEN
+        p_job.database := nullif(v_database, current_database());
+    END IF;
     IF p_job.id IS NULL THEN
-        p_job.options := '{"role_defaults": true}';
+        p_job.options := coalesce(p_job.options, '{}') || '{"role_defaults": true}';
     END IF;
     BEGIN
         v_id := pgrelay._register_job(p_job);
@@ -108,7 +114,7 @@ BEGIN
         RAISE SQLSTATE 'RL071' USING MESSAGE = format('job "%s" was registered meanwhile', p_job.job_name),
             HINT = 'Try again.';
     END IF;
-    IF NOT has_database_privilege(v_role::name, v_database, 'CONNECT') THEN
+    IF (CASE WHEN v_is_here THEN NOT has_database_privilege(v_role::name, v_database, 'CONNECT') END) THEN
         RAISE insufficient_privilege USING
             MESSAGE = format('role "%s" may not connect to database "%s"', v_role, v_database),
             HINT = format('Run GRANT CONNECT ON DATABASE %I TO %I.', v_database, v_role);

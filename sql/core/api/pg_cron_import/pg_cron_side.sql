@@ -57,14 +57,13 @@ BEGIN
         WHERE seconds < 4 AND $1 @> '[{"active": true}]'::jsonb
     $pass_the_minute$ USING p_originals;
     PERFORM pg_stat_clear_snapshot();
-    EXECUTE $deactivate$
-        UPDATE cron.job AS j SET active = false
+    EXECUTE 'UPDATE cron.job AS j SET active = false' || $may_stop$
         WHERE active AND to_jsonb(j) IN (SELECT jsonb_array_elements($1))
           AND jobid NOT IN (SELECT r.jobid FROM cron.job_run_details AS r
                             JOIN pg_stat_activity AS a ON a.pid = r.job_pid
                             WHERE r.status = 'running'
                                OR a.usename = r.username AND coalesce(a.backend_start, r.end_time) <= r.end_time)
-    $deactivate$ USING p_originals;
+    $may_stop$ USING p_originals;
     EXECUTE $stopped$
         SELECT jsonb_build_object('at', clock_timestamp(), 'jobids', ARRAY(
             SELECT jobid FROM cron.job AS j

@@ -1,7 +1,8 @@
 -- The first step of an import: register pg_cron's jobs here, paused. It runs with a superuser's own rights.
 --
 -- A survey is one JSON object that describes a pg_cron: source (its identity), timezone, host, port,
--- launches (cron.launch_active_jobs), jobs (the rows of cron.job) and guards (see _pg_cron_guards()). A report is
+-- launches (cron.launch_active_jobs), jobs (the rows of cron.job) and guards (see _pg_cron_guards()). If the jobs
+-- are to go on running there, it also has that server's registered name and role: server and server_role. A report is
 -- a JSON array of rows of import_pg_cron().
 
 CREATE OR REPLACE FUNCTION pgrelay._pg_cron_check_options(p_survey jsonb, p_roles jsonb, p_max_lateness interval)
@@ -17,7 +18,7 @@ BEGIN
                                 'For example: {"postgres": "maintenance"}');
     END IF;
     FOR v_old, v_new IN SELECT key, value FROM jsonb_each_text(p_roles) LOOP
-        PERFORM pgrelay._check_role(v_new);
+        PERFORM pgrelay._check_role(v_new) WHERE NOT p_survey ? 'server';
         -- A slip here would leave jobs with the very role that they were meant to give up.
         IF NOT p_survey -> 'jobs' @> jsonb_build_array(jsonb_build_object('username', v_old)) THEN
             PERFORM pgrelay._reject(format('the map of roles names "%s", which has no job in pg_cron', left(v_old, 200)),
@@ -49,14 +50,15 @@ LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_job pgrelay.queue := pgrelay._pg_cron_locked(p_earlier.job_id);
     v_jobname text := p_original ->> 'jobname';
-    v_namesake bigint := nullif(pgrelay._pg_cron_id(v_jobname, p_role), v_job.id);
+    v_server text := p_survey ->> 'server';
+    v_namesake bigint := nullif(pgrelay._pg_cron_id(v_jobname, p_role, v_server), v_job.id);
     v_spec text;
 BEGIN
     IF NOT (pgrelay._pg_cron_is_local(p_original ->> 'nodename') OR p_original -> 'nodename' = p_survey -> 'host')
        OR p_original -> 'nodeport' <> p_survey -> 'port' THEN
         PERFORM pgrelay._reject(
             format('it runs on another server, "%s" port %s', p_original ->> 'nodename', p_original ->> 'nodeport'),
-            'Install pg_relay there, and schedule it there.');
+            'Register that server, and schedule the job with p_server.');
     END IF;
     SELECT t.spec, t.warnings INTO v_spec, notes FROM pgrelay._pg_cron_spec(p_original ->> 'schedule') AS t;
 
@@ -69,13 +71,24 @@ BEGIN
             'Unschedule one of the two, or rename the original.');
     END IF;
 
-    PERFORM pgrelay._check_role(p_role);
-    IF NOT (pgrelay._inherits(p_role, 'pgrelay_admin') OR pg_has_role(p_role::name, 'pgrelay_user', 'MEMBER')) THEN
-        EXECUTE format('GRANT pgrelay_user TO %I', p_role);
-        notes := notes || format('role "%s" becomes a member of pgrelay_user', p_role);
+    IF v_server IS NULL THEN
+        PERFORM pgrelay._check_role(p_role);
+        IF NOT (pgrelay._inherits(p_role, 'pgrelay_admin') OR pg_has_role(p_role::name, 'pgrelay_user', 'MEMBER')) THEN
+            EXECUTE format('GRANT pgrelay_user TO %I', p_role);
+            notes := notes || format('role "%s" becomes a member of pgrelay_user', p_role);
+        END IF;
+        v_job := pgrelay._pg_cron_run_as(v_job, p_role);
+    ELSIF p_role <> p_survey ->> 'server_role' THEN
+        PERFORM pgrelay._reject(
+            format('it runs as "%s", and the DSN of server "%s" names "%s"', p_role, v_server, p_survey ->> 'server_role'),
+            'Map the role with --role, or register the server under a second name for it and import again.');
+    ELSE
+        v_job := jsonb_populate_record(v_job, jsonb_build_object(
+            'owner', pgrelay._caller(), 'by_admin', true, 'run_as', NULL, 'login', false));
     END IF;
-    v_job := pgrelay._pg_cron_run_as(v_job, p_role);
-    v_job.job_name := coalesce(v_job.job_name, pgrelay._pg_cron_free_name(v_jobname, p_role, p_original ->> 'jobid'));
+    v_job.options := jsonb_strip_nulls(coalesce(v_job.options, '{}') || jsonb_build_object('server', v_server));
+    v_job.job_name := coalesce(
+        v_job.job_name, pgrelay._pg_cron_free_name(v_jobname, coalesce(v_server, p_role), p_original ->> 'jobid'));
     v_job.spec := v_spec;
     v_job.timezone := p_survey ->> 'timezone';
     v_job.payload := p_original ->> 'command';
@@ -106,13 +119,14 @@ RETURN array_remove(ARRAY[
          THEN format('it runs as "%s" instead of "%s"', p_job.run_as, p_original ->> 'username') END,
     CASE WHEN p_job.owner <> p_job.run_as
          THEN format('it belongs to "%s", because "%s" does not inherit pgrelay_user', p_job.owner, p_job.run_as) END,
-    CASE WHEN split_part(p_survey ->> 'source', '/', 1) <> (pg_control_system()).system_identifier::text
+    CASE WHEN p_survey ? 'server' THEN format('it goes on running on server "%s"', p_survey ->> 'server')
+         WHEN split_part(p_survey ->> 'source', '/', 1) <> (pg_control_system()).system_identifier::text
          THEN format('it runs in database "%s" of this server, not of pg_cron''s', p_job.database) END,
     CASE WHEN NOT (p_survey -> 'launches')::boolean AND (p_original -> 'active')::boolean
          THEN 'it starts to run, although cron.launch_active_jobs is off' END,
     CASE WHEN p_job.spec IN ('@yearly', '@annually')
          THEN format('it runs on 1 January, although pg_cron 1.6.5 never runs %s', p_job.spec) END,
-    CASE WHEN p_job.payload ~* E'\\mcron"?\\s*\\.'
+    CASE WHEN p_job.payload ~* E'\\mcron"?\\s*\\.' AND NOT p_survey ? 'server'
          THEN format('its command uses schema cron, which in database "%s" means pg_cron until the "cron" part '
                      'replaces it there', p_job.database) END
 ], NULL);
@@ -125,7 +139,7 @@ RETURN (
     SELECT jsonb_build_object(
         'jobid', p_original -> 'jobid', 'jobname', p_original -> 'jobname', 'status', p_status,
         'job_id', j.id, 'name', j.job_name, 'schedule', p_original -> 'schedule', 'spec', j.spec,
-        'timezone', j.timezone, 'run_as', coalesce(j.run_as, p_original ->> 'username'),
+        'timezone', j.timezone, 'run_as', coalesce(j.run_as, c.username, p_original ->> 'username'),
         'database', CASE WHEN j.id IS NULL THEN p_original ->> 'database'
                          ELSE coalesce(j.database, current_database()) END,
         'active', coalesce(NOT j.paused OR c.awaits_handover, (p_original -> 'active')::boolean),
@@ -159,7 +173,7 @@ BEGIN
         RETURN pgrelay._pg_cron_outcome(p_original, 'ready', v_staged.job_id, v_staged.notes);
     EXCEPTION WHEN invalid_parameter_value OR insufficient_privilege OR undefined_object OR invalid_catalog_name THEN
         GET STACKED DIAGNOSTICS v_detail = PG_EXCEPTION_DETAIL, v_hint = PG_EXCEPTION_HINT;
-        IF NOT EXISTS (SELECT FROM pg_roles WHERE rolname::text = v_role AND rolcanlogin) THEN
+        IF NOT (p_survey ? 'server' OR EXISTS (SELECT FROM pg_roles WHERE rolname::text = v_role AND rolcanlogin)) THEN
             v_hint := 'Provide a role of that name with LOGIN, or map it to another.';
         END IF;
         RETURN pgrelay._pg_cron_outcome(p_original, 'not portable', NULL,
