@@ -92,13 +92,35 @@ def test_pause_resume_and_retry(cli, db, schedule, finish_run):
     assert cli("retry", "9" * 30).exit_code == 2
 
 
-def test_a_backfill_is_started_and_ended(cli, schedule):
-    schedule("hourly", "0 * * * *")
-    assert "Queued 24 runs" in cli("backfill", "hourly", "--from", "2026-01-01", "--to", "2026-01-02").stdout
-    assert "Ended" in cli("backfill", "hourly", "--cancel").stdout
-    assert "has no backfill" in cli("backfill", "hourly", "--cancel").stdout
-    assert "Queued 3 runs" in cli("backfill", "hourly", "--from", "3 hours ago").stdout
-    assert cli("backfill", "hourly").exit_code == 2
+def test_a_backfill_takes_edges_in_the_jobs_zone_and_shows_its_progress_and_gaps(cli, ask, db, schedule):
+    def backfill(*flags):
+        return cli("backfill", "daily", *flags)
+
+    def run(status):
+        db.execute("SELECT pgrelay.finish(run_id, %s) FROM pgrelay.claim()", [status])
+
+    schedule("daily", "0 2 1,2,3,4 3 *", "SELECT pgrelay.period()", timezone="Asia/Tokyo")
+    db.execute("UPDATE pgrelay.queue SET run_at = run_at + '1 year'")
+    march = ("--from", "2020-03-01", "--to", "2020-03-03")
+    said = '3 runs of "daily", for 2020-03-01T00:00:00+09:00 to 2020-03-03T00:00:00+09:00.\n'
+    assert backfill(*march, "--dry-run").stdout == f"Would queue {said}"
+    assert backfill(*march).stdout == f"Queued {said}"
+    run("ok")
+    run("error")
+    in_utc = "2020-02-29T17:00:00+00:00 to 2020-03-01T17:00:00+00:00"
+    shown, listed = " ".join(cli("show", "daily").stdout.split()), cli("runs", "daily")
+    assert f"Gaps {in_utc} Backfill 54% of 2020-02-29T15:00:00+00:00 to" in shown
+    assert f"period: {in_utc}" in listed.stdout and f"Gaps: {in_utc}\nBackfill: 54%" in listed.stderr
+    assert ask("show", "daily")["coverage"]["gap_count"] == 1
+    assert ask("runs", "daily")[-1]["period_to"] == "2020-03-01T17:00:00+00:00"
+
+    assert "Ended" in backfill("--cancel").stdout
+    assert "has no backfill" in backfill("--cancel").stdout
+    assert "leaves out 2h00m" in backfill(*march, "--dry-run").stdout
+    covered = ("--from", "2020-03-01", "--to", "2020-03-01 02:00")
+    assert "--again" in backfill(*covered).stderr
+    assert "Queued 1 run " in backfill(*covered, "--again").stdout
+    assert (backfill().exit_code, backfill("--cancel", "--dry-run").exit_code) == (2, 2)
 
 
 def test_events_are_listed_and_retried(cli, ask, db):

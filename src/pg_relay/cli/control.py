@@ -9,7 +9,7 @@ from pg_relay.cli import options
 from pg_relay.cli.arguments import ID, channel_names, job_names
 from pg_relay.cli.runs import Listing
 from pg_relay.cli.terminal import Output, database, inert, status_word
-from pg_relay.client import actions, holds, jobs, values, workflows
+from pg_relay.client import actions, coverage, holds, jobs, values, workflows
 from pg_relay.client.database import Database
 from pg_relay.client.moments import moment
 from pg_relay.client.waiting import ManualRun
@@ -157,15 +157,21 @@ def retry(run_id: int | None, dsn: str | None, channel: str | None, since: str |
 @click.command()
 @_job
 @options.dsn
-@click.option("--from", "start", metavar="WHEN", help="Occurrences after this, as in 2027-03-01 or 7d.")
-@click.option("--to", "end", metavar="WHEN", help="Up to and including this.  [default: now]")
+@click.option("--from", "start", metavar="WHEN", help="Where the time starts, as in 2027-03-01 or 7d.")
+@click.option("--to", "end", metavar="WHEN", help="Where it ends.  [default: the latest occurrence]")
+@click.option("--again", is_flag=True, help="Also run time that is covered.")
+@click.option("--dry-run", is_flag=True, help="Say what would run, and queue nothing.")
 @click.option("--cancel", is_flag=True, help="End the job's backfill instead.")
-def backfill(name: str, dsn: str | None, start: str | None, end: str | None, cancel: bool) -> None:
-    """Run a job once for each of its past occurrences, oldest first."""
-    if cancel == (start is not None) or (cancel and end is not None):
-        raise click.UsageError("Give --from with an optional --to, or --cancel.")
+def backfill(
+    name: str, dsn: str | None, start: str | None, end: str | None, again: bool, dry_run: bool, cancel: bool
+) -> None:
+    """Run a job for past time that it has not covered, oldest first. Dates are in the job's zone."""
+    if cancel == (start is not None) or (cancel and (end is not None or again or dry_run)):
+        raise click.UsageError("Give --from with an optional --to, or --cancel alone.")
     with database(dsn) as db:
         if cancel:
             Output().line(actions.cancel_backfill(db, name))
         else:
-            Output().line(actions.backfill(db, name, moment(db, start), moment(db, end or "now")))
+            coverage.use_zone_of(db, name)
+            edges = moment(db, start), moment(db, end)
+            Output().line(actions.backfill(db, name, *edges, again=again, dry_run=dry_run))

@@ -9,8 +9,9 @@ import click
 
 from pg_relay.cli import options
 from pg_relay.cli.arguments import job_names
+from pg_relay.cli.coverage import GAPS_LISTED, between, gaps, progress
 from pg_relay.cli.terminal import Output, Span, database, status_word
-from pg_relay.client import holds, state
+from pg_relay.client import coverage, holds, state
 from pg_relay.client import runs as history
 from pg_relay.client.database import Database, Row, instant
 from pg_relay.client.moments import moment
@@ -71,6 +72,10 @@ def runs(
             output.line("No run matches.")
         else:
             output.line("Nothing has run yet." if name is None else f'Job "{name}" has not run yet.')
+        if name is not None and not as_json:
+            record, now = coverage.of(db, name, GAPS_LISTED), instant(state.session(db)["now"])
+            notes = [f"Gaps: {', '.join(listed)}"] if (listed := gaps(output, record, now)) else []
+            output.notes(notes + [f"Backfill: {words}" for words in progress(output, record, now)])
         if not (as_json or is_filtered):
             output.notes([holds.in_words(held, with_name=name is None) for held in holds.held_runs(db, name)])
 
@@ -105,6 +110,7 @@ class Listing:
         self._now = instant(state.session(db)["now"])
         self._expected: list[list[Span]] = []
         self._widths: list[int] = []
+        self._using_periods: set[str] = set()
 
     def leave_room(self, names: list[str]) -> None:
         started = self._output.time(self._now, self._now)
@@ -115,6 +121,8 @@ class Listing:
 
     def show(self, found: list[Row]) -> None:
         output, found = self._output, with_steps(self._db, found)
+        names = {run["name"] for run in found if run.get("period_to")}
+        self._using_periods |= coverage.using_periods(self._db, names - self._using_periods)
         rows = [self._cells(run, self._now) for run in found]
         headers = [] if self._widths else _HEADERS
         self._widths = self._widths or output.widths([_HEADERS, *rows, *self._expected])
@@ -156,6 +164,8 @@ class Listing:
         kind = {"error": "error", "ok": "warning"}.get(run["status"], "reason")
         message = (run["message"] or "").removeprefix("WARNING: ")
         remarks = [(kind, message), ("detail", run["detail"]), ("hint", run["hint"])]
+        if run.get("period_to") and run["name"] in self._using_periods:
+            remarks.append(("period", between(self._output, run["period_from"], run["period_to"], self._now)))
         if "steps" in run:
             remarks.append(("steps", _in_brief(run["steps"])))
             waiting = [step for step in run["steps"] if step["waits_for"]][:_STEPS_NAMED]

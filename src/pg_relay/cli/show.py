@@ -8,9 +8,10 @@ import click
 
 from pg_relay.cli import options
 from pg_relay.cli.arguments import job_names
+from pg_relay.cli.coverage import GAPS_LISTED, between, gaps, progress
 from pg_relay.cli.runs import Listing
 from pg_relay.cli.terminal import Output, Span, database, status_word
-from pg_relay.client import holds, jobs, runs, state, workflows
+from pg_relay.client import coverage, holds, jobs, runs, state, workflows
 from pg_relay.client.database import Row, instant
 from pg_relay.client.wording import counted, duration
 
@@ -36,6 +37,7 @@ def show(name: str, dsn: str | None, as_json: bool, timezone: str | None) -> Non
             "running": jobs.running(db, name),
             "held": holds.held_runs(db, name),
             "pauses_and_freezes": holds.pauses_and_freezes(db, name),
+            "coverage": coverage.of(db, name, GAPS_LISTED),
             "recent_runs": runs.find(db, name, limit=_MEASURED_RUNS),
         }
         if job["channel"] == workflows.CHANNEL:
@@ -82,11 +84,21 @@ def _describe(output: Output, job: Row, report: Row, now: datetime) -> None:
     _section(output, "Next", [_time(output, at, now) for at in report["next_runs"]])
     if job["next_retry_at"]:
         _section(output, "Retry", [_time(output, job["next_retry_at"], now)])
+    _coverage(output, report["coverage"], now)
     if seconds := [run["seconds"] for run in report["recent_runs"] if run["status"] == "ok"]:
         spread = (
             f"{duration(min(seconds))} to {duration(max(seconds))} in {counted(len(seconds), 'good run')}"
         )
         _section(output, "Takes", [[f"usually {duration(median(seconds))}; {spread}"]])
+
+
+def _coverage(output: Output, record: Row | None, now: datetime) -> None:
+    if record and record["uses_periods"] and record["covered_from"]:
+        dismissed = record["dismissed_count"] and f"  {counted(record['dismissed_count'], 'gap')} dismissed"
+        whole = between(output, record["covered_from"], record["covered_to"], now)
+        _section(output, "Covered", [[whole, (dismissed or "", "dim")]])
+    _section(output, "Gaps", [[(gap, "red")] for gap in gaps(output, record, now)])
+    _section(output, "Backfill", [[words] for words in progress(output, record, now)])
 
 
 def _step(step: Row) -> list[Span]:

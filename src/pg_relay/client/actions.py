@@ -2,11 +2,12 @@
 
 from psycopg.errors import Diagnostic
 
-from pg_relay.client import events, holds
+from pg_relay.client import coverage, events, holds
 from pg_relay.client.database import Database, Row
-from pg_relay.client.wording import counted
+from pg_relay.client.wording import counted, duration, some_of
 
 _DISMISSED_AT_ONCE = 500
+_PARTS_NAMED = 5
 
 
 def trigger(db: Database, name: str) -> str:
@@ -42,10 +43,31 @@ def stop(db: Database, name: str) -> str:
     return f'Job "{name}" was not running.' if notices else f'Stopped the run of "{name}".'
 
 
-def backfill(db: Database, name: str, start: str | None, end: str | None) -> str:
-    query = "SELECT pgrelay.backfill(%(name)s, %(start)s::timestamptz, %(end)s::timestamptz) AS count"
-    count = _call(db, query, name=name, start=start, end=end)["count"]
-    return f'Queued {counted(count, "run")} of "{name}", for its occurrences after {start} and up to {end}.'
+def backfill(
+    db: Database, name: str, start: str | None, end: str | None, *, again: bool = False, dry_run: bool = False
+) -> str:
+    """`start` and `end` are the edges of the time. Without `end`, that is the job's latest occurrence."""
+    asked = {"name": name, "start": start, "end": end, "again": again}
+    with db.writing():
+        plan = coverage.plan(db, _PARTS_NAMED, **asked)
+        if not dry_run:
+            query = "SELECT pgrelay.backfill(%(name)s, %(start)s, %(end)s, %(again)s, p_exact := true)"
+            db.row(query, **asked)
+    if not plan["runs"]:
+        return f'No period of "{name}" lies in that time.'
+    parts = some_of([f"{part['from']} to {part['to']}" for part in plan["parts"]], total=plan["part_count"])
+    said = (
+        f'{"Would queue" if dry_run else "Queued"} {counted(plan["runs"], "run")} of "{name}", for {parts}.'
+    )
+    if plan["seconds_left_out"]:
+        said += f" That leaves out {duration(plan['seconds_left_out'])}, which is covered or running."
+    return said
+
+
+def dismiss_gap(db: Database, name: str, start: str, end: str) -> str:
+    query = "SELECT pgrelay.dismiss_gap(%(name)s, tstzrange(%(start)s, %(end)s)) AS had_any"
+    had_any = _call(db, query, name=name, start=start, end=end)["had_any"]
+    return f'Dismissed the gap of "{name}".' if had_any else f'Job "{name}" has no gap there.'
 
 
 def cancel_backfill(db: Database, name: str) -> str:

@@ -10,9 +10,11 @@ _SECONDS = "extract(epoch FROM finished_at - started_at) AS seconds"
 POLL_SECONDS = 0.5
 
 _RUNS = """
-    SELECT r.*, CASE WHEN r.status = 'error' THEN (SELECT context FROM pgrelay.runs WHERE run_id = r.run_id)
-                END AS context
-    FROM pgrelay.scheduled_job_runs({arguments}) AS r"""
+    SELECT r.*, CASE WHEN r.status = 'error' THEN ended.context END AS context,
+           ended.period_from, ended.period_to
+    FROM pgrelay.scheduled_job_runs({arguments}) AS r LEFT JOIN LATERAL (
+        SELECT context, period_from, period_to FROM pgrelay.runs WHERE run_id = r.run_id LIMIT 1
+    ) AS ended ON true"""
 # A result is stamped a little before it commits, so each look reaches back behind the one before.
 _SINCE = f"""
     {_RUNS.format(arguments="%(name)s, NULL, %(looked_at)s::timestamptz - interval '10 seconds'")}

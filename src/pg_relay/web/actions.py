@@ -32,6 +32,9 @@ ACTIONS: dict[str, Callable[[Visit], str]] = {
     "signal": lambda visit: actions.signal(
         visit.db, visit.number("id"), visit.text("signal"), _typed_value(visit)
     ),
+    "fill-gap": lambda visit: actions.backfill(visit.db, *map(visit.text, ("name", "start", "end"))),
+    "dismiss-gap": lambda visit: actions.dismiss_gap(visit.db, *map(visit.text, ("name", "start", "end"))),
+    "cancel-backfill": lambda visit: actions.cancel_backfill(visit.db, visit.text("name")),
     "pause": lambda visit: actions.pause(visit.db, visit.text("name")),
     "resume": lambda visit: actions.resume(visit.db, visit.text("name")),
     "stop": lambda visit: actions.stop(visit.db, visit.text("name")),

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from functools import cache
 from statistics import median
 
-from pg_relay.client import events, holds, jobs, runs, state, workflows
+from pg_relay.client import coverage, events, holds, jobs, runs, state, workflows
 from pg_relay.client.database import QueryFailed, Row
 from pg_relay.failure import Failure
 from pg_relay.web import plots, timeline, workflow_pages
 from pg_relay.web.visit import NotFound, Page, Visit
 
 PAGE_SIZE = 50
+_LISTED_GAPS = 8
 STRIP_RUNS = 20
 _PLOTTED_RUNS = 100
 _MOST_ON_OVERVIEW = 20
@@ -96,8 +97,20 @@ def job(visit: Visit) -> Page:
         usual=median(good) if good else None,
         plot=plots.durations(recent[::-1]) if recent else None,
         changes=jobs.changes(db, name, 10),
+        coverage=_coverage(visit, found),
         grid=workflow_pages.grid(visit, name, running) if found["channel"] == workflows.CHANNEL else None,
     )
+
+
+def _coverage(visit: Visit, job: Row) -> Row | None:
+    """A workflow's gap is filled by resuming its run, as a new one would repeat the steps that succeeded."""
+    db, name = visit.db, job["name"]
+    record = coverage.of(db, name, _LISTED_GAPS)
+    if record is None or not (record["uses_periods"] or record["backfill"]):
+        return None
+    for gap in record["gaps"]:
+        gap["run_id"] = coverage.failed_run_in(db, name, gap) if job["channel"] == workflows.CHANNEL else None
+    return record | {"drawing": coverage.drawing(db, name), "slots": coverage.SLOTS}
 
 
 def run_list(visit: Visit) -> Page:
