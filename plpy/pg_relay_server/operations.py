@@ -54,7 +54,7 @@ def _finish(report: Record) -> str:
 
 
 def _end_events(reports: list[Record]) -> str:
-    finish.end_events(reports)
+    finish.end_events(reports, _workflows)
     return "null"
 
 

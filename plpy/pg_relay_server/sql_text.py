@@ -137,6 +137,10 @@ def clusters_every_table(sql: str) -> bool:
     return keys[:1] == ["CLUSTER"] and keys[-1] in ("CLUSTER", "VERBOSE", ")")
 
 
+def has_parameter(sql: str) -> bool:
+    return any(token.key == "$" for token in _tokens(sql))
+
+
 def hides_payload(sql: str) -> bool:
     """Whether $1 is used in the code of a DO block, which has no parameters."""
     blocks = (statement for statement in _statements(sql) if statement[0].key == "DO")

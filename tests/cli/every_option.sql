@@ -42,6 +42,7 @@ SELECT pgrelay.pause_job('some-day');
 SELECT pgrelay.schedule_workflow('flow', '@daily', ARRAY[
     pgrelay.step('it''s first', E'SELECT ''a'';\nSELECT 2', p_atomic := true, p_timeout := '1 day -2 hours'),
     pgrelay.step('gate', p_wait_for := 'true', p_when := $$'x' > ''$$, p_after := '{}'),
+    pgrelay.step('quick', 'SELECT 1', p_batch := true), pgrelay.step('alone', 'SELECT 1', p_batch := false),
     pgrelay.step('ask', p_signal := 'it''s fine', p_senders := '{pgrelay_monitor}', p_delay := '1 day 2 hours'),
     pgrelay.step('each', p_for_each := $$VALUES ('SELECT 1')$$, p_max_parallel := 3, p_max_retries := 0,
                  p_on_rows := 'hook', p_fail_on_rows := true),
@@ -50,7 +51,7 @@ SELECT pgrelay.schedule_workflow('flow', '@daily', ARRAY[
 SELECT pgrelay.pause_job('flow');
 
 SET ROLE ":user";
-SELECT pgrelay.schedule_workflow('my-flow', 'manual', ARRAY[pgrelay.step('only', 'SELECT 1')], p_inputs := '{who,"how much"}');
+SELECT pgrelay.schedule_workflow('my-flow', 'manual', ARRAY[pgrelay.step('only', 'SELECT 1')], p_batch := true, p_inputs := '{who,"how much"}');
 SELECT pgrelay.schedule_job('mine', '90 minutes', 'SELECT current_user');
 SELECT pgrelay.schedule_job('mine-there', '90 minutes', 'SELECT 1', p_server := 'far');
 RESET ROLE;

@@ -7,16 +7,17 @@ from verification.faults.evidence import Evidence, Occurrence, Run
 from verification.faults.workload import family
 
 _ITEMS = ("lone-item1", "lone-item2", "lone-item3")
+_BATCHED = tuple(f"lone-batched{n}" for n in range(1, 21))
 # Each step, and those that must have succeeded before it starts.
 FOLLOWS = {
     "lone-load": (),
     "atomic": ("lone-load",),
     "lone-fragile": ("atomic",),
     "script": ("lone-load",),
-    **dict.fromkeys(_ITEMS, ("lone-load",)),
+    **dict.fromkeys(_ITEMS + _BATCHED, ("lone-load",)),
     "lone-sent": _ITEMS,
     "lone-patient": ("atomic",),
-    "lone-join": ("lone-fragile", "script", "lone-sent", "lone-patient"),
+    "lone-join": ("lone-fragile", "script", "lone-sent", "lone-patient", *_BATCHED),
 }
 
 

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from verification.faults.workload import ENCLOSED, LONE, Job, Workload
+from verification.faults.workload import BATCH, ENCLOSED, LONE, Job, Workload
 
 _AT_ONCE = 4
 _REGISTER = "SELECT pgrelay.schedule_workflow(%s, %s, witness.steps(), p_max_runs := %s)"
@@ -19,7 +19,7 @@ _UNFINISHED = "SELECT count(*) FROM pgrelay.workflow_runs WHERE status <> 'ok'"
 class Workflows(Workload):
     workers = 24
     jobs = (Job("steady-lone", "* * * * * *", 0.5),)
-    statements = ((b"SELECT witness.step(", LONE[1]), ENCLOSED)
+    statements = ((b"SELECT witness.step(", LONE[1]), ENCLOSED, BATCH)
 
     def _set_up(self) -> None:
         self._rig.sql(Path(__file__).with_name("workflows.sql").read_text())

@@ -11,7 +11,8 @@ CREATE FUNCTION witness.resumptions() RETURNS bigint LANGUAGE sql
 RETURN (SELECT count(*) FROM witness.resumed WHERE label = (SELECT witness.label()));
 
 CREATE FUNCTION witness.order_for(p_step text) RETURNS jsonb LANGUAGE sql
-RETURN (SELECT jsonb_build_object('name', name, 'seconds', 0.15, 'seats', ARRAY[ARRAY[name]])
+RETURN (SELECT jsonb_build_object('name', name, 'seconds', CASE WHEN p_step ~ 'batched' THEN 0 ELSE 0.15 END,
+                                  'seats', ARRAY[ARRAY[name]])
         FROM format('step-%s-%s', p_step, witness.label()) AS name);
 
 -- Its output is its own name. p_knows is what the step must find in the outputs of earlier ones.
@@ -43,9 +44,11 @@ CREATE FUNCTION witness.steps() RETURNS jsonb[] LANGUAGE sql RETURN ARRAY[
     pgrelay.step('patient', $$SELECT witness.step('lone-patient')$$, p_after := '{atomic}',
                  p_wait_for := $$EXISTS (SELECT FROM witness.effect
                                          WHERE name = (SELECT witness.order_for('script') ->> 'name'))$$),
+    pgrelay.step('batched', $$SELECT witness.step('lone-batched' || pgrelay.item())$$, p_after := '{load}',
+                 p_for_each := 'SELECT generate_series(1, 20)', p_max_parallel := 20, p_batch := true),
     pgrelay.step('join', $$SELECT witness.step(
                              'lone-join', pgrelay.output('items') = '["lone-item1", "lone-item2", "lone-item3"]')$$,
-                 p_after := '{fragile,unwanted,sent,patient}'),
+                 p_after := '{fragile,unwanted,sent,patient,batched}'),
     -- Each resumption does this one again.
     pgrelay.step('always', $$SELECT witness.step('lone-always' || witness.resumptions())$$, p_always := true)
 ];

@@ -94,8 +94,8 @@ def is_exactly_once(name: str) -> bool:
 
 
 def is_leased(name: str) -> bool:
-    """Whether every run of it has a lease. An event of a batch has none, and may start again."""
-    return family(name) not in _BATCHED_FAMILIES
+    """Whether every run of it has a lease. An event or step of a batch has none, and may start again."""
+    return family(name) not in _BATCHED_FAMILIES and "-batched" not in name
 
 
 def order(name: str, seconds: float, *seats: list[str]) -> str:

@@ -22,6 +22,9 @@ from pg_relay_server.instants import sendable
 MAX_BYTES = 512 * 1024
 # The events that one claim merges into others. A longer backlog takes several claims, before its run starts.
 MAX_MERGED = 5000
+# A workflow's row costs a poll 0.4 ms, and another workflow's step waits for three polls. With no such
+# limit, that step was 300 ms late beside 10,000 wide runs; with it, a workflow is a fifth slower.
+BRIEF_ROWS, BRIEF_BYTES = 24, 128 * 1024
 
 
 class Claim:
@@ -54,6 +57,7 @@ class Claim:
         slots = want.slots if channel.room is None else max(min(want.slots, channel.room), 0)
         # A prefetched run starts some time after it is counted, which a rate limit cannot allow.
         count = self._idle.rows_for(want, slots) if want.prefetches and not channel.has_rate_limit else slots
+        count = min(count, BRIEF_ROWS) if want.is_brief else count
         pass_over = due.PassOver(
             self._idle.roles_to_pass_over(),
             atomic_jobs=self._claimer.processor_id is None,
@@ -62,7 +66,12 @@ class Claim:
         locked = due.lock(want, self._now_us, count, pass_over) if count else due.Locked([], want.search)
         runs_before, settled_before = len(self.runs), self.settled
         if locked.rows:
-            self._start(self._within_bytes(locked.rows, channel), slots, _template(want, channel), number)
+            self._start(
+                self._within_bytes(locked.rows, channel, want.is_brief),
+                slots,
+                _template(want, channel),
+                number,
+            )
         leased, settled = len(self.runs) - runs_before, self.settled - settled_before
         if leased and channel.has_rate_limit:
             lines.note_starts(want.line.channel, leased, self._now_us)
@@ -84,10 +93,11 @@ class Claim:
             search=locked.search,
         )
 
-    def _within_bytes(self, rows: list[Due], channel: Channel) -> list[Due]:
+    def _within_bytes(self, rows: list[Due], channel: Channel, is_brief: bool) -> list[Due]:
+        stop_at = max(self._bytes_left - BRIEF_BYTES, 0) if is_brief else 0
         for count, row in enumerate(rows, 1):
             self._bytes_left -= row.bytes + len(channel.action or "")
-            if self._bytes_left <= 0:
+            if self._bytes_left <= stop_at:
                 return rows[:count]
         return rows
 

@@ -26,9 +26,7 @@ def end_leases(outcomes: dict[int, Outcome], hooks: Hooks, processor_id: str | N
             outcome = outcome._replace(result=failure)
         policy.end_run(run, outcome, calendar, changes)
         changes.ended_leases.append(run.run_id)
-    write(changes)
-    if changes.ended_steps:
-        hooks().after_tasks(changes.ended_steps)
+    _write(changes, hooks)
     return [] if len(changes.ended_leases) == len(outcomes) else leases.existing(list(outcomes), processor_id)
 
 
@@ -37,7 +35,7 @@ def end_or_keep(run_id: int, outcome: Outcome, hooks: Hooks) -> bool:
     return not end_leases({run_id: outcome}, hooks) or leases.keep(run_id, outcome)
 
 
-def end_events(reports: list[Record]) -> None:
+def end_events(reports: list[Record], hooks: Hooks) -> None:
     """Ends the events of a batch that did not simply succeed, in the batch's own transaction."""
     by_id = {report["id"]: report for report in reports}
     changes = Changes()
@@ -46,13 +44,19 @@ def end_events(reports: list[Record]) -> None:
         timing = {field: report[field] for field in ("run_id", "started_us", "finished_us", "pid")}
         outcome = policy.of_batched_event(read(Result, report), report.get("timeout_seconds", 0))
         policy.end_batched_event(run._replace(**timing), outcome, calendar, changes)
-    write(changes)
+    _write(changes, hooks)
 
 
-def end_lost_batch(batch: LostBatch) -> None:
+def end_lost_batch(batch: LostBatch, hooks: Hooks) -> None:
     """For a batch that was rolled back, once its backend has let go of the rows."""
     changes = Changes()
     for run in ended.lock_events(batch.ids, untouched_since_us=batch.started_us):
         run = run._replace(run_id=ended.new_run_id(), started_us=batch.started_us, pid=batch.pid)
         policy.end_batched_event(run, policy.of_lost_batch(batch), calendar, changes)
+    _write(changes, hooks)
+
+
+def _write(changes: Changes, hooks: Hooks) -> None:
     write(changes)
+    if changes.ended_steps:
+        hooks().after_tasks(changes.ended_steps)

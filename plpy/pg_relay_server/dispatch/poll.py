@@ -55,7 +55,7 @@ def _take_results(poll: Poll, hooks: Hooks, began_us: int) -> Answer:
     leases.take_back(deferred, processor_id)
     endings = {report.run_id: leases.abandon(report, processor_id) for report in abandoned}
     for batch in poll.lost_batches:
-        finish.end_lost_batch(batch)
+        finish.end_lost_batch(batch, hooks)
     for note in poll.notes:
         ended.annotate(*note)
     attached = [each.run_id for each in poll.attachments if not each.remote and leases.attach(each)]

@@ -230,6 +230,8 @@ class Want(NamedTuple):
     search: KeySearch | None = None
     front_only: bool = False
     prefetches: bool = True
+    is_brief: bool = False
+    """Other sources have work too, so this workflow takes only a few rows."""
 
 
 class Front(NamedTuple):

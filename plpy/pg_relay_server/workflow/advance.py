@@ -68,8 +68,8 @@ def serve(due: list[Candidate], now_us: int) -> None:
     changes = Changes()
     reports, run_rows, job_ids = [], [], set[int]()
     for candidate in due:
-        if run_row := candidate.row.options.get("report_to"):
-            reports.append((run_row, tasks.read_forwarded(candidate.run.payload or "")))
+        if candidate.row.kind == "report":
+            reports += tasks.read_forwarded(candidate.row.options, candidate.run.payload or "")
             changes.delete(candidate.row.id)
         elif candidate.row.job_name is None:
             run_rows.append(candidate.row.id)

@@ -19,10 +19,12 @@ CREATE OR REPLACE FUNCTION pgrelay.step(
     p_timeout interval DEFAULT NULL, p_max_retries integer DEFAULT NULL,
     p_signal text DEFAULT NULL, p_senders text[] DEFAULT NULL, p_delay interval DEFAULT NULL,
     p_on_rows text DEFAULT NULL, p_fail_on_rows boolean DEFAULT false,
-    p_server text DEFAULT NULL, p_database text DEFAULT NULL, p_databases text DEFAULT NULL
+    p_server text DEFAULT NULL, p_database text DEFAULT NULL, p_databases text DEFAULT NULL,
+    p_batch boolean DEFAULT NULL
 ) RETURNS jsonb
 LANGUAGE sql STABLE SET intervalstyle = postgres_verbose
 RETURN jsonb_strip_nulls(jsonb_build_object(
+    'batch', p_batch,
     'name', p_name, 'payload', p_payload, 'channel', p_channel, 'after', p_after, 'when', p_when,
     'wait_for', p_wait_for, 'for_each', p_for_each, 'max_parallel', nullif(p_max_parallel, 1),
     'always', nullif(p_always, false), 'atomic', nullif(p_atomic, false), 'timeout', ltrim(p_timeout::text, '@ '),
@@ -126,7 +128,8 @@ CREATE OR REPLACE FUNCTION pgrelay.schedule_workflow(
     p_atomic boolean DEFAULT false, p_jitter interval DEFAULT NULL, p_slow_after interval DEFAULT NULL,
     p_on_success text DEFAULT NULL, p_catch_up boolean DEFAULT false, p_role_defaults boolean DEFAULT false,
     p_inputs text[] DEFAULT NULL,
-    p_window text DEFAULT NULL, p_delay interval DEFAULT NULL, p_server text DEFAULT NULL
+    p_window text DEFAULT NULL, p_delay interval DEFAULT NULL, p_server text DEFAULT NULL,
+    p_batch boolean DEFAULT false
 ) RETURNS bigint
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET intervalstyle = iso_8601 AS $$
 DECLARE
@@ -153,7 +156,7 @@ BEGIN
         'max_runs', p_max_runs, 'expire_at', p_expire_at, 'detached', true, 'run_as', p_run_as, 'timeout', p_timeout,
         'timezone', p_timezone, 'start_at', p_start_at, 'max_lateness', p_max_lateness, 'max_retries', p_max_retries,
         'concurrency_key', p_concurrency_key, 'settings', p_settings, 'database', p_database, 'login', p_login,
-        'on_failure', p_on_failure, 'log', p_log, 'node', p_node, 'atomic', p_atomic, 'jitter', p_jitter,
+        'on_failure', p_on_failure, 'log', p_log, 'node', p_node, 'atomic', p_atomic, 'jitter', p_jitter, 'batch', p_batch,
         'slow_after', p_slow_after, 'on_success', p_on_success, 'catch_up', p_catch_up,
         'role_defaults', p_role_defaults,
         'window', p_window, 'delay', p_delay,

@@ -1,12 +1,29 @@
 -- What a step's SQL may call. Any role may, since a job can run as any: the backend says which run is meant.
 
+-- The task that this backend is running: one that its batch has locked, or that of its lease. A pooled worker is spared
+-- the look-up of its start time, which costs as much as the rest, and only guards against another role's backend
+-- with a dead one's pid.
+-- pgspot: PS001, PS005, PS016, PS017 its callers have pinned the search_path, and every step would pay for doing it twice.
 CREATE OR REPLACE FUNCTION pgrelay._own_task(p_function text, p_phases text[] DEFAULT NULL) RETURNS pgrelay.queue
-LANGUAGE plpgsql STABLE
-SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    v_row_id bigint := (pgrelay._own_lease()).queue_id;
+    v_row_id bigint;
     v_task pgrelay.queue;
 BEGIN
+    IF session_user = 'pgrelay' AND current_setting('pgrelay.task_id', true) <> '' THEN
+        SELECT * INTO v_task FROM pgrelay.queue
+        WHERE id = current_setting('pgrelay.task_id')::bigint AND xmax = pg_current_xact_id_if_assigned()::xid;
+        IF v_task.channel = 'pg_relay.step' AND v_task.options ->> 'phase' = ANY (coalesce(p_phases, '{work}')) THEN
+            RETURN v_task;
+        END IF;
+    ELSIF session_user = 'pgrelay' THEN
+        SELECT queue_id INTO v_row_id FROM pgrelay.lease
+        WHERE run_id = substring(current_setting('pgrelay.run_id', true) FROM '^[0-9]{1,18}$')::bigint
+          AND (worker_pid = pg_backend_pid()) IS TRUE;
+    END IF;
+    IF v_row_id IS NULL THEN
+        v_row_id := (pgrelay._own_lease()).queue_id;
+    END IF;
     SELECT * INTO v_task FROM pgrelay.queue WHERE id = v_row_id AND pgrelay._kind(queue) = 'task';
     IF NOT FOUND OR v_task.options ->> 'phase' <> ALL (p_phases) THEN
         RAISE object_not_in_prerequisite_state USING
@@ -129,7 +146,7 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION pgrelay._answer_condition(p_holds boolean) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
     PERFORM pgrelay._hand_in(pgrelay._own_task('_answer_condition', '{when,wait_for}'), to_jsonb(p_holds));
 END
@@ -191,7 +208,7 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION pgrelay._list_items(p_values text[]) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
     PERFORM pgrelay._keep_list(pgrelay._own_task('_list_items', '{for_each}'), p_values);
 END

@@ -24,8 +24,23 @@ BEGIN
             'graph', p_job.options -> 'graph', 'name', p_job.job_name, 'round', 1)
             || p_state || jsonb_build_object(
                 'atomic_steps', p_job.options ? 'atomic', 'role_default_steps', p_job.options ? 'role_defaults',
-                'place', jsonb_build_array(p_job.options -> 'server', p_job.database)));
+                'batch_steps', p_job.options ? 'batch', 'place', jsonb_build_array(p_job.options -> 'server', p_job.database)));
     RETURN v_run.workflow_run_id;
+END
+$$;
+
+-- Queues word of tasks that have ended, for a later claim. p_row is their run's row, or one of them.
+CREATE OR REPLACE FUNCTION pgrelay._queue_report(p_row pgrelay.queue, p_options jsonb, p_payload text, p_run_at timestamptz)
+RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_report pgrelay.queue;
+BEGIN
+    v_report.workflow_run_id := p_row.workflow_run_id;
+    PERFORM pgrelay._enqueue(
+        'pg_relay.workflow', p_row.owner, p_row.by_admin, p_payload, p_run_at, p_track := 'inline',
+        p_node_id := p_row.node_id, p_job := v_report,
+        p_options := p_options || jsonb_build_object('graph', p_row.options -> 'graph', 'name', p_row.options -> 'name'));
 END
 $$;
 

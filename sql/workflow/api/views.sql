@@ -7,7 +7,8 @@ SELECT j.id AS job_id, j.job_name AS name, coalesce((j.options -> 'max_runs')::i
                    SELECT jsonb_agg(step - '{payload,when,wait_for,for_each}'::text[]) FROM jsonb_array_elements(g.steps) AS step)
                END
         FROM pgrelay._workflow_graph AS g WHERE g.id = (j.options -> 'graph')::bigint) AS steps,
-       CASE WHEN j.options ? 'inputs' THEN ARRAY(SELECT jsonb_array_elements_text(j.options -> 'inputs')) END AS inputs
+       CASE WHEN j.options ? 'inputs' THEN ARRAY(SELECT jsonb_array_elements_text(j.options -> 'inputs')) END AS inputs,
+       j.options ? 'batch' AS batch
 FROM pgrelay.queue AS j
 CROSS JOIN LATERAL (
     SELECT (SELECT is_admin FROM viewer) OR pgrelay._owns((SELECT name FROM viewer), j.owner, j.by_admin)

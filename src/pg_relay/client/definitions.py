@@ -29,7 +29,7 @@ _CALLS = {
 _STEP_OPTIONS = (
     *("channel", "after", "when", "wait_for", "for_each"),
     *("max_parallel", "always", "atomic", "timeout", "max_retries"),
-    *("signal", "senders", "delay"),
+    *("signal", "senders", "batch", "delay"),
     *("on_rows", "fail_on_rows"),
     *("server", "database", "databases"),
 )

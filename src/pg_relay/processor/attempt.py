@@ -50,6 +50,8 @@ class Attempt:
         self.server = server
         self._attached = worker is not None
         self._launched_at = time.monotonic()
+        self.attached_at: float | None = None
+        """When its SQL could begin."""
         self.aborted: Result | None = None
         self.notices = Notices()
         self._task: asyncio.Task[object] | None = None
@@ -168,10 +170,10 @@ class Attempt:
     async def attach(self, worker: Session, xact_id: str | None = None) -> None:
         """Puts the worker on the lease, so that the lease lasts as long as the SQL may be executing."""
         remote = worker.remote and worker.remote._replace(xact_id=xact_id)
-        if self._attached and xact_id is None and remote is None:
-            return
         attachment = Attachment(self.run.run_id, worker.pid, xact_id, remote)
-        if not self.aborted and await self.context.attach(attachment):
+        is_attached = self._attached and xact_id is None and remote is None
+        if is_attached or (not self.aborted and await self.context.attach(attachment)):
+            self.attached_at = time.monotonic()
             return
         timeout = self.run.timeout_seconds
         if timeout is None or time.monotonic() - self._launched_at < timeout:

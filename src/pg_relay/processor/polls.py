@@ -74,7 +74,7 @@ class Polls:
             for entry, slots in dealt:
                 if entry.is_batch:
                     self._batches.start(entry, server)
-                else:
+                elif slots := self._runs.step_pace.trim(entry, slots):
                     self._dealt[entry] += slots
                     context.promised[entry.share.lane] += slots
 

@@ -10,6 +10,7 @@ from pg_relay.processor.context import Context
 from pg_relay.processor.executors.registry import Executor
 from pg_relay.processor.postgres.connecting import Server
 from pg_relay.processor.postgres.session import Session
+from pg_relay.processor.step_pace import StepPace
 from pg_relay_server.dispatch.policy.lines import Entry
 from pg_relay_server.dispatch.policy.sweeps import BUILT_IN
 from pg_relay_server.dispatch.protocol import DELIVERY, INLINE, POOLED, Report, Result, Run
@@ -46,6 +47,7 @@ class Runs:
         """Deliveries that have ended, and keep their slots until their results are sent."""
         self._last_chances = 0
         self.active: dict[int, Attempt] = {}
+        self.step_pace = StepPace(context)
 
     @property
     def has_last_chance(self) -> bool:
@@ -92,11 +94,13 @@ class Runs:
             timer = (
                 loop.call_later(QUICK_SECONDS, self._give_back, ended, queue, entry) if is_awaited else None
             )
+            self.step_pace.began(entry, attempt)
             result = await attempt.perform(self._executors[run.action_type].execute)
             if timer:
                 timer.cancel()
             seconds = time.monotonic() - started
             self._quick_in_a_row = self._quick_in_a_row + 1 if seconds < QUICK_SECONDS else 0
+            self.step_pace.ended(entry, attempt)
             ended.append((attempt, result))
             context.counters.run_ended(run, result, seconds)
             if queue and (result.status not in ("ok", "recorded") or time.monotonic() > give_back_at):
@@ -107,7 +111,7 @@ class Runs:
 
         if first.login and attempt.worker:
             context.logins.note_pace(attempt.worker, seconds, QUICK_SECONDS)
-        if result is RECORDED and seconds < QUICK_SECONDS:
+        if result.status in ("ok", "recorded") and seconds < QUICK_SECONDS:
             entry.spells.run_was_quick(time.monotonic())
         self._last_chances -= first.last_chance
         self._release_worker(attempt, result)

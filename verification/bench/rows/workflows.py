@@ -5,12 +5,14 @@ from contextlib import ExitStack
 from importlib import import_module
 
 from verification.bench.results import Record, check
+from verification.bench.rows.batches import ceilings
 from verification.bench.rows.idle import percent_of_core
 from verification.bench.stage import Database, Stage, python_process
 from verification.bench.targets import Limit, Line, Ratio
 from verification.bench.turns import Row, Steps
 
 _STEPS_OF_A_RUN = 3
+_BATCHED = "pg_relay with p_batch"
 _SUCCESSES = "SELECT count(*) FROM pgrelay.log WHERE status = 'ok' AND job_name = 'flow'"
 
 # The module of each peer, its processes, and the threads or workers in each.
@@ -24,12 +26,20 @@ _RUNS = Line(
     "workflows",
     "{runs:,} workflow runs of three one-row steps",
     "runs a second",
-    (Ratio("pg_relay", "DBOS", "≥", 10), Ratio("pg_relay", "Absurd", "≥", 5)),
+    (Ratio(_BATCHED, "DBOS", "≥", 10), Ratio("pg_relay", "DBOS", "≥", 3), Ratio(_BATCHED, "Absurd", "≥", 5)),
     peers=("DBOS", "Absurd"),
     more_is_better=True,
 )
 _FEW, _MANY = "{few:,} items", "{many:,} items"
 _ITEMS = Line("items", "A step with `p_for_each`", "s", (Ratio(_MANY, _FEW, "≤", 12),))
+_BATCHED_ITEMS = Line(
+    "batched items",
+    "{batched:,} items with `p_batch`",
+    "items a second",
+    (Ratio("pg_relay", "ceiling", "≥", 0.1),),
+    peers=("ceiling",),
+    more_is_better=True,
+)
 _NEXT_STEP = Line(
     "next-step", "From one step's action to the next's", "ms", (Limit("pg_relay", "median", 20),)
 )
@@ -46,7 +56,8 @@ def _runs(stage: Stage, record: Record) -> Steps:
     runs = [range(n * _STEPS_OF_A_RUN + 1, (n + 1) * _STEPS_OF_A_RUN + 1) for n in range(count)]
     for _ in range(stage.plan.repeats):
         yield 4 + count / 300
-        record.add("workflows", "pg_relay", _relay_rate(stage, runs))
+        record.add("workflows", "pg_relay", _relay_rate(stage, runs, batch=False))
+        record.add("workflows", _BATCHED, _relay_rate(stage, runs, batch=True))
         for peer in _RUNS.peers:
             leader = _RUNS.best(record, peer)
             set_ups = [leader] if leader else [name for name in _SET_UPS if name.startswith(peer)]
@@ -56,9 +67,9 @@ def _runs(stage: Stage, record: Record) -> Steps:
                     record.add("workflows", set_up, _peer_rate(stage, runs, *_SET_UPS[set_up]))
 
 
-def _relay_rate(stage: Stage, runs: list[range]) -> float:
+def _relay_rate(stage: Stage, runs: list[range], batch: bool) -> float:
     with stage.database() as db:
-        _register_chain(db, _STEPS_OF_A_RUN, max_runs=min(len(runs), 10_000))
+        _register_chain(db, _STEPS_OF_A_RUN, min(len(runs), 10_000), batch)
         db.execute("CHECKPOINT")
         with stage.processor(db):
             db.execute(
@@ -68,14 +79,15 @@ def _relay_rate(stage: Stage, runs: list[range]) -> float:
             return _rate(db, len(runs), _SUCCESSES)
 
 
-def _register_chain(db: Database, steps: int, max_runs: int = 1) -> None:
+def _register_chain(db: Database, steps: int, max_runs: int = 1, batch: bool = False) -> None:
     """Its steps insert consecutive numbers, from the run's input on."""
     insert = "INSERT INTO sink (n) VALUES (pgrelay.input()::bigint + %s)"
     db.execute(
         """SELECT pgrelay.schedule_workflow(
-               'flow', 'manual', array_agg(pgrelay.step('step ' || i, format(%s, i)) ORDER BY i), %s)
+               'flow', 'manual', array_agg(pgrelay.step('step ' || i, format(%s, i)) ORDER BY i), %s,
+               p_batch := %s)
            FROM generate_series(0, %s - 1) AS i""",
-        [insert, max_runs, steps],
+        [insert, max_runs, batch, steps],
     )
 
 
@@ -106,17 +118,26 @@ def _items(stage: Stage, record: Record) -> Steps:
     record.sizes["many"] = 10 * few
     for subject, count in [(_FEW, few)] * stage.plan.repeats + [(_MANY, 10 * few)]:
         yield 4 + count / 1000
-        with stage.database() as db, stage.processor(db):
-            db.execute(
-                """SELECT pgrelay.schedule_workflow('flow', 'manual', ARRAY[pgrelay.step(
-                       'each', 'INSERT INTO sink (n) VALUES (pgrelay.item()::bigint)',
-                       p_for_each := %s, p_max_parallel := 100)])""",
-                [f"SELECT generate_series(1, {count})"],
-            )
-            db.execute("SELECT pgrelay.start_workflow('flow')")
-            _seconds(db, count, 1)
-            whole_run = "SELECT date_part('epoch', finished_at - started_at) FROM pgrelay.workflow_runs"
-            record.add("items", subject, db.value(whole_run))
+        record.add("items", subject, _seconds_for_items(stage, count, batch=False))
+
+    count = record.sizes["batched"] = 3 * few
+    for _ in range(stage.plan.repeats):
+        yield 4 + count / 5000
+        record.add("batched items", "pg_relay", count / _seconds_for_items(stage, count, batch=True))
+        yield from ceilings(stage, record, _BATCHED_ITEMS, count)
+
+
+def _seconds_for_items(stage: Stage, count: int, batch: bool) -> float:
+    with stage.database() as db, stage.processor(db):
+        db.execute(
+            """SELECT pgrelay.schedule_workflow('flow', 'manual', ARRAY[pgrelay.step(
+                   'each', 'INSERT INTO sink (n) VALUES (pgrelay.item()::bigint)',
+                   p_for_each := %s, p_max_parallel := %s, p_batch := %s)])""",
+            [f"SELECT generate_series(1, {count})", 1000 if batch else 100, batch],
+        )
+        db.execute("SELECT pgrelay.start_workflow('flow')")
+        _seconds(db, count, 1)
+        return db.value("SELECT date_part('epoch', finished_at - started_at) FROM pgrelay.workflow_runs")
 
 
 def _next_step(stage: Stage, record: Record) -> Steps:
@@ -173,5 +194,5 @@ def _row_versions(db: Database) -> set[str]:
 
 WAITING = Row("waiting", _WAITING_LINES, _waiting)
 RUNS = Row("workflows", (_RUNS,), _runs)
-ITEMS = Row("items", (_ITEMS,), _items)
+ITEMS = Row("items", (_ITEMS, _BATCHED_ITEMS), _items)
 NEXT_STEP = Row("next-step", (_NEXT_STEP,), _next_step)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from pg_relay_server.dispatch.policy.batching import Spells
 from pg_relay_server.dispatch.policy.capacity import Capacity, Share
 from pg_relay_server.dispatch.policy.rows import SECOND_US, WORKFLOWS
-from pg_relay_server.dispatch.policy.turns import CHANNEL, Ask, Lane, Source
+from pg_relay_server.dispatch.policy.turns import CHANNEL, WORKFLOW, Ask, Lane, Source
 from pg_relay_server.dispatch.protocol import (
     DELIVERY,
     DETACHED,
@@ -41,6 +41,8 @@ FORGET_SECONDS = 600
 SEARCH_REST_SECONDS = 0.04
 # How many rows of workflows and their runs one poll attends to.
 WORKFLOW_LANE = Lane(100)
+# For this long after other work has started, a workflow's claims are kept short.
+COMPANY_SECONDS = 3
 
 
 class Clock(NamedTuple):
@@ -94,6 +96,8 @@ class Lines:
         self._timers: list[tuple[float, int, Entry]] = []
         self._held: dict[Entry, str] = {}
         """Lines whose due rows could not start, each with its Front's held_by."""
+        self._served_at: dict[Source, float] = {}
+        """Of the last two sources that rows were taken from."""
         self._numbers = count(1)
         self._clock = Clock(0, 0)
         self.has_dead_rows = False
@@ -163,7 +167,8 @@ class Lines:
         entry.asked_from, entry.cursor = entry.cursor or entry.asked_from, None
         is_resting = self._may_rest and self._clock.local_at < entry.next_search_at
         where = entry.asked_from, entry.search, is_resting
-        return Want(entry.line, entry.action_type, slots, *where, prefetches=not entry.spells.has_paid)
+        want = Want(entry.line, entry.action_type, slots, *where, prefetches=not entry.spells.has_paid)
+        return want._replace(is_brief=True) if self._has_company(entry.share.source) else want
 
     def answered(self, entry: Entry, front: Front, clock: Clock | None = None) -> None:
         self._clock = clock or self._clock
@@ -178,6 +183,8 @@ class Lines:
         entry.spells.has_backlog = entry.may_batch and (front.more or front.held_by in ("limit", "rows"))
         if front.was_served:
             entry.turn = next(self._numbers)
+            self._served_at.pop(entry.share.source, None)
+            self._served_at = dict([*self._served_at.items(), (entry.share.source, entry.seen_at)][-2:])
         if front.more:
             self._make_due(entry)
         elif front.held_by:
@@ -221,6 +228,12 @@ class Lines:
     @property
     def _recently(self) -> Position:
         return self._clock.server_us - COMMIT_LAG_US, 0
+
+    def _has_company(self, source: Source) -> bool:
+        since_at = self._clock.local_at - COMPANY_SECONDS
+        return source.kind == WORKFLOW and any(
+            other != source and at > since_at for other, at in self._served_at.items()
+        )
 
     def _first_in_turn(self, lane: str, with_batches: bool) -> Iterator[Entry]:
         """The due lines of each rank, longest waiting first. It stops once they could use every free slot."""

@@ -39,7 +39,7 @@ def _locking(rows: str) -> str:
            array_agg(bytes) AS bytes, array_agg(is_routine) AS are_routine FROM (
         SELECT * FROM (
             SELECT q.id, q.job_id, q.key_hash, q.merge_hash, q.by_admin,
-                   coalesce(octet_length(q.payload), (q.options -> 'claim_bytes')::integer,
+                   coalesce((q.options -> 'claim_bytes')::integer, octet_length(q.payload),
                             (SELECT octet_length(payload) FROM pgrelay.queue WHERE id = q.job_id),
                             0) AS bytes,
                    pgrelay._is_routine_event(q) AND q.merge_hash IS NULL AND q.interruptions = 0

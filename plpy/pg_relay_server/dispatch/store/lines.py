@@ -32,8 +32,7 @@ _SWEEP = Statement(
         LIMIT $5)
     SELECT (head.line).*, pgrelay._to_micros(head.run_at) AS run_at_us, c.*
     FROM head LEFT JOIN LATERAL (
-        SELECT c.action_type,
-               c.batched AND (head.line).track IN ('event', 'keyed') AND (head.line).source = '' AS is_batch,
+        SELECT c.action_type, pgrelay._has_batches(c, head.line) AS is_batch,
                pgrelay._needs_guards(c, (head.line).track) AS needs_guards,
                coalesce((c.options -> 'priority')::integer, 0) AS priority
         FROM pgrelay.channel AS c

@@ -21,6 +21,7 @@ _TYPES: dict[str, type] = dict.fromkeys(_TEXTS, str) | {
     "max_parallel": int,
     "always": bool,
     "atomic": bool,
+    "batch": bool,
     "max_retries": int,
     "on_rows": str,
     "fail_on_rows": bool,
@@ -94,6 +95,11 @@ def _check_work(step: Step) -> None:
         refuse("has p_senders without p_signal", "They are the roles that may send its signal.")
     if step.channel is not None and step.atomic:
         refuse("has a channel, to which p_atomic does not apply", "It is for a step's own SQL.")
+    if step.batch and not step.suits_batches:
+        hint = (
+            "It needs one plain statement of up to 16 KiB that runs here, and neither notifies nor reports."
+        )
+        refuse("cannot share a transaction, as p_batch asks", hint)
     if not 1 <= step.max_parallel <= MAX_PARALLEL:
         refuse(f"has p_max_parallel {step.max_parallel}", "It must be 1 to 1000.")
     if step.max_parallel > 1 and step.for_each is None and step.databases is None:

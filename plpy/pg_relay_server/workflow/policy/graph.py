@@ -1,13 +1,18 @@
 """A workflow's steps, and the order among them. Steps are known by their place in the list."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
+
+from pg_relay_server import sql_text
 
 PHASES = "when", "delay", "signal", "wait_for", "for_each", "work"
 """What a step goes through, in this order. It has those that it was given an argument for, and the last."""
 WHEN, DELAY, SIGNAL, WAIT_FOR, FOR_EACH, WORK = PHASES
 
 MAX_ITEM_BYTES = 65536
+# A poll reads a step's SQL to tell whether it can share a batch, at 4 ms for this much.
+MAX_BATCHED_CHARACTERS = 16384
 
 # The rows are measured as they come, so a list is refused at the row that takes it past a limit.
 # The innermost SELECT refuses a second column, and the LIMIT lets one row too many be noticed.
@@ -48,12 +53,20 @@ class Step(NamedTuple):
     senders: list[str] | None = None
     delay: str | None = None
     delay_us: int | None = None
+    batch: bool | None = None
     on_rows: str | None = None
     fail_on_rows: bool = False
     server: str | None = None
     database: str | None = None
     databases: str | None = None
     """In a Graph, `for_each` lists them."""
+
+    @property
+    def suits_batches(self) -> bool:
+        sql = self.sql_of(WORK)
+        if self.on_rows or self.fail_on_rows or self.server or self.database or self.databases:
+            return False
+        return sql is not None and len(sql) <= MAX_BATCHED_CHARACTERS and _suits_batches(sql)
 
     def phase_after(self, phase: str | None) -> str:
         later = PHASES[PHASES.index(phase) + 1 :] if phase else PHASES
@@ -79,6 +92,11 @@ def _with_its_list(step: Step) -> Step:
     if step.databases is None:
         return step
     return step._replace(for_each=_DATABASES.format(step.databases.replace("\\", "\\\\").replace("'", "''")))
+
+
+@lru_cache(256)
+def _suits_batches(sql: str) -> bool:
+    return sql_text.is_plain(sql) and sql_text.suits_batches(sql) and not sql_text.has_parameter(sql)
 
 
 class Graph:

@@ -178,7 +178,7 @@ class Progress:
 
     def advance(self, allowance: Allowance, now_us: int) -> None:
         """Ends the waits that are over, begins the steps that are ready, and gives each a task in turn."""
-        for number in self.waits.without_task():
+        for number in self.waits.without_task() if self.waits else ():
             if not allowance.is_spent and self._end_wait_if_over(number, now_us):
                 allowance.spend()
         if self._has_unlisted_ready and not allowance.is_spent:

@@ -15,6 +15,9 @@ AddressedReport = tuple[int, Report]
 # this much for leasing and ending it. A claim then takes 128 tasks. Without it, prefetch took 600, in 100 ms.
 _BYTES_OF_A_TASK = 4096
 
+# A task with any other option needs a lease, since a batch would ignore that.
+_OF_BATCHES = {*Task._fields, "run_row", "step_name", "graph", "name", "claim_bytes", "atomic"}
+
 # One INSERT for a poll's tasks costs half of a call of _enqueue() for each. A step's own SQL stays in its
 # graph. Other work with no payload gets its item, or else the summary.
 # A condition holds no key, and is audited only if it fails.
@@ -34,14 +37,16 @@ _QUEUE = Statement(
            CASE WHEN t.channel IS NULL THEN (r).settings END, key,
            CASE WHEN key IS NOT NULL THEN pgrelay._key_hash(key, (r).owner, (r).by_admin) END,
            CASE WHEN t.is_work THEN (r).log_mode ELSE 'errors' END,
-           CASE WHEN key IS NOT NULL THEN 'keyed' WHEN t.channel IS NULL THEN 'detached'
-                ELSE 'solo' END::pgrelay.track,
+           CASE WHEN key IS NOT NULL THEN 'keyed' WHEN t.channel IS NOT NULL THEN 'solo'
+                WHEN t.may_batch AND NOT (r).login AND (r).settings IS NULL THEN 'event'
+                ELSE 'detached' END::pgrelay.track,
            CASE WHEN t.payload IS NOT NULL OR t.options ? 'claim_bytes' THEN t.payload
                 WHEN t.item = 0 THEN summary.payload ELSE coalesce(i.value, '') END,
            CASE WHEN t.item_is_database THEN i.value ELSE t.database END,
            t.message_prefix || coalesce(
                '.' || i.position || '.' || to_hex(hashtextextended(coalesce(i.value, ''), 0)), '')
     FROM json_to_recordset($1) AS t (
+        may_batch boolean,
         run_row bigint, options jsonb, payload text, timeout interval, max_retries integer, due_us bigint,
         is_work boolean, channel text, list_id bigint, item integer, message_prefix text,
         database text, item_is_database boolean)
@@ -88,13 +93,7 @@ _KEEP_RESULTS = Statement(
 
 _FORWARD = Statement(
     """
-    SELECT pgrelay._enqueue(
-        r.channel, r.owner, r.by_admin, $2, pgrelay._from_micros($3), p_track := r.track,
-        p_options := jsonb_build_object(
-            'graph', r.options -> 'graph', 'name', r.options -> 'name', 'report_to', r.id),
-        p_node_id := r.node_id,
-        p_job := jsonb_populate_record(
-            NULL::pgrelay.queue, jsonb_build_object('workflow_run_id', r.workflow_run_id)))
+    SELECT pgrelay._queue_report(r, jsonb_build_object('report_to', r.id), $2, pgrelay._from_micros($3))
     FROM pgrelay.queue AS r WHERE r.id = $1
     """,
     *("bigint", "text", "bigint"),
@@ -165,6 +164,8 @@ def _row_for(task: Task, run: Run, state: State) -> Record:
         if step.channel is not None:
             first_round = state.get("sent_anew", {}).get(str(task.step), 1)
             row["message_prefix"] = f"{run.run_id}.{state['began_us']}.{task.step}.{first_round}"
+        if state.get("batch_steps") if step.batch is None else step.batch:
+            row["may_batch"] = step.suits_batches and options.keys() <= _OF_BATCHES and not row["database"]
     return row
 
 
@@ -218,9 +219,15 @@ def forward(run_row: int, report: Report, due_us: int) -> None:
     _FORWARD(run_row, as_json(report), due_us)
 
 
-def read_forwarded(payload: str) -> Report:
-    task, *rest = json.loads(payload)
-    return Report(Task(*task), *rest)
+def read_forwarded(options: Record, payload: str) -> list[AddressedReport]:
+    """One report from forward(), or the successes of a batch from pgrelay._report_tasks()."""
+    if "of_batch" in options:
+        return [
+            (task["run_row"], Report(Task.of(task), "ok", None, None, attempt, began, ended, task_id=row_id))
+            for row_id, attempt, began, ended, task in json.loads(payload)
+        ]
+    fields, *rest = json.loads(payload)
+    return [(options["report_to"], Report(Task(*fields), *rest))]
 
 
 def withdraw(run: Run, now_us: int, count: int) -> list[Report]:

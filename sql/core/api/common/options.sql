@@ -66,5 +66,6 @@ FROM (VALUES
     ('recurring', 'window', 'text', NULL, NULL, NULL, 'pgrelay._check_window(value)'),
     ('recurring', 'delay', 'interval', NULL, NULL, NULL, $$pgrelay._check_duration(argument, value, '366 days')$$),
     ('job', 'server', 'text', NULL, NULL, '{code}', NULL),
-    ('channel', 'log', 'text', NULL, '"all"', NULL, $$pgrelay._check_choice(argument, value, '{all,errors}')$$)
+    ('channel', 'log', 'text', NULL, '"all"', NULL, $$pgrelay._check_choice(argument, value, '{all,errors}')$$),
+    ('workflow', 'batch', 'boolean', NULL, 'false', NULL, NULL)
 ) AS o (subject, name, type, stored_in, fallback, traits, checked_by);

@@ -2,7 +2,7 @@
 -- predicates and the expression of the indexes in them.
 
 -- An 'event'; a 'job'; an 'extra_run' of a job, which is a retry, a manual run or a backfill; a 'workflow_run'; a
--- 'task' of one of its steps; or a task's 'report', forwarded because the run's row was locked. A query that needs a
+-- 'task' of one of its steps; or a task's 'report', from a batch or because the run's row was locked. A query that needs a
 -- partial index, such as that on job_name, must test that index's columns itself.
 CREATE OR REPLACE FUNCTION pgrelay._kind(p_row pgrelay.queue) RETURNS text
 LANGUAGE sql IMMUTABLE

@@ -1,5 +1,5 @@
--- The fast path: events of a `sql` channel, many to a transaction, with their audit rows. batch_rows.sql says which.
--- The rules at the top of actions.sql hold here too.
+-- The fast path: events of a `sql` channel, or tasks of a step, many to a transaction, with their audit rows.
+-- batch_rows.sql says which. The rules at the top of actions.sql hold here too.
 
 -- A batch's Processor cancels it at the channel's timeout; statement_timeout is for when that Processor is
 -- frozen. It must be set by a statement before the batch's own.
@@ -48,7 +48,8 @@ $$;
 -- one subtransaction. When an event fails, its group is rolled back and runs again without it.
 -- pgspot: PS001, PS005, PS017 the action needs the session's search_path, and has the same rights as this code.
 CREATE OR REPLACE FUNCTION pgrelay._run_batch(
-    p_channel text, p_limit integer, p_cursor jsonb DEFAULT NULL, p_track pgrelay.track DEFAULT 'event') RETURNS json
+    p_channel text, p_limit integer, p_cursor jsonb DEFAULT NULL, p_track pgrelay.track DEFAULT 'event',
+    p_source text DEFAULT '', p_role_path text DEFAULT NULL) RETURNS json
 LANGUAGE plpgsql VOLATILE AS $$
 DECLARE
     v_action text;
@@ -58,6 +59,8 @@ DECLARE
     v_payloads text[];
     v_due timestamptz[];
     v_expiry timestamptz[];
+    v_settings text[];
+    v_setting text[];
     v_started timestamptz[];
     v_finished timestamptz[];
     v_tags text[];
@@ -81,9 +84,9 @@ DECLARE
     v_context text;
     v_unused text;
 BEGIN
-    SELECT t.action, t.timeout, t.ids, t.run_ids, t.payloads, t.due, t.expiry
-    INTO v_action, v_timeout, v_ids, v_run_ids, v_payloads, v_due, v_expiry
-    FROM pgrelay._take_events(p_channel, p_limit, p_cursor, p_track) AS t;
+    SELECT t.action, t.timeout, t.ids, t.run_ids, t.payloads, t.due, t.expiry, t.settings
+    INTO v_action, v_timeout, v_ids, v_run_ids, v_payloads, v_due, v_expiry, v_settings
+    FROM pgrelay._take_events(p_channel, p_limit, p_cursor, p_track, p_source, p_role_path) AS t;
     IF v_ids IS NULL THEN
         RETURN NULL;
     END IF;
@@ -115,6 +118,11 @@ BEGIN
                     v_starts := v_starts + 1;
                     v_unused := pg_catalog.set_config('pgrelay.run_id', v_run_ids[i]::text, true)
                         || pg_catalog.set_config('pgrelay.scheduled_for', pg_catalog.btrim(pg_catalog.to_json(v_due[i])::text, '"'), true);
+                    IF v_settings IS NOT NULL THEN
+                        FOREACH v_setting SLICE 1 IN ARRAY v_settings[i]::text[] LOOP
+                            v_unused := pg_catalog.set_config(v_setting[1], v_setting[2], true);
+                        END LOOP;
+                    END IF;
                     EXECUTE '/*pg_relay ' || v_run_ids[i]::text || '*/' || v_action USING v_payloads[i];
                     GET DIAGNOSTICS v_count = ROW_COUNT;
                     v_now := pg_catalog.clock_timestamp();

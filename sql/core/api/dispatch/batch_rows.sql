@@ -59,27 +59,31 @@ $$;
 
 -- Locks the next events of a channel's line, up to 8 MiB of them. It looks from p_cursor, a [run_at, id].
 -- A batch that needs guards is never of one event: a claim leases that, so it holds up no other key or run.
+-- With p_source they are a workflow's tasks, each with `settings`. p_role_path is the search_path for p_run_as.
 CREATE OR REPLACE FUNCTION pgrelay._take_events(
     p_channel text, p_limit integer, p_cursor jsonb, p_track pgrelay.track DEFAULT 'event',
+    p_source text DEFAULT '', p_role_path text DEFAULT NULL,
     OUT action text, OUT timeout interval, OUT ids bigint[], OUT run_ids bigint[], OUT payloads text[],
-    OUT due timestamptz[], OUT expiry timestamptz[])
+    OUT due timestamptz[], OUT expiry timestamptz[], OUT settings text[])
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     v_now timestamptz := clock_timestamp();
-    v_line pgrelay._line := ROW(p_channel, p_track, false, '');
+    v_line pgrelay._line := ROW(p_channel, p_track, p_source <> '', p_source);
     v_from_at timestamptz := pgrelay._cursor_at((p_cursor ->> 0)::bigint);
     v_from_id bigint := coalesce((p_cursor ->> 1)::bigint, 0);
     v_channel pgrelay.channel;
     v_limit integer := p_limit;
     v_keys bigint[];
+    v_tasks bigint[];
+    v_is_empty boolean;
     v_first_at timestamptz;
     v_last_at timestamptz;
     v_next_us bigint;
 BEGIN
     SELECT * INTO v_channel FROM pgrelay.channel AS c
-    WHERE c.name = p_channel AND c.batched AND pgrelay._is_open(c, 'event', pgrelay._all_paused());
+    WHERE c.name = p_channel AND pgrelay._has_batches(c, v_line) AND pgrelay._is_open(c, 'event', pgrelay._all_paused());
     IF NOT FOUND THEN
         RETURN;
     END IF;
@@ -90,6 +94,9 @@ BEGIN
     END IF;
     IF p_track = 'keyed' THEN
         v_keys := pgrelay._take_keys(v_line, v_from_at, v_from_id, v_now, v_limit);
+    ELSIF p_source <> '' THEN
+        SELECT t.ids, t.action, coalesce(t.timeout, pgrelay._timeout_of(v_channel)), t.is_empty
+        INTO v_tasks, action, timeout, v_is_empty FROM pgrelay._lock_tasks(v_line, v_from_at, v_from_id, v_now, v_limit) AS t;
     END IF;
 
     SELECT array_agg(e.id), array_agg(nextval('pgrelay.log_id_seq')), array_agg(e.payload),
@@ -99,15 +106,20 @@ BEGIN
         SELECT *, sum(octet_length(payload)) OVER (ORDER BY run_at, id ROWS UNBOUNDED PRECEDING) AS bytes FROM (
             SELECT * FROM (
                 SELECT q.id, q.payload, q.run_at, q.scheduled_for, q.expire_at FROM pgrelay.queue AS q
-                WHERE p_track = 'event' AND pgrelay._waits_in(q, v_line) AND q.run_at <= v_now
+                WHERE p_track = 'event' AND p_source = '' AND pgrelay._waits_in(q, v_line) AND q.run_at <= v_now
                   AND (q.run_at, q.id) >= (v_from_at, v_from_id)
                 ORDER BY q.run_at, q.id LIMIT v_limit FOR UPDATE SKIP LOCKED) AS plain
             UNION ALL
-            SELECT * FROM pgrelay._lock_rows_of_keys(v_keys, v_line, v_now, v_limit) WHERE v_keys <> '{}') AS locked
+            SELECT * FROM pgrelay._lock_rows_of_keys(v_keys, v_line, v_now, v_limit) WHERE v_keys <> '{}'
+            UNION ALL
+            SELECT q.id, q.payload, q.run_at, q.scheduled_for, q.expire_at FROM pgrelay.queue AS q WHERE q.id = ANY (v_tasks)
+        ) AS locked
     ) AS e
     WHERE coalesce(e.bytes, 0) <= 8 * 1024 * 1024;
     IF cardinality(ids) = 1 AND pgrelay._needs_guards(v_channel, p_track) THEN
         ids := NULL;
+    ELSIF v_tasks IS NOT NULL THEN
+        settings := pgrelay._settings_of_tasks(ids, p_role_path);
     END IF;
     SELECT pgrelay._to_micros(q.run_at) INTO v_next_us FROM pgrelay.queue AS q
     WHERE pgrelay._waits_in(q, v_line)
@@ -118,7 +130,8 @@ BEGIN
     RAISE INFO USING ERRCODE = 'RL001', MESSAGE = json_build_object(
         'ids', coalesce(ids, '{}'), 'first_us', pgrelay._to_micros(v_first_at), 'last_us', pgrelay._to_micros(v_last_at),
         'next_us', v_next_us, 'started_us', pgrelay._to_micros(v_now), 'timeout_seconds', date_part('epoch', timeout),
-        'width', least(cardinality(v_keys), v_channel.max_concurrency),
+        'width', least(cardinality(v_keys), v_channel.max_concurrency, CASE WHEN p_source <> '' THEN 4 END),
+        'is_empty', v_is_empty,
         'places', CASE p_track WHEN 'keyed' THEN 1 ELSE pgrelay._places_for_batches(v_channel) END)::text;
 END
 $$;
@@ -140,6 +153,9 @@ BEGIN
                'id', e.id, 'run_id', p_run_ids[i], 'started_us', pgrelay._to_micros(p_started[i]),
                'finished_us', pgrelay._to_micros(p_finished[i]), 'pid', pg_backend_pid())) FILTER (WHERE e.failure IS NOT NULL)
     INTO v_ok, v_others FROM unnest(p_ids, p_failures) WITH ORDINALITY AS e (id, failure, i) WHERE e.id IS NOT NULL;
+    IF p_channel = 'pg_relay.step' THEN
+        PERFORM pgrelay._report_tasks(v_ok, p_started, p_finished);
+    END IF;
     PERFORM pgrelay._consume_events(v_ok, p_run_ids, p_started, p_finished, p_tags, NULL, pg_backend_pid());
     IF v_others IS NOT NULL THEN
         PERFORM pgrelay._dispatch('end_events', v_others::text);

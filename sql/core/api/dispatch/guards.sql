@@ -34,9 +34,15 @@ CREATE OR REPLACE FUNCTION pgrelay._take_key_for_batch(p_key_hash bigint, p_by_a
 LANGUAGE sql VOLATILE
 RETURN pgrelay._take_guard(p_key_hash, p_by_admin, 'sql') AND pgrelay._take_guard(p_key_hash, p_by_admin, 'worker');
 
+-- Whether a line's batches take turns with claims. Those of a workflow's steps do too, as only a lease can run for long.
 CREATE OR REPLACE FUNCTION pgrelay._needs_guards(p_channel pgrelay.channel, p_track pgrelay.track) RETURNS boolean
 LANGUAGE sql IMMUTABLE
-RETURN p_track = 'keyed' OR pgrelay._has_limits(p_channel);
+RETURN p_track = 'keyed' OR pgrelay._has_limits(p_channel) OR p_channel.name = 'pg_relay.step';
+
+CREATE OR REPLACE FUNCTION pgrelay._has_batches(p_channel pgrelay.channel, p_line pgrelay._line) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN p_line.source = '' THEN p_channel.batched AND p_line.track IN ('event', 'keyed')
+            ELSE p_line.channel = 'pg_relay.step' AND p_line.track = 'event' END;
 
 -- _room_on(), under the channel's guards, and so true until this transaction ends. Taking a guard is a write, so a
 -- channel that has no room is found out without it.

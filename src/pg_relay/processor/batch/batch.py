@@ -14,7 +14,13 @@ from psycopg.pq.abc import PGresult
 from pg_relay.processor.batch.pace import MAX_BATCH, Pace
 from pg_relay.processor.context import Context
 from pg_relay.processor.notices import Notices
-from pg_relay.processor.postgres.connecting import ANSWER_SECONDS, Refused, Server, Unreachable
+from pg_relay.processor.postgres.connecting import (
+    ANSWER_SECONDS,
+    Refused,
+    Server,
+    Unreachable,
+    without_our_schema,
+)
 from pg_relay.processor.postgres.session import (
     ConnectionLost,
     Session,
@@ -26,7 +32,8 @@ from pg_relay.processor.postgres.session import (
     within,
 )
 from pg_relay_server.dispatch.policy.lines import COMMIT_LAG_US, Clock, Entry
-from pg_relay_server.dispatch.protocol import Front, LostBatch, Result, read
+from pg_relay_server.dispatch.policy.rows import WORKFLOWS
+from pg_relay_server.dispatch.protocol import Front, Line, LostBatch, Result, read
 
 log = logging.getLogger("pg_relay")
 
@@ -62,6 +69,8 @@ class Batch:
         self.started = self._sent_at = time.monotonic()
         self.is_opening = worker is None
         """It needs a new worker, and has not yet heard from it."""
+        self.found_none_due = False
+        """Its workflow has yet to queue more tasks, which is no reason to go back to claims."""
         self.cancels = 0
         """Requests to give way that were sent to its worker."""
         self.checked = asyncio.Event()
@@ -106,10 +115,16 @@ class Batch:
 
         worker.on_notice, self._sent_at = self._notice, time.monotonic()
         self._watch(ANSWER_SECONDS, worker.close, "it went silent")
-        name, cursor = literal(self._channel), literal(json.dumps(self._cursor))
+        line, name = self._entry.line, literal(self._channel)
+        where = [
+            json.dumps(self._cursor),
+            line.track,
+            line.source,
+            without_our_schema(worker.search_path, ""),
+        ]
         sql = (
             f"/*batch of {context.processor_id}*/SELECT pgrelay._limit_batch({name});"
-            f"SELECT pgrelay._run_batch({name}, {self.size}, {cursor}, {literal(self._entry.line.track)})"
+            f"SELECT pgrelay._run_batch({name}, {self.size}, {', '.join(map(literal, where))})"
         )
         try:
             reply = await worker.script(sql)
@@ -127,7 +142,7 @@ class Batch:
         context.pool.put(worker)
         if result and self._taken:
             self._learn(result, self._taken)
-        elif self._pace.running == 1:
+        elif self._pace.running == 1 and not self.found_none_due:
             self._entry.spells.found_nothing(time.monotonic())
         return self._taken is not None
 
@@ -147,8 +162,9 @@ class Batch:
         more = taken["more"] = bool(taken["ids"]) and next_us is not None and next_us <= now_us
         # The next batch starts where this one ended, and so passes no row that this one has locked.
         cursor = (taken["last_us"], taken["ids"][-1]) if more else (now_us - COMMIT_LAG_US, 0)
-        self._pace.places = taken["places"]
-        if self._entry.needs_guards and (self._entry.line.track == "keyed" or not more):
+        self._pace.places, self.found_none_due = taken["places"], bool(taken["is_empty"])
+        line = self._entry.line
+        if self._entry.needs_guards and (line.track == "keyed" or line.source or not more):
             cursor = self._cursor  # It may have passed over rows. The next claim moves the cursor on.
         asks_now = more and self._pace.may_start
         self._pace.was_declined |= more and not asks_now
@@ -206,6 +222,9 @@ class Batch:
             )
         if result["statuses"]:  # Retries and notifications may have been queued.
             context.sweeps.hurry([self._channel])
+        if source := self._entry.line.source:  # It has queued a report.
+            context.lines.look_again(Line(WORKFLOWS, "inline", False, source))
+            context.sweeps.hurry()
 
     async def _lose(self, worker: Session, error: ConnectionLost | SqlError) -> None:
         """The batch rolled back, or its answer was lost. Either way the rows that remain are not done."""

@@ -75,7 +75,8 @@ class Batches:
             context.sweeps.hurry([entry.line.channel])
         if entry.needs_guards and not entry.spells.is_on:
             context.lines.guards_freed(entry.line)
-        if pace.was_declined or (entry.needs_guards and (did_work or not pace.running)):
+        may_find_more = did_work or not (pace.running or batch.found_none_due)
+        if pace.was_declined or (entry.needs_guards and may_find_more):
             pace.was_declined = False
             context.lines.look_again(entry.line)
         if context.outbox.notes or context.outbox.lost_batches:
