@@ -229,6 +229,7 @@ def attempt(monkeypatch):
             channel="mail",
             job_name=None,
             subject=None,
+            attachment=None,
             message_key="k",
             timeout_seconds=timeout,
         )

@@ -11,7 +11,7 @@
 -- A restore on a young server can meet the same transaction id by chance, so the table's OID has to match too.
 CREATE OR REPLACE FUNCTION pgrelay._row_stamp(p_table oid, p_xmin xid) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN  -- In SQL it could not be inlined, and every poll would spend 60 µs on planning it.
+BEGIN  -- In SQL it could not be inlined, and every poll would spend 0.06 ms on planning it.
     RETURN format('%s/%s/%s', (SELECT oid FROM pg_database WHERE datname = current_database()), p_table, p_xmin);
 END
 $$;

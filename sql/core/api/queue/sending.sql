@@ -42,7 +42,7 @@ END
 $$;
 
 -- The hash of a concurrency key. An event that has only a merge key waits in line as if that were one. It is not in SQL,
--- because notify() would pay 10 µs to set the expression up even for an event with no key.
+-- because notify() would pay 0.01 ms to set the expression up even for an event with no key.
 -- pgspot: PS005 its callers have pinned the search_path.
 CREATE OR REPLACE FUNCTION pgrelay._event_key_hash(
     p_channel text, p_key text, p_merge_key text, p_owner text, p_by_admin boolean) RETURNS bigint
