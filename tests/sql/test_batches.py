@@ -141,6 +141,33 @@ def test_events_that_fail_in_a_large_batch_change_nothing_for_the_others(db, key
     assert value(db, overlaps) == 0
 
 
+def test_an_action_that_is_planned_once_for_its_batch_does_and_says_what_it_would_alone(db):
+    db.execute("""
+        CREATE TABLE ruled (what text);
+        CREATE RULE elsewhere AS ON INSERT TO ruled DO INSTEAD INSERT INTO seen VALUES (new.what);
+        CREATE FUNCTION forget() RETURNS boolean LANGUAGE plpgsql
+        AS $$ BEGIN EXECUTE 'DEALLOCATE ALL'; RETURN true; END $$""")
+    payloads = ["", " '\\ é\n", *map(str, range(98))]
+    for action, tag, extra in [
+        ("INSERT INTO seen VALUES ($1) ;", "INSERT 0 1", []),
+        ("INSERT INTO seen VALUES ($1)", "INSERT 0 1", [None]),
+        ("insert into seen values ($1) returning n -- so", "INSERT 0 1", []),
+        ("INSERT INTO seen SELECT $1 WHERE 'returning' <> '' -- so", "INSERT 0 1", []),
+        ("INSERT INTO ruled VALUES ($1)", "INSERT 0 1", []),
+        ("INSERT INTO seen VALUES ($1); SELECT", None, []),
+    ]:
+        channel(db, action=action)
+        db.execute("TRUNCATE seen, pgrelay.log")
+        db.execute("SELECT pgrelay.notify_many('chan', %s::text[])", [payloads + extra])
+        drain(db, "event")
+        assert column(db, "SELECT what FROM seen ORDER BY n") == payloads + extra, action
+        assert column(db, "SELECT DISTINCT command_tag FROM pgrelay.log") == [tag], action
+    channel(db, action="SELECT forget()")
+    fill(db, 100)
+    drain(db, "event")
+    assert column(db, "SELECT DISTINCT status FROM pgrelay.log") == ["ok"]
+
+
 def test_a_batch_follows_a_changed_table_function_and_search_path(db, connect):
     db.execute("""CREATE SCHEMA elsewhere; CREATE TABLE elsewhere.seen (what text);
                   CREATE FUNCTION tag() RETURNS text IMMUTABLE RETURN 'old'""")
@@ -163,10 +190,13 @@ def test_a_batch_follows_a_changed_table_function_and_search_path(db, connect):
 
 def test_no_payload_reaches_the_servers_log(db, connect):
     """At the level `log`, a client is sent what the server's log is."""
-    channel(db, action="INSERT INTO seen SELECT $1 WHERE 1 / (length($1) - 9) IS NOT NULL")
+    db.execute(
+        "CREATE FUNCTION warn() RETURNS bool LANGUAGE plpgsql AS $$ BEGIN RAISE LOG ''; RETURN true; END $$"
+    )
+    channel(db, action="INSERT INTO seen SELECT $1 WHERE 1 / (length($1) - 9) IS NOT NULL AND warn()")
     db.execute("SELECT pgrelay.notify('chan', 'secret' || n) FROM generate_series(1, 120) AS n")
     worker, said = connect(options="-c client_min_messages=log -c log_statement=all"), []
     worker.add_notice_handler(lambda n: said.append(f"{n.message_primary} {n.message_detail} {n.context}"))
     drain(worker, "event")
     assert value(db, "SELECT count(*) FROM pgrelay.log WHERE status = 'error'") == 21
-    assert "_run_batch" in str(said) and "secret" not in str(said)
+    assert "EXECUTE pg_relay_action" in str(said) and "secret" not in str(said)

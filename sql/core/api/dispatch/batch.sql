@@ -12,17 +12,40 @@ BEGIN
 END
 $$;
 
+-- Plans an action once for a batch, and returns the statement that runs it on the setting pgrelay.payload: as a literal, a
+-- payload would be quoted in the server's log. NULL unless the action is one plain statement that can be prepared.
+-- An UPDATE by primary key then takes half the time. The plan goes with the batch, so it follows the size of the table.
+-- pgspot: PS001, PS005, PS017 the action needs the session's search_path, and has the same rights as this code.
+CREATE OR REPLACE FUNCTION pgrelay._prepare_action(p_action text) RETURNS text
+LANGUAGE plpgsql VOLATILE AS $$
+DECLARE
+    v_prepare text := 'PREPARE pg_relay_action (text) AS '::text || pg_catalog.rtrim(p_action, E'; \t\r\n');
+BEGIN
+    IF pgrelay._tag_prefix(p_action) IS NULL THEN
+        RETURN NULL;
+    END IF;
+    BEGIN
+        EXECUTE v_prepare || E'\nRETURNING 1'::text;  -- Of a prepared statement, only returned rows are counted.
+    EXCEPTION WHEN syntax_error THEN
+        EXECUTE v_prepare;  -- It returns rows already.
+    END;
+    RETURN 'EXECUTE pg_relay_action (pg_catalog.current_setting(''pgrelay.payload''))';
+EXCEPTION WHEN OTHERS THEN
+    RETURN NULL;
+END
+$$;
+
 -- What an error means for the event at p_place of a batch of p_size, as a Result for policy/finish.py.
 -- `ends_batch` keeps later events from running. `gave_way` means that a cancel or a deadlock made it release its locks.
 CREATE OR REPLACE FUNCTION pgrelay._failure_in_batch(
-    p_error jsonb, p_place integer, p_size integer, p_started timestamptz, p_timeout interval,
+    p_error jsonb, p_place integer, p_size integer, p_starts integer, p_started timestamptz, p_timeout interval,
     OUT failure jsonb, OUT ends_batch boolean, OUT gave_way boolean)
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_sqlstate text := p_error ->> 'sqlstate';
     v_is_cancel boolean := v_sqlstate = '57014';
-    -- It met a cursor or a prepared statement that an earlier event left behind.
-    v_met_litter boolean := v_sqlstate IN ('42P03', '42P05') AND p_place > 1;
+    -- An earlier start, perhaps its own, left a cursor or a prepared statement behind, or removed ours.
+    v_met_litter boolean := v_sqlstate IN ('42P03', '42P05', '26000') AND p_starts > 1;
 BEGIN
     -- The Processor cancels a batch that waits for a lock at once, and evicts a slow event after a second.
     gave_way := (v_sqlstate = '40P01' AND p_place > 1)
@@ -66,6 +89,7 @@ DECLARE
     v_tags text[];
     v_failures jsonb[];
     v_tag text;
+    v_prepared text;
     v_group_size integer;
     v_first integer := 1;  -- Of the group that is running.
     v_last integer;  -- Of the batch. Lowering it leaves the later events in the queue.
@@ -103,6 +127,11 @@ BEGIN
         i := v_first;
         v_now := pg_catalog.clock_timestamp();
         BEGIN
+            -- In here, because it may wait for a lock. A setting cannot be NULL, and a step has a search_path of its own.
+            IF v_starts = 0 AND v_group_size > 1 AND v_prepared IS NULL AND v_settings IS NULL
+               AND pg_catalog.array_position(v_payloads, NULL) IS NULL THEN
+                v_prepared := pgrelay._prepare_action(v_action);
+            END IF;
             LOOP
                 IF v_failures[i] IS NOT NULL THEN
                     IF i > v_first THEN  -- Its audit row must not come before those of the events that have run again.
@@ -116,6 +145,9 @@ BEGIN
                 ELSE
                     v_started[i] := v_now;
                     v_starts := v_starts + 1;
+                    IF v_prepared IS NOT NULL THEN
+                        v_unused := pg_catalog.set_config('pgrelay.payload', v_payloads[i], true);
+                    END IF;
                     v_unused := pg_catalog.set_config('pgrelay.run_id', v_run_ids[i]::text, true)
                         || pg_catalog.set_config('pgrelay.scheduled_for', pg_catalog.btrim(pg_catalog.to_json(v_due[i])::text, '"'), true);
                     IF v_settings IS NOT NULL THEN
@@ -123,7 +155,7 @@ BEGIN
                             v_unused := pg_catalog.set_config(v_setting[1], v_setting[2], true);
                         END LOOP;
                     END IF;
-                    EXECUTE '/*pg_relay ' || v_run_ids[i]::text || '*/' || v_action USING v_payloads[i];
+                    EXECUTE '/*pg_relay ' || v_run_ids[i]::text || '*/' || coalesce(v_prepared, v_action) USING v_payloads[i];
                     GET DIAGNOSTICS v_count = ROW_COUNT;
                     v_now := pg_catalog.clock_timestamp();
                     IF (v_now > v_deadline AND i > v_failed) OR pg_catalog.current_setting('pgrelay.cancelled', true) = 'on' THEN
@@ -147,7 +179,7 @@ BEGIN
             v_verdict := pgrelay._failure_in_batch(pg_catalog.jsonb_build_object(
                 'sqlstate', SQLSTATE, 'message', pg_catalog.left(SQLERRM, 10000), 'detail', pg_catalog.left(v_detail, 10000),
                 'hint', pg_catalog.left(v_hint, 10000), 'context', pg_catalog.left(v_context, 10000)),
-                i, pg_catalog.cardinality(v_ids), v_started[i], v_timeout);
+                i, pg_catalog.cardinality(v_ids), v_starts, v_started[i], v_timeout);
             v_failures[i] := v_verdict.failure;
             v_failed := greatest(v_failed, i);
             v_gave_way := v_gave_way OR v_verdict.gave_way;
