@@ -1,7 +1,5 @@
 """Many jobs registered and changed in one transaction, as a deployment or `pg_relay apply` does it."""
 
-from statistics import median
-
 from verification.bench.results import Record, check
 from verification.bench.stage import Database, Stage
 from verification.bench.targets import Line, Ratio
@@ -21,33 +19,32 @@ _LINES = tuple(
     Line(name, f"`{name}()`: the first and the last of {{jobs:,}} in a transaction", "ms", _TARGETS)
     for name in _CALLS
 )
+_CHANGED = "SELECT count(*) FROM pgrelay.jobs WHERE spec = '0 5 * * *'"
 # So many calls at each end are timed.
 _SAMPLE = 200
 
 
 def _registration(stage: Stage, record: Record) -> Steps:
-    """One trial for each kind of statistics: it makes thousands of calls."""
+    """A machine's speed drifts, so the last calls of one transaction alternate with the first of another."""
     jobs = record.sizes["jobs"] = stage.plan.scaled(10_000, least=2 * _SAMPLE)
     for statistics, statement in _STATISTICS.items():
         yield 2 + jobs / 200
-        with stage.database() as db:
-            db.execute(statement)
-            for name, (first, last) in _milliseconds(db, jobs).items():
-                record.add(name, f"first, {statistics}", first)
-                record.add(name, f"last, {statistics}", last)
-            check(
-                "jobs changed", db.value("SELECT count(*) FROM pgrelay.jobs WHERE spec = '0 5 * * *'"), jobs
-            )
+        with stage.database() as late, stage.database() as early:
+            late.execute(statement)
+            early.execute(statement)
+            with late.transaction(), early.transaction():
+                for n in range(jobs - _SAMPLE):
+                    _milliseconds(late, n)
+                for n in range(jobs - _SAMPLE, jobs):
+                    for end, db in ("first", early), ("last", late):
+                        for name, milliseconds in _milliseconds(db, n).items():
+                            record.add(name, f"{end}, {statistics}", milliseconds)
+            check("jobs changed", late.value(_CHANGED), jobs)
 
 
-def _milliseconds(db: Database, jobs: int) -> dict[str, tuple[float, float]]:
-    """Each job is changed as soon as it is registered, so both functions first meet an empty queue."""
-    with db.transaction():
-        times = [
-            [1000 * db.seconds_for(call, f"job {n}")[0] for call in _CALLS.values()] for n in range(jobs)
-        ]
-    by_call = zip(_CALLS, zip(*times, strict=True), strict=True)
-    return {name: (median(each[:_SAMPLE]), median(each[-_SAMPLE:])) for name, each in by_call}
+def _milliseconds(db: Database, number: int) -> dict[str, float]:
+    """A job is changed as soon as it is registered, so both functions first meet an empty queue."""
+    return {name: 1000 * db.seconds_for(call, f"job {number}")[0] for name, call in _CALLS.items()}
 
 
 REGISTRATION = Row("registration", _LINES, _registration)

@@ -245,10 +245,8 @@ class Session:
                 began = time.thread_time()
                 self._pgconn.consume_input()
                 self._receiving_seconds += time.thread_time() - began
-                if self.on_notice and self._receiving_seconds > _HUGE_SECONDS:
-                    self._is_parsing = True
-                    self._loop.remove_reader(self._socket)
-                    self._loop.run_in_executor(None, self._pgconn.is_busy).add_done_callback(self._parsed)
+                if self._waiter and self.on_notice and self._receiving_seconds > _HUGE_SECONDS:
+                    self._parse_in_thread()
                     return
                 self._take_results()
                 while notification := self._pgconn.notifies():
@@ -259,6 +257,13 @@ class Session:
         except psycopg.OperationalError as error:
             self._fail(error)
 
+    def _parse_in_thread(self) -> None:
+        """Nothing else may use libpq's connection meanwhile. Its caller is waiting, and so sends nothing."""
+        self._is_parsing = True
+        self._loop.remove_reader(self._socket)
+        self._loop.remove_writer(self._socket)
+        self._loop.run_in_executor(None, self._pgconn.is_busy).add_done_callback(self._parsed)
+
     def _parsed(self, _: object) -> None:
         self._is_parsing = False
         if self.closed:
@@ -266,6 +271,7 @@ class Session:
             return
         self._loop.add_reader(self._socket, self._read)
         try:
+            self._flush()
             self._take_results()
         except psycopg.OperationalError as error:
             self._fail(error)
