@@ -110,6 +110,7 @@ TO pgrelay_admin, pgrelay_user;
 GRANT EXECUTE ON FUNCTION pgrelay.register_channel, pgrelay.drop_channel TO pgrelay_worker;
 GRANT EXECUTE ON FUNCTION pgrelay._register_app, pgrelay._tidy_app TO pgrelay_admin, pgrelay_user, pgrelay_worker;
 
+GRANT EXECUTE ON FUNCTION pgrelay._is_held, pgrelay._due_at TO PUBLIC;
 GRANT EXECUTE ON FUNCTION pgrelay.add_freeze, pgrelay.drop_freeze TO pgrelay_admin;
 GRANT SELECT ON pgrelay.freezes, pgrelay.held_runs TO pgrelay_admin, pgrelay_user, pgrelay_monitor;
 GRANT EXECUTE ON FUNCTION pgrelay._held_runs, pgrelay._paused_until, pgrelay._plans, pgrelay._start_of

@@ -28,6 +28,8 @@ SELECT pgrelay.schedule_job(E'odd \'\\ "né"\r\n\x1b[2J\u202e 🦀', pgrelay.wee
     E'crlf\r\nspace \n', p_channel := 'b-work');
 SELECT pgrelay.schedule_job('hourly', '@hourly', 'SELECT 1', p_catch_up := true,
     p_window := 'Sat, Sun 10pm-6am', p_delay := '5 minutes');
+-- In order of name and kind, this would come before the job that it requires.
+SELECT pgrelay.schedule_job('after', '@daily', 'SELECT 1', p_requires := '{hourly}', p_settle := false);
 SELECT pgrelay.add_freeze('year''s end', '[2090-12-24 00:00+01,2091-01-02 06:30:00.5+01)', 'hour*');
 SELECT pgrelay.add_freeze('for good', '[2095-01-01 00:00Z,)');
 SELECT pgrelay.schedule_job('by-hand', 'manual', p_channel := 'pong');

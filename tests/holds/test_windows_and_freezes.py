@@ -177,3 +177,12 @@ def test_bad_windows_and_freezes_are_refused_and_doubtful_ones_remarked_on(db):
     ]
     with pytest.raises(psycopg.errors.UndefinedObject, match='Did you mean "Xmas"'):
         call(db, "drop_freeze", "xmas")
+
+
+def test_a_run_that_ends_at_its_launch_leaves_the_delay_to_the_next(db):
+    schedule(db, "late", "1 day", delay="1 hour")
+    call(db, "run_job_now", "late")
+    (run,) = claim(db)
+    assert value(
+        db, "SELECT upper(pgrelay.period()) + interval '1 hour' BETWEEN %s AND now()", run.scheduled_for
+    )

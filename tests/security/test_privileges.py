@@ -52,6 +52,7 @@ MAY = [
     ([PROCESSOR], "EXECUTE", "_report_trouble _check_alerts _keep_report"),
     ([ADMIN], "EXECUTE", "set_alert drop_alert pause_all resume_all pause_copies"),
     ([ADMIN, MONITOR], "SELECT", "alerts"),
+    ([ANYONE], "EXECUTE", "_is_held _due_at"),
     ([ADMIN], "EXECUTE", "add_freeze drop_freeze"),
     ([ADMIN, USER, MONITOR], "SELECT", "freezes held_runs"),
     ([ADMIN, USER, MONITOR], "EXECUTE", "_held_runs _paused_until _plans _start_of"),

@@ -10,7 +10,7 @@ from tests.docs.pages import delegated
 from tests.jobs import call, column, make_due, statuses, value
 from tests.processor.test_email import Inbox
 from tests.support import wait_for
-from tests.workflow.helpers import ended, hurry, items_of, run_row, start, states, steps_of
+from tests.workflow.helpers import ended, items_of, run_row, start, states, steps_of
 
 ETL = """
     CREATE ROLE {role};
@@ -53,11 +53,8 @@ def mail(processor):
     server.stop()
 
 
-def test_a_failed_load_is_fixed_and_resumed_while_the_month_end_waits(db, as_typed, mail):
+def test_a_failed_load_is_fixed_and_resumed(db, as_typed, mail):
     nightly, show, resume, _ = delegated("docs/workflows.md", __file__)
-    month_end = delegated("docs/workflow-recipes.md", __file__)[2]
-    make_due(db, as_typed(month_end).fetchone()[0], "40 days")
-    close = wait_for(lambda: value(db, "SELECT max(run_id) FROM pgrelay.workflow_runs"))
     as_typed(nightly)
     load = value(db, "SELECT run_id FROM pgrelay.workflow_runs WHERE name = 'nightly'")
 
@@ -71,12 +68,6 @@ def test_a_failed_load_is_fixed_and_resumed_while_the_month_end_waits(db, as_typ
         ("tell", "ok", None),
     ]
     assert column(db, "SELECT kind FROM pgrelay.problems WHERE subject = 'nightly'") == ["failing", "missed"]
-    wait_for(lambda: steps_of(db, close)["close"].message == "p_wait_for is not true yet")
-    assert (run_row(db, close).status, states(db, close)) == ("running", "waiting")
-    busy = "SELECT count(*) FROM pg_stat_activity WHERE usename = 'pgrelay' AND datname = current_database()"
-    wait_for(
-        lambda: not value(db, f"SELECT ({busy} AND xact_start IS NOT NULL) + count(*) FROM pgrelay.lease")
-    )
 
     as_typed(nightly.replace("client", "customer").rpartition("SELECT pgrelay.start_workflow")[0])
     as_typed(resume)
@@ -86,9 +77,32 @@ def test_a_failed_load_is_fixed_and_resumed_while_the_month_end_waits(db, as_typ
     assert value(db, "SELECT count(*) FROM etl.orders") == 1
     summaries = [(each["Subject"].split(":")[0], "Output: 1" in each.get_content()) for _, each in mail]
     assert summaries == [("Failed", True), ("Summary", True)]
+    assert column(db, "SELECT kind FROM pgrelay.problems") == []
 
-    wait_for(lambda: hurry(db) or run_row(db, close).finished_at)
-    assert value(db, "SELECT month FROM etl.closed") == run_row(db, close).period
+
+def test_the_month_does_not_close_without_a_night_that_failed(db, as_typed, mail):
+    nightly = delegated("docs/workflows.md", __file__)[0]
+    with db.transaction():
+        as_typed(nightly)
+        db.execute("""UPDATE pgrelay.queue SET period = ROW(now() - interval '90 days',
+                          now() - interval '80 days', false) WHERE job_name = 'nightly'""")
+    failed = value(db, "SELECT min(run_id) FROM pgrelay.workflow_runs")
+    assert ended(db, failed).status == "error"
+    db.execute("ALTER TABLE etl.customers DROP CONSTRAINT customers_pkey")  # Two runs will fill it.
+
+    # Running it again succeeds, but for later time: what failed is still missing.
+    again = nightly.replace("client", "customer")
+    as_typed(again)
+    assert ended(db, value(db, "SELECT max(run_id) FROM pgrelay.workflow_runs")).status == "ok"
+    close = as_typed(delegated("docs/workflow-recipes.md", __file__)[2]).fetchone()[0]
+    make_due(db, close, "40 days")
+    waiting = "SELECT message FROM pgrelay.problems WHERE subject = 'month-end' AND message ~ 'requires'"
+    assert 'job "nightly", which has a gap in its period' in wait_for(lambda: column(db, waiting))[0]
+    assert (value(db, "SELECT healthy FROM pgrelay.health()"), statuses(db, close)) == (False, [])
+
+    call(db, "retry_workflow", failed)
+    assert wait_for(lambda: statuses(db, close)) == ["ok"]
+    assert column(db, "SELECT pgrelay.covered('nightly', month) FROM etl.closed") == [True]
     assert column(db, "SELECT kind FROM pgrelay.problems") == []
 
 

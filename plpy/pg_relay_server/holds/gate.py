@@ -1,16 +1,22 @@
 """The one place where a claim asks whether its locked rows may start."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
-from pg_relay_server.dispatch.policy.rows import Candidate, QueueRow
+from pg_relay_server.dispatch.policy import launch
+from pg_relay_server.dispatch.policy.changes import Changes
+from pg_relay_server.dispatch.policy.rows import Candidate, Period, QueueRow
 from pg_relay_server.dispatch.policy.timetable import offset_of
+from pg_relay_server.dispatch.store import calendar
 from pg_relay_server.holds import policy, store
 from pg_relay_server.holds.plan import Plan
-from pg_relay_server.holds.policy import Hold, Wait
+from pg_relay_server.holds.policy import Hold, Transaction, Wait
 from pg_relay_server.instants import sendable
 from pg_relay_server.schedules.civil import END_US
 from pg_relay_server.schedules.errors import SpecError
+
+_OpenIn = Callable[[tuple[str, ...]], list[Transaction]]
 
 
 class _Case(NamedTuple):
@@ -22,17 +28,23 @@ class _Case(NamedTuple):
     plan: Plan
     is_manual: bool
     before: Hold
+    requires: Sequence[str] = ()
+    settles_in: tuple[str, ...] = ()
 
 
 def let_through(due: list[Candidate], now_us: int) -> list[Candidate]:
     """Holds those of one line's rows that must wait, and returns the others in their order."""
+    cases = list(_cases(due, now_us))
+    if not cases:
+        return due
+    open_in = cache(partial(store.open_transactions, now_us))
     held: dict[int, Wait] = {}
     changed: dict[int, Candidate] = {}
     released, forgotten = [], []
-    for case in _cases(due, now_us):
+    for case in cases:
         row, before = case.candidate.row, case.before
         try:
-            decided = _decide(case, now_us)
+            decided = _decide(case, now_us, open_in)
         except SpecError:
             decided = case.candidate  # Its spec or zone is broken, which its job's launch reports.
         if isinstance(decided, Wait):
@@ -43,8 +55,6 @@ def let_through(due: list[Candidate], now_us: int) -> list[Candidate]:
             released.append(row.id)
         elif case.candidate.hold and row.run_at_us > (before.excused_us or 0):
             forgotten.append(row.id)
-    if not (held or changed):
-        return due
     store.save(held, released, forgotten)
     return [changed.get(each.row.id, each) for each in due if each.row.id not in held]
 
@@ -56,33 +66,76 @@ def _cases(due: list[Candidate], now_us: int) -> Iterator[_Case]:
         return
     since_us = min(each.row.run_at_us for each in due)
     freezes = store.freezes({str(each.run.job_name) for each in due}, since_us, now_us)
-    workflow, manual_runs = None, set()
+    workflow = None
     if due[0].row.kind == "task":  # A line with one task has only tasks, and all of one workflow.
         always = bool(freezes) or any(each.hold for each in due)
-        if workflow := store.workflow_of(due[0].row.options["run_row"], always=always):
-            manual_runs = store.manual_runs({each.row.options["run_row"] for each in due})
+        workflow = store.workflow_of([each.row.options["run_row"] for each in due], always=always)
     for each in due:
-        job, frozen = workflow or each.row, freezes.get(str(each.run.job_name), ())
-        if frozen or each.hold or "window" in job.options:
+        job, is_manual, settles_in = each.row, each.row.cause == "manual", each.settles_in
+        if workflow:
+            job, is_manual = workflow.job, each.row.options["run_row"] in workflow.manual_runs
+            settles_in = workflow.settles_in if is_manual else None
+        # A workflow's manual run gets its period only as it starts, so its steps wait in its place.
+        has_period = is_manual if workflow else not (is_manual and "graph" in job.options)
+        requires, frozen = job.options.get("requires", []), freezes.get(str(each.run.job_name), ())
+        if frozen or requires or settles_in or each.hold or "window" in job.options:
             plan = Plan(job.job_spec, job.zone, offset_of(job), job.options.get("window"), frozen)
-            is_manual = each.row.cause == "manual" or each.row.options.get("run_row") in manual_runs
-            yield _Case(each, job, plan, is_manual, store.read_hold(each.hold))
+            case = _Case(each, job, plan, is_manual, store.read_hold(each.hold))
+            yield case._replace(requires=requires, settles_in=tuple(settles_in or ())) if has_period else case
 
 
-def _decide(case: _Case, now_us: int) -> Wait | Candidate:
-    candidate, plan = case.candidate, case.plan
+def _decide(case: _Case, now_us: int, open_in: _OpenIn) -> Wait | Candidate:
+    candidate, plan, before = case.candidate, case.plan, case.before
     if candidate.expired:
         return candidate
     due_us = candidate.row.run_at_us
-    applied = plan._replace(spec=None, window=None) if case.is_manual else plan
-    if wait := policy.planned_wait(applied, due_us, now_us, case.before):
-        return wait
-
     if candidate.max_lateness_us is not None:
-        excused_us = max(min(case.before.excused_us or due_us, now_us) - due_us, 0)
+        excused_us = max(min(before.excused_us or due_us, now_us) - due_us, 0)
         candidate = candidate._replace(max_lateness_us=candidate.max_lateness_us + excused_us)
-    if plan.window is not None:
-        opens_us, closes_us = plan.opening_at(now_us)
-        ends_at = sendable(closes_us) if opens_us == now_us and closes_us < END_US else "infinity"
-        candidate = candidate._replace(run=candidate.run._replace(window_ends_at=ends_at))
-    return candidate
+
+    applied = plan._replace(spec=None, window=None) if case.is_manual else plan
+    planned = policy.planned_wait(applied, due_us, now_us, before)
+    # A freeze that passes while a run waits for something else must not put it off to its next occurrence.
+    if planned and before.as_of_us is None:
+        return planned
+    decided = _when_period_is_ready(case._replace(candidate=candidate), now_us, open_in)
+    if isinstance(decided, Wait):
+        return decided
+    if planned or plan.window is None:
+        return planned or decided
+    opens_us, closes_us = plan.opening_at(now_us)
+    ends_at = sendable(closes_us) if opens_us == now_us and closes_us < END_US else "infinity"
+    return decided._replace(run=decided.run._replace(window_ends_at=ends_at))
+
+
+def _when_period_is_ready(case: _Case, now_us: int, open_in: _OpenIn) -> Wait | Candidate:
+    """A period that has grown during the wait is taken whole if it is ready, and otherwise as it was."""
+    candidate, before = case.candidate, case.before
+    if not (case.requires or case.settles_in):
+        return candidate
+    pinned = candidate._replace(as_of_us=before.as_of_us)
+    whole = _period_of(candidate, now_us)
+    period = whole if before.as_of_us is None else _period_of(pinned, now_us)
+    if whole != period and not _wait_for(case._replace(before=Hold()), whole, now_us, open_in):
+        return candidate
+    return _wait_for(case, period, now_us, open_in) or pinned
+
+
+def _period_of(candidate: Candidate, now_us: int) -> Period | None:
+    if candidate.row.kind == "task":
+        return candidate.row.period
+    tried = launch.advance(candidate, now_us, calendar, Changes())
+    return tried.period if tried else None
+
+
+def _wait_for(case: _Case, period: Period | None, now_us: int, open_in: _OpenIn) -> Wait | None:
+    if period is None or period.from_us == period.to_us:
+        return None
+    due_us = case.candidate.row.run_at_us
+    if case.requires and (unmet := store.unmet_requirement(list(case.requires), period)):
+        return policy.wait_for_requirement(unmet, due_us, now_us, case.before)
+    if not case.settles_in:
+        return None
+    # A workflow's runs may overlap, and must not wait for each other.
+    others = [each for each in open_in(case.settles_in) if each.job_name != case.job.job_name]
+    return policy.wait_for_commits(others, period.to_us, due_us, now_us, case.before)

@@ -1,23 +1,38 @@
 """Whether a due row must wait, until when, and why."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from pg_relay_server.holds.plan import Plan
+from pg_relay_server.schedules.civil import SECOND_US
 from pg_relay_server.schedules.errors import quoted
+
+# How long after a period's end a transaction that has written nothing is waited for. It may be about to
+# write, but it is more likely a report or a dump.
+READER_WAIT_US = 60 * SECOND_US
+# A wait with no known end is looked at again after a quarter of its length so far, within these bounds.
+# That is about 40 looks in the first four minutes, and then one a minute, each of which updates one row.
+_SOONEST_LOOK_US, _LATEST_LOOK_US = 20_000, 60 * SECOND_US
 
 
 class Hold(NamedTuple):
-    """The column `hold`. Once the row is released, only `key` and the last three fields are left."""
+    """The column `hold`. Once the row is released, only its first four fields are left."""
 
     key: str = "released"
-    """Or window, thawed, or "freeze" and that freeze's version."""
-    reason: str | None = None
-    hint: str | None = None
+    """Or window, thawed, requires, commits, or "freeze" and that freeze's version."""
     since_us: int | None = None
     excused_us: int | None = None
-    """Up to then the row waits on purpose, and is not late."""
+    """From `since_us` up to then the row waits on purpose, and is not late."""
     thaw_us: int | None = None
     """When its freeze ends. This outlasts drop_freeze(), which must not start a night job by day."""
+    reason: str | None = None
+    hint: str | None = None
+    as_of_us: int | None = None
+    """When a wait with no known end began. Its period stays as it was then, or it might never be ready."""
+    late_us: int | None = None
+    """Since when such a wait counts as lateness, if it does."""
+    clear_us: int | None = None
+    """When the last of the old transactions was seen to be over or prepared."""
 
 
 class Wait(NamedTuple):
@@ -25,19 +40,79 @@ class Wait(NamedTuple):
     hold: Hold
 
 
+class Unmet(NamedTuple):
+    """A required job that has not covered a period."""
+
+    name: str
+    trouble: str | None
+    """Why it will not by itself, or not in time."""
+
+
+class Transaction(NamedTuple):
+    """One that is open, in a database that a job works in."""
+
+    at_us: int
+    """When it began, or if it is prepared, when it became so."""
+    is_prepared: bool
+    has_written: bool
+    job_name: str | None
+    """Of the run that it belongs to."""
+    who: str
+    hint: str
+
+
 def planned_wait(plan: Plan, due_us: int, now_us: int, before: Hold) -> Wait | None:
     """For a freeze, or else for the window."""
     freeze = plan.freeze_over(due_us, now_us)
     thaw_us = max(freeze.to_us if freeze else due_us, before.thaw_us or due_us)
     if thaw_us > due_us and (until_us := plan.first_after_thaw(due_us, thaw_us)) > now_us:
-        hold = Hold("thawed", "it came due during a freeze", since_us=now_us, thaw_us=thaw_us)
+        key, reason = "thawed", "it came due during a freeze"
         if freeze:
-            hold = hold._replace(
-                key=f"freeze {freeze.version}", reason=f"freeze {quoted(freeze.name)} holds it"
-            )
-    elif (until_us := plan.opening_at(now_us).opens_us) > now_us:
-        since_us = before.since_us if before.thaw_us and before.thaw_us > due_us else now_us
-        hold = Hold("window", f"its window {quoted(str(plan.window))} is closed", since_us=since_us)
-    else:
+            key, reason = f"freeze {freeze.version}", f"freeze {quoted(freeze.name)} holds it"
+        return Wait(until_us, Hold(key, _since(before, now_us), until_us, thaw_us, reason))
+    if (until_us := plan.opening_at(now_us).opens_us) > now_us:
+        reason = f"its window {quoted(str(plan.window))} is closed"
+        return Wait(until_us, Hold("window", _since(before, now_us), until_us, reason=reason))
+    return None
+
+
+def wait_for_requirement(unmet: Unmet, due_us: int, now_us: int, before: Hold) -> Wait:
+    """The row is not late while the other job is on its way."""
+    reason = f"it requires job {quoted(unmet.name)}, which {unmet.trouble or 'has yet to cover its period'}"
+    hint = "It starts by itself once that job has covered the period, or its gap has been dismissed."
+    until_us, hold = _look_again(Hold("requires", reason=reason, hint=hint), due_us, now_us, before)
+    return Wait(until_us, hold if unmet.trouble else hold._replace(late_us=None, excused_us=until_us))
+
+
+def wait_for_commits(
+    open_now: Iterable[Transaction], end_us: int, due_us: int, now_us: int, before: Hold
+) -> Wait | None:
+    """For the transactions that began before a period's end. `open_now` has the oldest first.
+
+    Nothing says when a prepared transaction began. So every one counts that was prepared by the time at
+    which the others were over.
+    """
+    others = [each for each in open_now if not each.is_prepared and each.at_us < end_us]
+    blockers = [each for each in others if each.has_written or now_us < end_us + READER_WAIT_US]
+    prepared = [each for each in open_now if each.is_prepared]
+    clear_us = None
+    if not blockers and prepared:
+        clear_us = before.clear_us or prepared[-1].at_us
+        blockers = [each for each in prepared if each.at_us <= clear_us]
+    if not blockers:
         return None
-    return Wait(until_us, hold._replace(excused_us=until_us))
+    reason = f"{blockers[0].who} began before its period ended, and may yet commit rows of it"
+    hint = f"{blockers[0].hint} With p_settle := false the job does not wait, and can miss those rows."
+    return _look_again(Hold("commits", reason=reason, hint=hint, clear_us=clear_us), due_us, now_us, before)
+
+
+def _look_again(hold: Hold, due_us: int, now_us: int, before: Hold) -> Wait:
+    as_of_us, excused_us = before.as_of_us or now_us, before.excused_us and min(before.excused_us, now_us)
+    until_us = now_us + min(max((now_us - as_of_us) // 4, _SOONEST_LOOK_US), _LATEST_LOOK_US)
+    hold = hold._replace(since_us=_since(before, now_us), excused_us=excused_us, as_of_us=as_of_us)
+    return Wait(until_us, hold._replace(late_us=max(due_us, excused_us or due_us)))
+
+
+def _since(before: Hold, now_us: int) -> int:
+    """One wait may follow another, with no run between."""
+    return before.since_us if before.since_us and before.key != "released" else now_us

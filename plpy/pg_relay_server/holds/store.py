@@ -2,13 +2,14 @@
 
 import json
 from collections import defaultdict
+from typing import NamedTuple
 
-from pg_relay_server.dispatch.policy.rows import QueueRow
+from pg_relay_server.dispatch.policy.rows import Period, QueueRow
 from pg_relay_server.dispatch.protocol import write
 from pg_relay_server.dispatch.store.queue import ROW_COLUMNS, is_locked_row, read_row, row_with_id
 from pg_relay_server.dispatch.store.statement import Statement, as_json
 from pg_relay_server.holds.plan import Freeze
-from pg_relay_server.holds.policy import Hold, Wait
+from pg_relay_server.holds.policy import Hold, Transaction, Unmet, Wait
 
 # The freezes of the jobs $1 that were in force at some time from $2 to $3.
 _FREEZES = Statement(
@@ -22,17 +23,30 @@ _FREEZES = Statement(
     *("text[]", "bigint", "bigint"),
 )
 
-# The workflow of the run whose row is $1, if $2 or its options say that its steps may have to wait.
+# The workflow of the runs whose rows are $1, if $2 or if their steps may have to wait.
 _WORKFLOW = Statement(
     f"""
-    SELECT {ROW_COLUMNS} FROM pgrelay.queue AS q JOIN {row_with_id("j", "q.id")}
-    JOIN pgrelay.channel AS c ON c.name = q.channel
-    WHERE q.id = (SELECT workflow_id FROM pgrelay.queue WHERE id = $1) AND ($2 OR q.options ? 'window')
+    WITH run AS MATERIALIZED (SELECT r FROM pgrelay.queue AS r WHERE r.id = ANY ($1))
+    SELECT {ROW_COLUMNS},
+           ARRAY(SELECT (r).id FROM run WHERE (r).options ->> 'cause' = 'manual') AS manual_runs,
+           CASE WHEN EXISTS (SELECT FROM run WHERE pgrelay._is_manual_with_period(r))
+                THEN pgrelay._settles_in(j) END AS settles_in
+    FROM pgrelay.queue AS q JOIN {row_with_id("j", "q.id")} JOIN pgrelay.channel AS c ON c.name = q.channel
+    WHERE q.id = (SELECT (r).workflow_id FROM run LIMIT 1)
+      AND ($2 OR q.options ? 'window' OR EXISTS (SELECT FROM run WHERE pgrelay._is_manual_with_period(r)))
     """,
-    *("bigint", "boolean"),
+    *("bigint[]", "boolean"),
 )
-_MANUAL_RUNS = Statement(
-    "SELECT id FROM pgrelay.queue WHERE id = ANY ($1) AND options ->> 'cause' = 'manual'", "bigint[]"
+
+_UNMET = Statement(
+    """SELECT * FROM pgrelay._unmet_requirement(
+           $1, tstzrange(pgrelay._from_micros($2), pgrelay._from_micros($3)))""",
+    *("text[]", "bigint", "bigint"),
+)
+_OPEN = Statement(
+    """SELECT pgrelay._to_micros(at) AS at_us, is_prepared, has_written, job_name, who, hint
+       FROM pgrelay._open_transactions($1, pgrelay._from_micros($2))""",
+    *("text[]", "bigint"),
 )
 
 _HOLD = Statement(
@@ -49,6 +63,13 @@ _RELEASE = Statement("SELECT pgrelay._release($1)", "bigint[]")
 _FORGET = Statement("UPDATE pgrelay.queue SET hold = NULL WHERE id = ANY ($1)", "bigint[]")
 
 
+class Workflow(NamedTuple):
+    job: QueueRow
+    manual_runs: set[int]
+    """By their rows."""
+    settles_in: list[str] | None
+
+
 def freezes(job_names: set[str], since_us: int, now_us: int) -> dict[str, list[Freeze]]:
     found = defaultdict(list)
     for record in _FREEZES(list(job_names), since_us, now_us):
@@ -56,12 +77,18 @@ def freezes(job_names: set[str], since_us: int, now_us: int) -> dict[str, list[F
     return found
 
 
-def workflow_of(run_row: int, *, always: bool) -> QueueRow | None:
-    return next(map(read_row, _WORKFLOW(run_row, always)), None)
+def workflow_of(run_rows: list[int], *, always: bool) -> Workflow | None:
+    for record in _WORKFLOW(list(set(run_rows)), always):
+        return Workflow(read_row(record), set(record["manual_runs"]), record["settles_in"])
+    return None
 
 
-def manual_runs(run_rows: set[int]) -> set[int]:
-    return set(_MANUAL_RUNS.column(list(run_rows)))
+def unmet_requirement(names: list[str], period: Period) -> Unmet | None:
+    return next((Unmet(**record) for record in _UNMET(names, period.from_us, period.to_us)), None)
+
+
+def open_transactions(now_us: int, databases: tuple[str, ...]) -> list[Transaction]:
+    return [Transaction(**record) for record in _OPEN(list(databases), now_us)]
 
 
 def read_hold(stored: str | None) -> Hold:

@@ -19,3 +19,13 @@ COMMENT ON TABLE pgrelay._freeze IS 'Times in which some jobs start nothing. See
 COMMENT ON COLUMN pgrelay._freeze.version IS 'New with each change, so that the rows which an earlier one held can be found.';
 CREATE INDEX freeze_end ON pgrelay._freeze (to_at);
 ALTER TABLE pgrelay._freeze OWNER TO pgrelay_owner;
+
+-- An index on the queue would do, but notify() would pay for it.
+CREATE TABLE pgrelay._requirement (
+    id bigint PRIMARY KEY DEFAULT nextval('pgrelay.log_id_seq'),
+    name text COLLATE "C" NOT NULL,
+    required_by text COLLATE "C" NOT NULL
+);
+COMMENT ON TABLE pgrelay._requirement IS 'For each job, those that have ever named it in p_requires.';
+CREATE INDEX requirement_name ON pgrelay._requirement (name, required_by);
+ALTER TABLE pgrelay._requirement OWNER TO pgrelay_owner;

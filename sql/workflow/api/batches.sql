@@ -24,7 +24,10 @@ BEGIN
         SELECT q.id FROM pgrelay.queue AS q
         WHERE q.id = ANY (ids[:p_limit]) AND (pgrelay._waits_in(q, p_line) AND q.run_at <= p_now) IS TRUE
           AND NOT q.refire AND q.hold IS NULL
-          AND (SELECT NOT r.options ? 'stop' FROM pgrelay.queue AS r WHERE r.id = (q.options -> 'run_row')::bigint)
+          AND (SELECT NOT r.options ? 'stop' AND NOT (pgrelay._is_manual_with_period(r) AND (
+                   SELECT j.options ? 'requires' OR pgrelay._settles_in(j) IS NOT NULL
+                   FROM pgrelay._job_named(v_task.options ->> 'name') AS j) IS TRUE)
+               FROM pgrelay.queue AS r WHERE r.id = (q.options -> 'run_row')::bigint)
         FOR UPDATE OF q SKIP LOCKED);
     SELECT g.steps -> (v_task.options -> 'step')::integer ->> 'payload', v_task.timeout INTO action, timeout
     FROM pgrelay._workflow_graph AS g WHERE g.id = (v_task.options -> 'graph')::bigint;

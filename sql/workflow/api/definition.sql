@@ -129,7 +129,8 @@ CREATE OR REPLACE FUNCTION pgrelay.schedule_workflow(
     p_on_success text DEFAULT NULL, p_catch_up boolean DEFAULT false, p_role_defaults boolean DEFAULT false,
     p_inputs text[] DEFAULT NULL,
     p_window text DEFAULT NULL, p_delay interval DEFAULT NULL, p_server text DEFAULT NULL,
-    p_batch boolean DEFAULT false
+    p_batch boolean DEFAULT false,
+    p_settle boolean DEFAULT true, p_requires text[] DEFAULT NULL
 ) RETURNS bigint
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET intervalstyle = iso_8601 AS $$
 DECLARE
@@ -159,7 +160,7 @@ BEGIN
         'on_failure', p_on_failure, 'log', p_log, 'node', p_node, 'atomic', p_atomic, 'jitter', p_jitter, 'batch', p_batch,
         'slow_after', p_slow_after, 'on_success', p_on_success, 'catch_up', p_catch_up,
         'role_defaults', p_role_defaults,
-        'window', p_window, 'delay', p_delay,
+        'window', p_window, 'delay', p_delay, 'settle', p_settle, 'requires', p_requires,
         'inputs', p_inputs, 'server', p_server));
 
     -- Runs of one name share its room, so those that an unscheduled namesake left behind become this job's.

@@ -53,6 +53,11 @@ class Definition:
         return _CALLS[self.subject][0]
 
     @property
+    def requires(self) -> list[str]:
+        names = self.options.get("requires")
+        return names if isinstance(names, list) else []
+
+    @property
     def key(self) -> Key:
         return "job" if self.kind == "workflow" else self.kind, self.name
 
@@ -99,7 +104,7 @@ def script(definitions: list[Definition]) -> str:
 
 
 def in_working_order(definitions: list[Definition]) -> list[Definition]:
-    """A channel must exist before another can report failures to it."""
+    """A channel must exist before another can report to it, and a job before another requires it."""
     channels = [each for each in definitions if each.kind == "channel"]
     reports_to: dict[object, object] = {each.name: each.options.get("on_failure") for each in channels}
 
@@ -109,8 +114,21 @@ def in_working_order(definitions: list[Definition]) -> list[Definition]:
             chain.append(target)
         return len(chain)
 
-    ordered = iter(sorted(channels, key=depth))
-    return [next(ordered) if each.kind == "channel" else each for each in definitions]
+    jobs = [each for each in definitions if each.key[0] == "job"]
+    ordered = {"channel": iter(sorted(channels, key=depth)), "job": iter(_required_first(jobs))}
+    return [next(ordered[each.key[0]]) if each.key[0] in ordered else each for each in definitions]
+
+
+def _required_first(jobs: list[Definition]) -> list[Definition]:
+    """Two transactions can close a circle between them. Its jobs go last, and loading them says why."""
+    ordered: list[Definition] = []
+    while jobs:
+        waiting = {each.name for each in jobs}
+        ready = [each for each in jobs if waiting.isdisjoint(each.requires)] or jobs
+        ordered += ready
+        waiting -= {each.name for each in ready}
+        jobs = [each for each in jobs if each.name in waiting]
+    return ordered
 
 
 def _statements(definition: Definition) -> str:

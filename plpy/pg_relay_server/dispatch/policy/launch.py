@@ -42,7 +42,9 @@ def advance(candidate: Candidate, now_us: int, calendar: Calendar, changes: Chan
         may_have_missed = after_us - row.run_at_us >= SECOND_US
         missed = timetable.skip_past(row.run_at_us, now_us)[1] if timetable and may_have_missed else 0
         on_time = timetable is not None and not missed and row.attempt == 1
-        period = periods.of_launch(row, scheduled_us, now_us, calendar, on_time=on_time)
+        # A job's last run leaves nothing to a later one.
+        as_of_us = now_us if timetable and next_us is None else candidate.as_of_us or now_us
+        period = periods.of_launch(row, scheduled_us, as_of_us, calendar, on_time=on_time)
     except SpecError as error:
         end(Result("error", error.message, "22023", hint=error.hint))
         changes.update(row.id, {"resolution": "broken"})

@@ -36,7 +36,7 @@ def of_launch(
     elif row.catches_up:
         end_us = scheduled_us
     elif row.cause == "manual" or timetable.form == "interval":
-        end_us = now_us
+        end_us = now_us - (row.delay_us or 0)
     else:
         end_us = scheduled_us if on_time else timetable.latest_occurrence(scheduled_us, now_us)
 

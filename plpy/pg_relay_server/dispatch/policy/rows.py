@@ -131,6 +131,10 @@ class Candidate(NamedTuple):
     merge_hash: int | None = None
     hold: str | None = None
     """That column, as JSON."""
+    settles_in: list[str] | None = None
+    """The databases whose late commits it waits for."""
+    as_of_us: int | None = None
+    """If it has had to wait, its period is the one that it would have had then."""
 
 
 class Launch(NamedTuple):

@@ -67,5 +67,7 @@ FROM (VALUES
     ('recurring', 'delay', 'interval', NULL, NULL, NULL, $$pgrelay._check_duration(argument, value, '366 days')$$),
     ('job', 'server', 'text', NULL, NULL, '{code}', NULL),
     ('channel', 'log', 'text', NULL, '"all"', NULL, $$pgrelay._check_choice(argument, value, '{all,errors}')$$),
-    ('workflow', 'batch', 'boolean', NULL, 'false', NULL, NULL)
+    ('workflow', 'batch', 'boolean', NULL, 'false', NULL, NULL),
+    ('recurring', 'settle', 'boolean', NULL, 'true', NULL, NULL),
+    ('recurring', 'requires', 'text[]', NULL, NULL, NULL, $$pgrelay._check_name('a name in p_requires', unnest(value))$$)
 ) AS o (subject, name, type, stored_in, fallback, traits, checked_by);

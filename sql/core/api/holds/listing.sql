@@ -50,3 +50,23 @@ LANGUAGE sql STABLE
 RETURN CASE WHEN num_nonnulls(p_window, p_frozen) = 0 OR isfinite(p_due_at) IS NOT TRUE THEN p_due_at ELSE (pgrelay._ask(
     'start', coalesce(p_spec, ''), p_zone, round(extract(epoch FROM p_shift) * 1000000)::text, coalesce(p_window, ''),
     coalesce(p_frozen, ''), pgrelay._instant(p_due_at)))[1]::timestamptz END;
+
+-- A row that no claim has looked at again in time is left to the other sources of `overdue`.
+CREATE OR REPLACE FUNCTION pgrelay._problems_of_held_rows(p_owner text) RETURNS SETOF pgrelay._problem
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_now timestamptz := clock_timestamp();
+BEGIN
+    RETURN QUERY
+    SELECT DISTINCT ON (h.name) 'overdue', h.name, 'problem', h.since,
+           format('Job "%s" is late by %s: %s.', h.name, pgrelay._spell_duration(v_now - h.since), h.hold ->> 'reason'),
+           h.hold ->> 'hint', h.owner, NULL, NULL, NULL
+    FROM (SELECT pgrelay._job_name_of(q), pgrelay._late_since(q), q.hold, pgrelay._owning_user(q.owner, q.by_admin)
+          FROM pgrelay.queue AS q
+          WHERE q.hold IS NOT NULL AND pgrelay._hold_key(q) COLLATE "C" IN ('commits', 'requires')
+            AND (pgrelay._is_waiting(q) AND q.node_id = pgrelay._this_node() AND q.run_at >= v_now - interval '1 minute'
+                 AND pgrelay._late_since(q) < v_now - interval '1 minute') IS TRUE) AS h (name, since, hold, owner)
+    WHERE (p_owner IS NULL OR h.owner = p_owner) AND NOT (SELECT pgrelay._all_paused())
+    ORDER BY h.name, h.since;
+END
+$$;

@@ -15,6 +15,11 @@ CREATE OR REPLACE FUNCTION pgrelay._hold_key(p_row pgrelay.queue) RETURNS text
 LANGUAGE sql IMMUTABLE
 RETURN p_row.hold ->> 'key';
 
+-- Since when a held row counts as late. NULL while it waits on purpose.
+CREATE OR REPLACE FUNCTION pgrelay._late_since(p_row pgrelay.queue) RETURNS timestamptz
+LANGUAGE sql STABLE
+RETURN CASE WHEN pgrelay._is_held(p_row) THEN to_timestamp((p_row.hold -> 'late_us')::float8 / 1000000) END;
+
 -- Python has no infinity, and gives the end of the calendar instead.
 CREATE OR REPLACE FUNCTION pgrelay._or_never(p_at timestamptz) RETURNS timestamptz
 LANGUAGE sql IMMUTABLE
@@ -78,3 +83,8 @@ $$;
 CREATE OR REPLACE FUNCTION pgrelay._job_name_of(p_row pgrelay.queue) RETURNS text
 LANGUAGE sql STABLE
 RETURN coalesce(p_row.job_name, (SELECT j.job_name FROM pgrelay.queue AS j WHERE j.id = p_row.job_id), p_row.options ->> 'name');
+
+-- A workflow's run that was given its period without a launch, so that its steps must wait for that period to be ready.
+CREATE OR REPLACE FUNCTION pgrelay._is_manual_with_period(p_run pgrelay.queue) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN p_run.options ->> 'cause' = 'manual' AND (p_run.period).to_at IS NOT NULL;

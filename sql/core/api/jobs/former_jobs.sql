@@ -3,7 +3,7 @@
 -- A job of any other spec than "manual" is due at some time, or has had a period.
 CREATE OR REPLACE FUNCTION pgrelay._recurs(p_job pgrelay.queue) RETURNS boolean
 LANGUAGE sql IMMUTABLE
-RETURN p_job.spec IS NOT NULL AND (p_job.run_at <> 'infinity' OR (p_job.period).to_at IS NOT NULL);
+RETURN p_job.spec IS NOT NULL AND (pgrelay._due_at(p_job) <> 'infinity' OR (p_job.period).to_at IS NOT NULL);
 
 -- What a job hands on to its next schedule: its span, or before its first period the time that this is counted from.
 CREATE OR REPLACE FUNCTION pgrelay._span_to_keep(p_job pgrelay.queue) RETURNS pgrelay._period

@@ -14,6 +14,7 @@ SELECT j.id AS job_id, j.job_name AS name, j.spec,
             WHEN s.restored THEN l.due_at
             WHEN (j.spec IS NULL OR j.run_at = l.due_at) AND l.run_id = j.run_id AND l.spec_version = j.spec_version
                 THEN NULL
+            WHEN j.hold ? 'as_of_us' THEN pgrelay._due_at(j)  -- Its run_at is only the next look at it.
             ELSE nullif(j.run_at, 'infinity') END AS next_run_at,
        CASE WHEN s.has_result THEN l.launched_at ELSE j.last_run_at END AS last_run_at,
        CASE WHEN s.has_result THEN l.status ELSE j.last_status END AS last_status,

@@ -82,14 +82,17 @@ CREATE OR REPLACE FUNCTION pgrelay._names_period(p_sql text) RETURNS boolean
 LANGUAGE sql IMMUTABLE
 RETURN (p_sql COLLATE "C" ~* '[[:<:]]period(_from|_to)?[[:>:]]') IS TRUE;
 
--- The one definition of a job that uses periods. Only such a job's gaps are problems.
+-- The one definition of a job that uses periods. Only such a job's gaps are problems, and only its runs wait for
+-- late commits. A row of _requirement says where to look: its job may since have been changed or withdrawn.
 CREATE OR REPLACE FUNCTION pgrelay._uses_periods(p_job pgrelay.queue) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
     IF p_job.spec IS NULL THEN
         RETURN false;
     ELSIF p_job.options ? 'catch_up' OR pgrelay._names_period(p_job.payload)
-          OR EXISTS (SELECT FROM pgrelay._period_caller WHERE name = p_job.job_name) THEN
+          OR EXISTS (SELECT FROM pgrelay._period_caller WHERE name = p_job.job_name)
+          OR EXISTS (SELECT FROM pgrelay._requirement AS r WHERE r.name = p_job.job_name
+                     AND (pgrelay._job_named(r.required_by)).options -> 'requires' ? p_job.job_name) THEN
         RETURN true;
     ELSIF p_job.channel = 'pg_relay.adhoc' THEN
         RETURN false;

@@ -167,6 +167,9 @@ BEGIN
         END IF;
     END IF;
     p_job := pgrelay._checked_job(p_job, p_changes);
+    IF p_job.options ? 'requires' THEN
+        PERFORM pgrelay._register_requirements(p_job);
+    END IF;
     v_typed_zone := pgrelay._squeezed(p_job.timezone);
     p_job.timezone := pgrelay._known_zone(p_job.timezone);
     p_job.run_at := pgrelay._first_run_at(p_job);

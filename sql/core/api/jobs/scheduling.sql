@@ -38,7 +38,8 @@ CREATE OR REPLACE FUNCTION pgrelay.schedule_job(
     p_on_success text DEFAULT NULL, p_catch_up boolean DEFAULT false, p_role_defaults boolean DEFAULT false,
     p_on_rows text DEFAULT NULL, p_fail_on_rows boolean DEFAULT false,
     p_window text DEFAULT NULL, p_delay interval DEFAULT NULL,
-    p_server text DEFAULT NULL
+    p_server text DEFAULT NULL,
+    p_settle boolean DEFAULT true, p_requires text[] DEFAULT NULL
 ) RETURNS bigint
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET intervalstyle = iso_8601 AS $$
 BEGIN
@@ -51,7 +52,7 @@ BEGIN
         'node', p_node, 'atomic', p_atomic, 'jitter', p_jitter, 'slow_after', p_slow_after,
         'on_success', p_on_success, 'catch_up', p_catch_up, 'role_defaults', p_role_defaults,
         'on_rows', p_on_rows, 'fail_on_rows', p_fail_on_rows,
-        'window', p_window, 'delay', p_delay,
+        'window', p_window, 'delay', p_delay, 'settle', p_settle, 'requires', p_requires,
         'server', p_server));
 END
 $$;

@@ -1,0 +1,52 @@
+-- A row that is stamped at 10:59:59 and commits at 11:00:01 belongs to the period that ends at 11:00. So the run of a
+-- job that uses periods waits for the transactions that began before its period's end.
+
+-- The databases whose transactions such a run waits for, as LIKE patterns: those in which its SQL runs. NULL if it
+-- waits for none. Another server's transactions cannot be seen from here.
+CREATE OR REPLACE FUNCTION pgrelay._databases_to_settle(p_job pgrelay.queue) RETURNS text[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_places jsonb := '[{}]';
+BEGIN
+    IF p_job.channel = 'pg_relay.workflow' THEN
+        SELECT steps INTO v_places FROM pgrelay._workflow_graph WHERE id = (p_job.options -> 'graph')::bigint;
+    END IF;
+    RETURN (SELECT array_agg(DISTINCT coalesce(pgrelay._as_like(place ->> 'databases'), regexp_replace(
+                       coalesce(place ->> 'database', p_job.database, current_database()), E'[\\\\%_]', E'\\\\\\&', 'g')))
+            FROM jsonb_array_elements(v_places) AS place WHERE NOT place ? 'server' AND p_job.options ? 'server' IS NOT TRUE);
+END
+$$;
+
+-- Every launch of a job asks this.
+CREATE OR REPLACE FUNCTION pgrelay._settles_in(p_job pgrelay.queue) RETURNS text[]
+LANGUAGE sql STABLE
+RETURN CASE WHEN p_job.spec IS NOT NULL AND p_job.options ? 'settle' IS NOT TRUE AND pgrelay._uses_periods(p_job)
+            THEN pgrelay._databases_to_settle(p_job) END;
+
+-- The transactions that are open in those databases at p_at, which for an early claim is a moment away. Claims and
+-- maintenance write none of the users' rows, and are left out. Oldest first; see Transaction in holds/policy.py.
+CREATE OR REPLACE FUNCTION pgrelay._open_transactions(p_databases text[], p_at timestamptz)
+RETURNS TABLE (at timestamptz, is_prepared boolean, has_written boolean, job_name text, who text, hint text)
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_databases oid[] := ARRAY(SELECT oid FROM pg_database WHERE datname LIKE ANY (p_databases));
+BEGIN
+    PERFORM pg_sleep_until(least(p_at, clock_timestamp() + interval '1 second')), pg_stat_clear_snapshot();
+    RETURN QUERY
+    WITH open AS MATERIALIZED (
+        SELECT a.pid, a.xact_start, a.backend_xid IS NOT NULL AS has_xid FROM pg_stat_get_activity(NULL) AS a
+        WHERE a.xact_start < p_at AND a.datid = ANY (v_databases) AND a.pid <> pg_backend_pid()
+          AND a.backend_type NOT IN ('autovacuum worker', 'walsender', 'parallel worker')
+          AND (SELECT true FROM pgrelay._claimer AS c WHERE (c.backend_pid, c.backend_started_at) = (a.pid, a.backend_start)) IS NULL),
+    step AS MATERIALIZED (
+        SELECT l.worker_pid AS pid, (SELECT q.options ->> 'name' FROM pgrelay.queue AS q WHERE q.id = l.queue_id) AS workflow
+        FROM pgrelay._leases_here() AS l WHERE l.channel = 'pg_relay.step')
+    SELECT o.xact_start, false, o.has_xid, (SELECT s.workflow FROM step AS s WHERE s.pid = o.pid LIMIT 1),
+           'a transaction of ' || pgrelay._spell_backend(o.pid), pgrelay._how_to_end(o.pid)
+    FROM open AS o ORDER BY o.xact_start;
+    -- Second, so that one which is prepared meanwhile is seen twice, and not missed.
+    RETURN QUERY
+    SELECT x.prepared, true, true, NULL, pgrelay._spell_backend(0), pgrelay._how_to_end(0)
+    FROM pg_prepared_xact() AS x WHERE x.dbid = ANY (v_databases) ORDER BY x.prepared;
+END
+$$;
