@@ -94,7 +94,7 @@ def test_the_month_does_not_close_without_a_night_that_failed(db, as_typed, mail
     again = nightly.replace("client", "customer")
     as_typed(again)
     assert ended(db, value(db, "SELECT max(run_id) FROM pgrelay.workflow_runs")).status == "ok"
-    close = as_typed(delegated("docs/workflow-recipes.md", __file__)[2]).fetchone()[0]
+    close = as_typed(delegated("docs/recipes.md", __file__)[2]).fetchone()[0]
     make_due(db, close, "40 days")
     waiting = "SELECT message FROM pgrelay.problems WHERE subject = 'month-end' AND message ~ 'requires'"
     assert 'job "nightly", which has a gap in its period' in wait_for(lambda: column(db, waiting))[0]
@@ -107,7 +107,7 @@ def test_the_month_does_not_close_without_a_night_that_failed(db, as_typed, mail
 
 
 def test_a_detach_that_timed_out_halfway_is_resumed(db, connect, as_typed, processor):
-    as_typed(delegated("docs/workflow-recipes.md", __file__)[0].replace('"2s"', '"200ms"'))
+    as_typed(delegated("docs/recipes.md", __file__)[0].replace('"2s"', '"200ms"'))
     processor()
     with (reader := connect()).transaction():
         reader.execute("TABLE etl.events")
@@ -123,7 +123,7 @@ def test_a_detach_that_timed_out_halfway_is_resumed(db, connect, as_typed, proce
 def test_a_table_with_two_indexes_is_rebuilt_and_a_failure_leaves_no_invalid_one(
     db, connect, as_typed, processor
 ):
-    as_typed(delegated("docs/workflow-recipes.md", __file__)[1])
+    as_typed(delegated("docs/recipes.md", __file__)[1])
     db.execute("CREATE INDEX ON etl.sales (total DESC)")
     processor()
     files = "SELECT pg_relation_filenode(indexrelid) FROM pg_stat_user_indexes WHERE schemaname = 'etl'"
