@@ -342,9 +342,12 @@ class Run(NamedTuple):
     """Of a report's email, whose payload is the CSV: its `filename`, and the `body` to go with it."""
     window_ends_at: str | None = None
     server: str | None = None
-    target: Target | None = None
+    target: Sequence[str] | None = None
+    """The fields of its Target."""
     step_settings: dict[str, str] | None = None
     """What a step that runs elsewhere would otherwise ask our functions."""
+    ends_session: bool = False
+    """No other run is likely to want its session, as it is one of a step's many databases."""
     returns_answer: bool = False
     """It is a step's condition or list, and runs elsewhere: the value that it selects is its output."""
 
@@ -361,7 +364,7 @@ class Run(NamedTuple):
     @property
     def session_kind(self) -> SessionKind | None:
         """None if it needs no worker, or one of its own."""
-        is_alone = self.settings is not None and any(map(_NEEDS_OWN_SESSION.search, self.settings))
+        is_alone = self.ends_session or any(map(_NEEDS_OWN_SESSION.search, self.settings or ()))
         return self.login_kind if self.action_type in SQL_ACTION_TYPES and not is_alone else None
 
     @property
@@ -376,6 +379,7 @@ class Burst(NamedTuple):
     lane: str
     kind: SessionKind
     jobs: int
+    target: Target | None = None
 
 
 class Answer(NamedTuple):

@@ -45,7 +45,7 @@ def _with_settings(candidate: Candidate) -> Candidate:
     item = tasks.item_of(run_row, task.list_id, task.item) if task.item else None
     settings = {"pgrelay.input": tasks.input_of(run_row), "pgrelay.item": item or ""}
     run = candidate.run._replace(step_settings=settings, returns_answer=task.phase != WORK)
-    return candidate._replace(run=run)
+    return candidate._replace(run=run._replace(ends_session=bool(item) and item == run.database))
 
 
 def _with_sql(candidate: Candidate) -> Candidate:

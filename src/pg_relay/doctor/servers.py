@@ -32,7 +32,7 @@ async def _try(server: Row) -> Finding:
         return warning("servers", f'Server "{name}" was not tried: only admins see its DSN.', _FIX)
     try:
         remote = RemoteServer(name, target, from_environment(os.environ))
-        session, _ = await remote.log_in(SessionKind(), None, "pg_relay doctor")
+        session, _ = await remote.log_in(SessionKind(), "pg_relay doctor")
     except (Unreachable, Refused) as error:
         fix = f"Check that server, its firewall, its pg_hba.conf and its DSN. {_FIX}"
         return problem("servers", f'Cannot connect to server "{name}": {str(error).rstrip(".")}.', fix)

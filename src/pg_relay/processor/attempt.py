@@ -11,7 +11,15 @@ from pg_relay.processor.notices import Notices
 from pg_relay.processor.postgres.allowance import FIRST_FEW, Crowded
 from pg_relay.processor.postgres.connecting import Refused, Server, Unreachable
 from pg_relay.processor.postgres.session import ConnectionLost, Session, cancel
-from pg_relay_server.dispatch.protocol import POOLED, SQL_ACTION_TYPES, Attachment, Result, Run, Sighting
+from pg_relay_server.dispatch.protocol import (
+    POOLED,
+    SQL_ACTION_TYPES,
+    Attachment,
+    Result,
+    Run,
+    Sighting,
+    Target,
+)
 
 # Holding the run this long before giving it back keeps a full server from being asked in a tight loop.
 NO_CONNECTION_SECONDS = 1.0
@@ -143,8 +151,8 @@ class Attempt:
     async def _open_worker(self) -> Session:
         run, urgent = self.run, self._is_urgent
         if run.server and run.target:
-            remote = self.context.remote(run.server, run.target)
-            return await remote.open_worker(run.login_kind, self.server, urgent=urgent)
+            remote = self.context.remote(run.server, Target(*run.target))
+            return await remote.open_worker(run.login_kind, urgent=urgent)
         if self.run.session_kind == POOLED:
             return await self.context.pool.take_or_open(self.server, urgent=urgent)
         # A process may always have its first few connections, but the pool's are no use to a login.

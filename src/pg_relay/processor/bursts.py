@@ -32,7 +32,9 @@ class Bursts:
         if time.monotonic() < self._look_at:
             return []
         soon = self._context.lines.due_soon(time.monotonic() + workers.FORESIGHT_US / SECOND_US)
-        lines = [each.line for each in soon if each.share.lane == each.line.track][:_MAX_LINES]
+        lines = [each.line for each in soon if each.share.lane.partition("@")[0] == each.line.track][
+            :_MAX_LINES
+        ]
         self._look_at = time.monotonic() + _LOOK_SECONDS if lines else 0
         return lines
 
@@ -40,9 +42,14 @@ class Bursts:
         context, free = self._context, self._context.capacity.free
         if (wanted := min(workers.pooled_for(bursts), free[INLINE])) > 0:
             context.spawn(context.pool.grow(server, context.busy_workers + wanted))
-        if logins := workers.logins_for(bursts, free):
-            context.spawn(context.logins.prepare(server, logins, context.config.max_connections))
-        if early := workers.early_claim(bursts):
+        for name, target in {(burst.kind.server, burst.target) for burst in bursts}:
+            there = context.remote(name, target) if name and target else server
+            theirs = [burst for burst in bursts if burst.kind.server == name and (target or not name)]
+            if logins := workers.logins_for(theirs, free):
+                context.spawn(context.logins.prepare(there, logins, context.config.max_connections))
+        # An early claim holds up all else, which jobs on a server that does not answer are not worth.
+        ready = [each for each in bursts if not each.kind.server or context.logins.has_ready(each.kind)]
+        if early := workers.early_claim(ready):
             self._due_us, lead_us = early
             self._due_at, self.claim_at = clock.local(self._due_us), clock.local(self._due_us - lead_us)
 

@@ -85,6 +85,7 @@ class Context:
     def remote(self, name: str, target: Target) -> RemoteServer:
         if name not in self._remotes or self._remotes[name].target != target:
             self._remotes[name] = RemoteServer(name, target, self.config.secrets)
+        self._remotes[name].home = self.server
         return self._remotes[name]
 
     def want_poll(self) -> None:

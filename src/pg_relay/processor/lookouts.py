@@ -86,7 +86,7 @@ class Lookouts:
             while lookups := await self._next_for(server):
                 try:
                     if session is None or session.closed:
-                        session, _ = await server.log_in(SessionKind(), None, "pg_relay lookout")
+                        session, _ = await server.log_in(SessionKind(), "pg_relay lookout")
                         await within(ANSWER_SECONDS, session, "SET search_path = pg_catalog, pg_temp")
                     await self._look(session, lookups)
                 except (Unreachable, Refused, ConnectionLost, SqlError) as error:

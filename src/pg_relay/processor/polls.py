@@ -159,7 +159,7 @@ class Polls:
             attachments=[attachment for attachment, _ in told.attachments],
             sightings=told.sightings,
             recover=recover,
-            running=list(self._runs.active),
+            running=list(self._runs.active) if recover or told.reports else (),  # Only recovery reads it.
             clock=self._clock_watch,
             wants=[context.lines.want(entry, min(slots, limit, _SLOTS_IN_A_WANT)) for entry, slots in dealt],
             idle_workers=[Backend(worker.pid, worker.started_us, worker.kind) for worker in offered],

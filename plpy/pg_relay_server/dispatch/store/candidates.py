@@ -4,7 +4,7 @@ import json
 
 from pg_relay_server.dispatch.policy.finish import MAX_INTERRUPTIONS
 from pg_relay_server.dispatch.policy.rows import Candidate, Due
-from pg_relay_server.dispatch.protocol import Run, Target, read
+from pg_relay_server.dispatch.protocol import Run, read
 from pg_relay_server.dispatch.store.queue import ROW_COLUMNS, micros, read_row, row_with_id
 from pg_relay_server.dispatch.store.statement import Record, Statement
 
@@ -65,6 +65,5 @@ def _candidate(record: Record, run_id: int, template: Run) -> Candidate:
         last_chance=template.action_type == "worker" and row.interruptions >= MAX_INTERRUPTIONS - 1,
     )
     if record["target"]:  # There the role is the DSN's.
-        target = Target(*record["target"])
-        run = run._replace(server=row.options["server"], target=target, run_as=None, login=False)
+        run = run._replace(server=row.options["server"], run_as=None, login=False)
     return read(Candidate, record, row=row, run=run)

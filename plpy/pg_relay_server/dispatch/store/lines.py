@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pg_relay_server.dispatch.policy.lines import HORIZON_SECONDS
 from pg_relay_server.dispatch.policy.rows import SECOND_US, Channel, Claimer
-from pg_relay_server.dispatch.protocol import Burst, Head, Line, SessionKind, Sweep, Swept, Want, read
+from pg_relay_server.dispatch.protocol import Burst, Head, Line, SessionKind, Sweep, Swept, Target, Want, read
 from pg_relay_server.dispatch.store.statement import Statement
 
 # A line takes about 10 µs to find and describe, so a step adds 1 ms to its poll.
@@ -75,15 +75,16 @@ _HEAD_AND_NEXT = Statement(
 _BURSTS = Statement(
     f"""
     SELECT pgrelay._to_micros(soon.run_at) AS due_us, soon.lane, soon.role, soon.database, soon.role_defaults,
-           count(*) AS jobs
+           soon.server, count(*) AS jobs,
+           (SELECT ARRAY[dsn, registered_by] FROM pgrelay._server WHERE name = soon.server) AS target
     FROM unnest($1) AS line CROSS JOIN LATERAL (
         SELECT q.run_at, CASE WHEN line.detached THEN 'detached' ELSE 'inline' END AS lane,
-               CASE WHEN q.login THEN q.run_as END AS role, q.database,
-               q.options ? 'role_defaults' IS TRUE AS role_defaults
+               CASE WHEN q.login AND q.options ? 'server' IS NOT TRUE THEN q.run_as END AS role, q.database,
+               q.options ? 'role_defaults' IS TRUE AS role_defaults, q.options ->> 'server' AS server
         FROM pgrelay.queue AS q WHERE pgrelay._waits_in(q, line) AND q.run_at <= pgrelay._from_micros($2)
         ORDER BY q.run_at, q.id LIMIT {_BURST_WINDOW}) AS soon
     WHERE (SELECT max_concurrency FROM pgrelay.channel WHERE name = line.channel) IS NULL
-    GROUP BY soon.run_at, soon.lane, soon.role, soon.database, soon.role_defaults
+    GROUP BY soon.run_at, soon.lane, soon.role, soon.database, soon.role_defaults, soon.server
     """,
     *("pgrelay._line[]", "bigint"),
 )
@@ -126,4 +127,12 @@ def head_and_next(want: Want, at_us: int) -> tuple[int | None, int | None]:
 def bursts(lines: Sequence[Line], until_us: int) -> list[Burst]:
     """The jobs of these lines that will be due by `until_us`, and could use a worker opened before then."""
     records = _BURSTS(list(lines), until_us) if lines else []
-    return [read(Burst, record, kind=read(SessionKind, record)) for record in records]
+    return [
+        read(
+            Burst,
+            record,
+            kind=read(SessionKind, record),
+            target=record["target"] and Target(*record["target"]),
+        )
+        for record in records
+    ]

@@ -65,6 +65,13 @@ def applying(settings: dict[str, str]) -> Query:
     return _setting(tuple(settings)), list(settings.values())
 
 
+def as_calls(settings: dict[str, str]) -> list[str]:
+    """For a script, which can have no arguments."""
+    return [
+        f"pg_catalog.set_config({literal(name)}, {literal(value)}, false)" for name, value in settings.items()
+    ]
+
+
 @lru_cache
 def _setting(names: tuple[str, ...]) -> str:
     calls = (f"pg_catalog.set_config({literal(name)}, ${n}, false)" for n, name in enumerate(names, 1))

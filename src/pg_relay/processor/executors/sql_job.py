@@ -7,7 +7,7 @@ from pg_relay.processor.executors import job_settings
 from pg_relay.processor.executors.job_settings import apply, applying, facts
 from pg_relay.processor.executors.rows.returned import ReturnedRows, wants_rows
 from pg_relay.processor.executors.skipped_tables import SkippedTables
-from pg_relay.processor.postgres.pool import RESET, reset
+from pg_relay.processor.postgres.pool import RESET, reset, resets
 from pg_relay.processor.postgres.session import ConnectionLost, Reply, Session, SqlError, collect
 from pg_relay_server.dispatch.protocol import Result, Run
 from pg_relay_server.sql_text import (
@@ -73,7 +73,10 @@ async def _in_one_round_trip(attempt: Attempt, worker: Session, sql: str, skippe
 
 async def _in_one_transaction(attempt: Attempt, worker: Session, sql: str, skipped: SkippedTables) -> Result:
     run, rows = attempt.run, ReturnedRows(attempt)
-    await apply(worker, await job_settings.chosen(run, worker) | facts(run))
+    settings = await job_settings.chosen(run, worker) | facts(run)
+    if run.settings or not run.is_elsewhere:  # Some must be in force before the transaction begins.
+        await apply(worker, settings)
+        settings = {}
     if not run.is_elsewhere:
         await attempt.attach(worker)
         await worker.script("BEGIN")
@@ -82,7 +85,8 @@ async def _in_one_transaction(attempt: Attempt, worker: Session, sql: str, skipp
         # There is nowhere to leave a mark, so the lease names the transaction before it can commit.
         # Asking for its id is a query, which SET TRANSACTION has to come before.
         cut = after_set_transaction(sql)
-        began = await worker.script(f"BEGIN; {sql[:cut]} SELECT pg_catalog.pg_current_xact_id()")
+        asked = ", ".join(["pg_catalog.pg_current_xact_id()", *job_settings.as_calls(settings)])
+        began = await worker.script(f"BEGIN; {sql[:cut]} SELECT {asked}")
         await attempt.attach(worker, (began.value or b"").decode())
         try:
             reply = await rows.run(worker, sql[cut:])
@@ -95,8 +99,7 @@ async def _in_one_transaction(attempt: Attempt, worker: Session, sql: str, skipp
         await worker.call(_MARK, *_marking(run, worker))
     if error := await skipped.error(worker):
         return error
-    await worker.script("COMMIT")
-    await reset(worker)
+    await worker.commit(*resets(worker))
     return _ok(reply)
 
 

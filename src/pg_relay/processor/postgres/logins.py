@@ -1,4 +1,4 @@
-"""Workers for p_login and p_database, which last only while jobs of their kind are waiting.
+"""Workers for p_login, p_database and p_server, which last only while jobs of their kind are waiting.
 
 An idle one would block DROP DATABASE, and outlast a revoked login. So one that has finished is offered to
 the poll that reports its run, and is closed unless that poll gives it more. In a burst that saves nearly
@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 
 from pg_relay.processor.postgres.connecting import Refused, Server, Unreachable
 from pg_relay.processor.postgres.pool import warm_up
+from pg_relay.processor.postgres.remote import RemoteServer
 from pg_relay.processor.postgres.session import Session
 from pg_relay_server.dispatch.protocol import SessionKind
 
@@ -26,7 +27,8 @@ class Logins:
     def __init__(self) -> None:
         self._ready: list[Session] = []
         """Opened for a burst that is about to be due, or waiting for a poll that follows at once."""
-        self._opening = False
+        self._opening: set[str | None] = set()
+        """The servers on which it is logging in. Ours is None."""
         self._quick_until: WeakKeyDictionary[Session, float] = WeakKeyDictionary()
 
     def offer(self, finished: list[Session]) -> list[Session]:
@@ -54,19 +56,23 @@ class Logins:
         kinds = {each.kind for each, until in self._quick_until.items() if until > now and not each.closed}
         return list({kind.role for kind in kinds if kind.role and not kind.database})
 
-    async def prepare(self, server: Server, kinds: Sequence[SessionKind], limit: int) -> None:
+    def has_ready(self, kind: SessionKind) -> bool:
+        return any(session.kind == kind for session in self._ready)
+
+    async def prepare(self, server: Server | RemoteServer, kinds: Sequence[SessionKind], limit: int) -> None:
         """Logs in ahead of a burst, up to `limit` workers in all. A run will report any failure."""
-        if self._opening:
+        if kinds[0].server in self._opening:
             return
-        self._opening = True
+        self._opening.add(kinds[0].server)
         for kind in (Counter(kinds) - Counter(session.kind for session in self._ready)).elements():
             with suppress(Refused, Unreachable):
                 if server.workers.count < limit:
                     session = await server.open_worker(kind, urgent=False)
-                    await warm_up(session)
+                    if not kind.server:
+                        await warm_up(session)
                     self.note_pace(session, 0, LIFETIME_SECONDS)
                     self._ready.append(session)
-        self._opening = False
+        self._opening.remove(kinds[0].server)
 
     def close(self) -> None:
         for session in self.offer([]):

@@ -13,7 +13,7 @@ from pg_relay.processor.postgres.connecting import (
     Server,
     Unreachable,
 )
-from pg_relay.processor.postgres.session import ConnectionLost, Session, SqlError, within
+from pg_relay.processor.postgres.session import ConnectionLost, Query, Session, SqlError, within
 
 # After this a worker is replaced, which frees whatever its backend has cached.
 LIFETIME_SECONDS = 600
@@ -23,16 +23,19 @@ STALE_SECONDS = WORKER_IDLE_SECONDS - 3
 RESET = "SELECT pgrelay._reset_session()"
 
 
+def resets(worker: Session) -> list[Query]:
+    if worker.kind.database or worker.remote:  # Our functions are not there.
+        return [("DISCARD ALL", ()), ("SELECT pg_catalog.setseed($1)", [str(random.uniform(-1, 1))])]
+    return [(RESET, ())]
+
+
 async def reset(worker: Session) -> None:
     """Lets nothing of a run reach the next. A worker that cannot be reset is closed."""
     try:
         if worker.in_transaction:
             await worker.script("ROLLBACK")
-        if worker.kind.database or worker.remote:  # Our functions are not there.
-            await worker.script("DISCARD ALL")
-            await worker.call("SELECT pg_catalog.setseed($1)", str(random.uniform(-1, 1)))
-        else:
-            await worker.script(RESET)
+        for sql, arguments in resets(worker):
+            await worker.call(sql, *arguments)
     except (ConnectionLost, SqlError):
         worker.close()
 

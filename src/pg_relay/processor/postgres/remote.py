@@ -41,17 +41,19 @@ class RemoteServer:
 
     def __init__(self, name: str, target: Target, secrets: Mapping[str, str]) -> None:
         self.name, self.target, self._secrets = name, target, secrets
-        self._workers = Allowance[Session]()
+        self.home: Server | None = None
+        """pg_relay's own server."""
+        self.workers = Allowance[Session]()
         self._silence, self._silent_until = "", 0.0
         self._learnt: dict[float, tuple[str, dict[str, str]]] = {}
         """By the time at which the server started, which it keeps until it restarts: see `_learn`."""
 
-    async def open_worker(self, kind: SessionKind, home: Server, *, urgent: bool) -> Session:
+    async def open_worker(self, kind: SessionKind, *, urgent: bool) -> Session:
         """Raises Unreachable or Refused, as Server.open_worker() does."""
-        return await self._workers.open(lambda: self.log_in(kind, home, "pg_relay worker"), urgent=urgent)
+        return await self.workers.open(lambda: self.log_in(kind, "pg_relay worker"), urgent=urgent)
 
-    async def log_in(self, kind: SessionKind, home: Server | None, name: str) -> tuple[Session, int]:
-        """Returns the session, and how many more the server can spare. `home` is pg_relay's own server."""
+    async def log_in(self, kind: SessionKind, name: str) -> tuple[Session, int]:
+        """Returns the session, and how many more the server can spare."""
         began = time.monotonic()
         if began < self._silent_until:
             raise Unreachable(self._silence)
@@ -65,7 +67,7 @@ class RemoteServer:
         try:
             if identity["standby"]:
                 raise Unreachable("it is a standby")
-            if home and identity["server"] == home.started:
+            if self.home and identity["server"] == self.home.started:
                 await self._check_own_server(session)
             if identity["server"] not in self._learnt:
                 self._learnt = {identity["server"]: await _learn(session, identity["server"])}

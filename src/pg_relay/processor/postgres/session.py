@@ -155,14 +155,20 @@ class Session:
         An error leaves the transaction open, and the rest undone.
         """
         queries = [("BEGIN", ()), before, (sql, ()), after, ("COMMIT", ()), (reset, ())]
+        return await self._pipeline(queries, 0)
 
+    async def commit(self, *resets: Query) -> None:
+        """In one round trip. If a reset fails, the transaction has committed, and the session is closed."""
+        await self._pipeline([("COMMIT", ()), *resets], _RESET - 1)
+
+    async def _pipeline(self, queries: Sequence[Query], position: int) -> Reply:
         def send() -> None:
             pgconn = self._pgconn
             pgconn.enter_pipeline_mode()
             for sql, arguments in queries:
                 pgconn.send_query_params(sql.encode(), _encoded(arguments) if arguments else None)
             pgconn.pipeline_sync()
-            self._position = 0
+            self._position = position
 
         return await self._exchange(send)
 
@@ -300,7 +306,7 @@ class Session:
                 self._position = None
                 pgconn.exit_pipeline_mode()
                 self._complete()
-            elif status == ExecStatus.FATAL_ERROR and self._position == _RESET:
+            elif status == ExecStatus.FATAL_ERROR and (self._position or 0) >= _RESET:
                 self.close()
             elif status == ExecStatus.FATAL_ERROR:
                 self._note_size(result)
