@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 # The claim between two spells costs about 5 ms.
 SPELL_SECONDS = 0.25
+# With one slot it would never search behind the front. With all, the next spell would start on a cold worker.
+SLOTS_BETWEEN_SPELLS = 2
 # A leased event costs about a millisecond, which is worth paying to run four such milliseconds at once.
 WORTH_A_LEASE_SECONDS = 0.004
 # After a slow batch the line stays with claims, twice as long each time.

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import count, islice
 from typing import NamedTuple
 
-from pg_relay_server.dispatch.policy.batching import Spells
+from pg_relay_server.dispatch.policy.batching import SLOTS_BETWEEN_SPELLS, Spells
 from pg_relay_server.dispatch.policy.capacity import Capacity, Share
 from pg_relay_server.dispatch.policy.rows import SECOND_US, WORKFLOWS
 from pg_relay_server.dispatch.policy.turns import CHANNEL, WORKFLOW, Ask, Lane, Source
@@ -167,6 +167,7 @@ class Lines:
         entry.asked_from, entry.cursor = entry.cursor or entry.asked_from, None
         is_resting = self._may_rest and self._clock.local_at < entry.next_search_at
         where = entry.asked_from, entry.search, is_resting
+        slots = min(slots, SLOTS_BETWEEN_SPELLS) if entry.spells.has_paid and not entry.line.source else slots
         want = Want(entry.line, entry.action_type, slots, *where, prefetches=not entry.spells.has_paid)
         return want._replace(is_brief=True) if self._has_company(entry.share.source) else want
 
