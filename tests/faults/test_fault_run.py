@@ -22,7 +22,16 @@ pytestmark = pytest.mark.sandbox
 
 # The others each take 20 s to recover from.
 KINDS = [*campaign.QUICK_FAULTS, *campaign.SERVER_FAULTS]
-FORGED_ELSEWHERE = {"rate", "fast_path", "delivered", "unreported", "resumed", "step_order", "hanging"}
+FORGED_ELSEWHERE = {
+    "covered",
+    "rate",
+    "fast_path",
+    "delivered",
+    "unreported",
+    "resumed",
+    "step_order",
+    "hanging",
+}
 JOB = Job("steady-short", "* * * * * *", 0.2)
 QUICK_FAULTS = [Fault("cut_worker", tenth / 10) for tenth in range(1, 3000, 3)]
 

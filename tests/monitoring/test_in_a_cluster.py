@@ -20,3 +20,6 @@ def test_every_node_follows_a_period_that_fails_and_is_made_up(pair):  # noqa: F
     east.rows("CREATE TABLE ledger (); GRANT SELECT ON ledger TO pgrelay")
     east.rows("SELECT pgrelay.retry(%s)", run_id)
     wait_for(lambda: west.value(missed) is None)
+    covered = "SELECT covered FROM pgrelay.coverage"
+    wait_for(lambda: east.value(covered) and west.value(covered) == east.value(covered))
+    assert not west.rows("SELECT FROM pgrelay._shared_setting WHERE table_name = '_coverage'")

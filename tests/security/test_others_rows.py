@@ -202,3 +202,22 @@ def test_a_doubtful_spec_is_shown_only_to_its_owner(alice, bob):
     schedule(alice, "job", "1 day 09:00")
     doubtful = "SELECT subject FROM pgrelay.problems WHERE kind = 'doubtful_spec'"
     assert (column(alice, doubtful), column(bob, doubtful)) == (["job"], [])
+
+
+def test_coverage_is_shown_to_its_owner_and_is_not_inherited_by_another_role(db, alice, bob, login):
+    make_due(db, schedule(alice, "close", "1 hour", catch_up=True), "70 minutes")
+    for status in ("error", "ok"):
+        finish(db, claim(db)[0], status)
+    viewers = (alice, bob, login("monitor", "pgrelay_monitor"))
+    assert [len(column(each, "SELECT gaps FROM pgrelay.coverage")) for each in viewers] == [1, 0, 1]
+    assert call(bob, "_visible_coverage", listed(db, "close").job_id) == []
+    covered = value(alice, "SELECT range_merge(covered) FROM pgrelay.coverage")
+    assert call(bob, "covered", "close", covered) == [(True,)]
+    with refused(DENIED):
+        call(bob, "dismiss_gap", "close", "(,)")
+
+    for heir in (bob, alice):
+        call(db, "unschedule_job", "close")
+        call(db, "purge_queue", "0")
+        schedule(heir, "close", "1 hour", catch_up=True)
+        assert value(heir, "SELECT isempty(covered + gaps) FROM pgrelay.coverage")

@@ -199,3 +199,42 @@ def test_which_jobs_use_periods(db, processor):
     wait_for(lambda: value(db, "SELECT count(*) FROM pgrelay.runs") >= 5)
     assert set(column(db, "SELECT status FROM pgrelay.runs")) == {"ok"}
     assert set(column(db, using)) == by_text | {"calls", "step calls"}
+
+
+def test_a_job_whose_spec_ends_keeps_its_gaps_in_view(db):
+    job = schedule(db, spec="FREQ=DAILY;BYHOUR=9", catch_up=True)
+    ended_rule = "DTSTART:20200101T090000Z RRULE:FREQ=DAILY;COUNT=4"
+    db.execute("UPDATE pgrelay.queue SET spec = %s, run_at = '2020-01-02 09:00Z'", [ended_rule])
+    first, second, _ = (run_once(db, status) for status in ("error", "error", "ok"))
+    call(db, "purge_log", "0")
+    db.execute(
+        "SET pgrelay.run_id = 1; SELECT pgrelay.purge_queue('0'); RESET pgrelay.run_id"
+    )  # As a job would.
+    db.execute(value(db, "SELECT hint FROM pgrelay.problems WHERE kind = 'missed'").partition("then run ")[2])
+    assert (drain(db), len(missed(db))) == ([first], 1)
+    assert (call(db, "dismiss_gap", "job", second), missed(db)) == ([(True,)], [])
+    assert value(db, "SELECT resolution FROM pgrelay.queue WHERE id = %s", job) == "done"
+
+
+def test_a_workflow_follows_the_same_rule(db, processor, hour):
+    db.execute("CREATE TABLE open (); GRANT SELECT ON open TO pgrelay")
+    steps = "ARRAY[pgrelay.step('a', 'SELECT 1 / count(*) FROM open')]"
+    db.execute(f"""SELECT pgrelay.schedule_workflow(
+        'job', '@hourly', {steps}, p_timezone := 'UTC', p_catch_up := true, p_max_runs := 3)""")
+    pass_time(db, 2)
+
+    def runs(count):
+        ended = (
+            "SELECT run_id, period FROM pgrelay.workflow_runs WHERE finished_at IS NOT NULL ORDER BY run_id"
+        )
+        return wait_for(lambda: len(rows := db.execute(ended).fetchall()) >= count and rows)
+
+    processor()
+    failed = runs(2)[0].run_id
+    call(db, "pause_job", "job")
+    db.execute("INSERT INTO open DEFAULT VALUES")
+    db.execute("SELECT pgrelay.start_workflow('job') FROM generate_series(1, 3)")
+    first, second, third = (run.period for run in runs(5)[2:])
+    assert (in_hours([first, second], hour), third.isempty, missed(db)) == ([(-2, -1), (-1, 0)], True, [])
+    with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match="another run has covered"):
+        call(db, "retry_workflow", failed)

@@ -40,3 +40,36 @@ def test_failures_become_problems_and_alerts_keep_their_subjects(release, empty_
         db.execute("SELECT pgrelay.cancel(id) FROM pgrelay.events WHERE state = 'failed'")
         db.execute("SELECT pgrelay.dismiss_gap('close', '(,)')")
         assert db.execute(query).fetchall() == []
+
+
+@pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
+def test_coverage_is_built_from_the_log(release, empty_dsn):
+    release.install(empty_dsn, "core")
+    with open_connection(empty_dsn) as db:
+
+        def run(*statuses):
+            for status in statuses:
+                finish(db, claim(db)[0], status)
+
+        for name, log in ("close", "all"), ("quiet", "errors"):
+            job = schedule(db, name, "@daily", catch_up=True, timezone="UTC", log=log)
+            db.execute("UPDATE pgrelay.queue SET run_at = '2020-01-11 00:00Z' WHERE id = %s", [job])
+            run("error", "ok", "error", "error", "ok")
+            db.execute("UPDATE pgrelay.queue SET run_at = now() + '1 day'")
+        call(db, "backfill", "close", "2020-01-01 00:00Z", "2020-01-04 00:00Z")
+        run("ok", "ok", "error")
+
+        db.execute(install_script(DEFAULT_PARTS))
+        db.execute("SET TimeZone = UTC")
+        days = {
+            name: [[(part.lower.day, part.upper.day) for part in parts] for parts in both]
+            for name, *both in db.execute("SELECT name, covered, gaps FROM pgrelay.coverage")
+        }
+        assert days == {
+            "close": [[(1, 3), (11, 12), (14, 15)], [(3, 4), (10, 11), (12, 14)]],
+            "quiet": [[(11, 12), (14, 15)], [(10, 11), (12, 14)]],
+        }
+        assert sorted(column(db, "SELECT subject FROM pgrelay.problems WHERE kind = 'missed'")) == [
+            "close",
+            "quiet",
+        ]

@@ -25,6 +25,21 @@ def add_daily_jobs(db: Database, count: int, hours_ahead: int) -> None:
     copy_row(db, "pgrelay.queue", first, range(2, count + 1), **changes)
 
 
+def add_job_with_gaps(db: Database, name: str, count: int) -> None:
+    """A job that catches up, and has failed in every second minute. No Processor may be running."""
+    job = db.value("SELECT pgrelay.schedule_job(%s, '1 minute', 'SELECT 1', p_catch_up := true)", name)
+    db.execute("UPDATE pgrelay.queue SET run_at = now() WHERE id = %s", [job])
+    db.execute("SELECT pgrelay.finish(run_id, 'error') FROM pgrelay.claim()")
+    earlier = {edge: f"{edge} - i * interval '2 minutes'" for edge in ("from_at", "to_at")}
+    backlogs.copy_row(db, "pgrelay._coverage", "true", range(1, count), key="i::text", **earlier)
+    db.execute(
+        """UPDATE pgrelay.queue SET run_at = now() + interval '1 day', last_status = 'ok',
+                  failing_since = NULL, period.from_at = (SELECT min(from_at) FROM pgrelay._coverage)
+           WHERE id = %s""",
+        [job],
+    )
+
+
 def add_due_events(db: Database, count: int) -> None:
     first = db.value("SELECT pgrelay.notify('work', '1', now() - interval '1 hour')")
     run_at = "original.run_at + i * interval '1 microsecond'"

@@ -19,6 +19,7 @@ from verification.faults import batches, campaign, clock, failover, floods, remo
 from verification.faults.bursts import Bursts
 from verification.faults.checker import check
 from verification.faults.features import DeliveriesAndStalls
+from verification.faults.periods import Periods
 from verification.faults.recovery import recovery_seconds
 from verification.faults.report import Section
 from verification.faults.rig import ProcessorProcess
@@ -29,14 +30,14 @@ from verification.faults.workflows import Workflows
 from verification.faults.workload import Workload
 
 STAGES = (
-    *("faults", "bursts", "batches", "workflows", "deliveries"),
+    *("faults", "bursts", "batches", "workflows", "periods", "deliveries"),
     *("clock", "failover", "remote", "sabotage", "floods"),
 )
 REPORT = Path(__file__).parents[2] / "FAULTS.md"
 FAILED_LOGS = Path("build/faults")
 _FAULTS = 500
 _FAILOVERS = 3
-# Bursts, batches, workflows and the other server each get this share of --faults.
+# Bursts, batches, workflows, periods and the other server each get this share of --faults.
 _SHARE = 0.25
 # Long enough for a stall to outlast the thresholds.
 _STALL_SECONDS = JOB_SECONDS + 12
@@ -69,6 +70,7 @@ def _campaigns(count: int, seed: int) -> dict[str, Campaign]:
             "Batches among leases", batches.Batches, campaign.listed(_batch_faults(int(count * _SHARE), seed))
         ),
         "workflows": Campaign("Workflows", Workflows, shorter),
+        "periods": Campaign("Periods", Periods, shorter),
         "deliveries": Campaign(
             "Deliveries and stalls", DeliveriesAndStalls, campaign.lasting(_STALL_SECONDS, seed)
         ),

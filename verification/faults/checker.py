@@ -231,10 +231,14 @@ def processors(evidence: Evidence) -> Iterator[str]:
     yield from evidence.history.problems
 
 
+def covered(evidence: Evidence) -> Iterator[str]:
+    yield from evidence.wrong_in_ledger
+
+
 RULES = (
     *(overlap, lost, repeated, burst, key_order, rate, merged, management, left_running),
     *(audit, only_queued, counts, skipped, fast_path),
-    *(delivered, unreported, resumed, step_order, hanging, processors),
+    *(delivered, unreported, resumed, step_order, hanging, covered, processors),
 )
 # These count slots, which a step of the clock adds and takes away.
 _NEED_A_STEADY_CLOCK = (burst, counts, skipped)

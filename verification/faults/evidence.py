@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from verification import ledger
 from verification.faults.receivers import Receipt
 from verification.faults.rig import Rig
 from verification.faults.workload import Job
@@ -144,10 +145,14 @@ class Evidence:
     merges_sent: dict[str, list[int]] = field(default_factory=dict)
     """For each merge key, the newest payload of each transaction, in order."""
     merges_ran: dict[str, list[int]] = field(default_factory=dict)
+    wrong_in_ledger: list[str] = field(default_factory=list)
 
 
 _WITNESS_LINE = re.compile(r"\[(\d+)\] \S+ LOG: +witness (start|end) (\{.*\})$", re.MULTILINE)
-_WITHOUT_WITNESS = "coalesce(job_name, channel) ~ '^(stalled|probe|flow|merged|webhook|email|a?sync|hung)'"
+# Where there is a ledger, every step is of its workflow.
+_WITHOUT_WITNESS = """
+    coalesce(job_name, channel) ~ '^(stalled|probe|flow|ledger|merged|webhook|email|a?sync|hung)'
+    OR (channel = 'pg_relay.step' AND to_regnamespace('ledger') IS NOT NULL)"""
 _DUE = "extract(epoch FROM scheduled_for)::float8"
 
 
@@ -181,7 +186,7 @@ def gather(rig: Rig, history: History, jobs: Sequence[Job]) -> Evidence:
     effects = rig.in_each_database(f"SELECT at, name, {_DUE}, run_id FROM witness.effect")
     merges = "SELECT key, array_agg(number ORDER BY at) FROM witness.merge WHERE ran = %s GROUP BY key"
     running = """SELECT 'run ' || run_id FROM pgrelay.lease
-                 UNION ALL SELECT 'row ' || id FROM pgrelay.queue WHERE run_id IS NOT NULL
+                 UNION ALL SELECT 'row ' || id FROM pgrelay.queue WHERE run_id <> 0
                  UNION ALL SELECT 'job ' || name FROM pgrelay.list_scheduled_jobs() WHERE state = 'running'"""
     return Evidence(
         history,
@@ -204,4 +209,5 @@ def gather(rig: Rig, history: History, jobs: Sequence[Job]) -> Evidence:
         ),
         dict(sql(merges, False)),
         dict(sql(merges, True)),
+        ledger.violations(sql),
     )

@@ -136,14 +136,14 @@ _GIVEN_UP = """
     FROM pgrelay.log AS g JOIN pgrelay.queue AS q ON q.id = g.queue_id
     WHERE g.finished_at > now() - interval '1 minute' AND g.status = 'error' AND g.message ~ '^interrupted'
       AND (SELECT max_retries FROM pgrelay.channel WHERE name = g.channel) = 0
-      AND coalesce(g.job_name, '') !~ '^(flaky|withdrawn|stalled|probe|flow)'
+      AND coalesce(g.job_name, '') !~ '^(flaky|withdrawn|stalled|probe|flow|ledger)'
       AND NOT EXISTS (SELECT FROM witness.retried AS r WHERE r.run_id = g.id)
 """
 _OUTSTANDING = f"""
     SELECT (SELECT count(*) FROM ({_GIVEN_UP}) AS given_up)
          + (SELECT count(*) FROM pgrelay.lease WHERE launched_at < to_timestamp(%s))
          + (SELECT count(*) FROM pgrelay.queue
-            WHERE resolved_at IS NULL AND coalesce(job_name, '') !~ '^flow' AND CASE
+            WHERE resolved_at IS NULL AND coalesce(job_name, '') !~ '^(flow|ledger)' AND CASE
                 WHEN spec IS NULL OR refire OR last_run_at IS NULL THEN true
                 ELSE job_name !~ '^monthly' AND last_run_at < to_timestamp(%s) END)
 """

@@ -24,6 +24,7 @@ CREATE TABLE pgrelay._former_job (
     owning_user text,
     span pgrelay._period,
     created_at timestamptz NOT NULL,
+    job_id bigint NOT NULL,
     ended_at timestamptz NOT NULL
 ) WITH (vacuum_truncate = off);
 COMMENT ON TABLE pgrelay._former_job IS 'The span of a recurring job whose row has left the queue, for its next namesake.';

@@ -114,20 +114,7 @@ def _looking(stage: Stage, db: Database, words: str) -> Ready:
 
 @contextmanager
 def _failed_periods(stage: Stage, db: Database, size: int) -> Iterator[Ready]:
-    db.execute("SELECT pgrelay.schedule_job('close', '1 hour', 'SELECT 1 / 0', p_catch_up := true)")
-    db.execute("SELECT pgrelay.backfill('close', now() - interval '1 hour', now())")
-    run = db.value("SELECT run_id FROM pgrelay.claim()")
-    db.execute("SELECT pgrelay.finish(%s, 'error')", [run])
-    start, end = (f"now() - (i + {hours}) * interval '1 hour'" for hours in (3, 2))
-    # Without the log's trigger, which would note the same periods one by one.
-    db.execute("ALTER TABLE pgrelay.log DISABLE TRIGGER note_fixed_period")
-    bulk.copy_row(
-        db, "pgrelay.log", run, range(1, size), period=f"ROW({start}, {end}, true)::pgrelay._period"
-    )
-    changes = {"from_at": start, "to_at": end, "uncovered": f"tstzmultirange(tstzrange({start}, {end}))"}
-    backlogs.copy_row(db, "pgrelay._missed_period", "true", range(1, size), **changes)
-    db.execute("ALTER TABLE pgrelay.log ENABLE ALWAYS TRIGGER note_fixed_period")
-    check("failed periods", db.value("SELECT count(*) FROM pgrelay._missed_period"), size)
+    bulk.add_job_with_gaps(db, "close", size)
     yield _looking(stage, db, 'periods of job "close" have failed')
 
 

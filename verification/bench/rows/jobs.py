@@ -87,7 +87,12 @@ def _cron_schedule(db: Database, spec: str, jobs: int, roles: list[str]) -> None
 
 
 def _pooled_burst(stage: Stage, jobs: int, settings: str | None = None) -> float:
-    with stage.database() as db, stage.processor(db):
+    with stage.database() as db:
+        return burst_in(stage, db, jobs, settings)
+
+
+def burst_in(stage: Stage, db: Database, jobs: int, settings: str | None = None) -> float:
+    with stage.processor(db):
         _warm_up(db)
         due = math.ceil(time.time() + 2 + jobs / 400)
         db.execute(

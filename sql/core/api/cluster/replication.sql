@@ -121,12 +121,25 @@ CREATE OR REPLACE FUNCTION pgrelay._setting_key(p_table text) RETURNS text
 LANGUAGE sql STABLE
 RETURN (SELECT key FROM pgrelay._shared_tables() WHERE name = p_table);
 
+-- Only a job's home writes its coverage, and with every run of a workflow. So applying such a row need not wait for a
+-- local change, and deleting one that no other node has written need leave no trace.
+CREATE OR REPLACE FUNCTION pgrelay._has_one_writer(p_table text) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN p_table IN ('_coverage', '_former_job');
+
 CREATE OR REPLACE FUNCTION pgrelay._on_setting_changed() RETURNS trigger
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET intervalstyle = iso_8601 AS $$
 DECLARE
     v_value jsonb := coalesce(to_jsonb(NEW), 'null');
     v_key text := coalesce(to_jsonb(NEW), to_jsonb(OLD)) ->> pgrelay._setting_key(TG_TABLE_NAME);
 BEGIN
+    IF TG_OP = 'DELETE' AND pgrelay._has_one_writer(TG_TABLE_NAME) AND NOT EXISTS (
+        SELECT FROM pgrelay._shared_setting
+        WHERE table_name = TG_TABLE_NAME::text AND key = v_key AND node_id <> pgrelay._this_node()
+    ) THEN
+        DELETE FROM pgrelay._shared_setting WHERE table_name = TG_TABLE_NAME::text AND key = v_key;
+        RETURN NULL;
+    END IF;
     INSERT INTO pgrelay._shared_setting (node_id, table_name, key, term, value)
     SELECT pgrelay._this_node(), TG_TABLE_NAME, v_key,
            -- What a joining node brings must lose to whatever the cluster has.
@@ -171,11 +184,13 @@ DECLARE
     v_columns text;
     v_excluded text;
 BEGIN
-    -- Waits for a local change that is under way, which may be the later one.
-    EXECUTE format('LOCK TABLE %s IN SHARE ROW EXCLUSIVE MODE', v_table);
+    IF NOT pgrelay._has_one_writer(p_table) THEN
+        -- Waits for a local change that is under way, which may be the later one.
+        EXECUTE format('LOCK TABLE %s IN SHARE ROW EXCLUSIVE MODE', v_table);
+    END IF;
     SELECT value INTO v_value FROM pgrelay._shared_setting
     WHERE table_name = p_table AND key = p_key ORDER BY term DESC LIMIT 1;
-    IF v_value = 'null' THEN
+    IF coalesce(v_value, 'null') = 'null' THEN
         EXECUTE format('DELETE FROM %1$s WHERE %2$I = (jsonb_populate_record(NULL::%1$s, $1)).%2$I', v_table, v_key)
         USING jsonb_build_object(v_key, p_key);
         RETURN;
@@ -193,7 +208,7 @@ CREATE OR REPLACE FUNCTION pgrelay._on_setting_received() RETURNS trigger
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     LOCK TABLE pgrelay._merge_turn IN EXCLUSIVE MODE;
-    PERFORM pgrelay._apply_setting(NEW.table_name, NEW.key);
+    PERFORM pgrelay._apply_setting(coalesce(NEW.table_name, OLD.table_name), coalesce(NEW.key, OLD.key));
     RETURN NULL;
 END
 $$;
@@ -215,7 +230,8 @@ BEGIN
             ('queue', 'move_received', '_on_row_received', 'BEFORE UPDATE', 'OLD.node_id <> NEW.node_id'),
             ('_turn_request', 'request_received', '_on_request_received', 'BEFORE INSERT', 'true'),
             ('_takeover', 'takeover_received', '_on_takeover_received', 'BEFORE INSERT', 'true'),
-            ('_shared_setting', 'setting_received', '_on_setting_received', 'AFTER INSERT OR UPDATE', 'true')
+            ('_shared_setting', 'setting_received', '_on_setting_received', 'AFTER INSERT OR UPDATE', 'true'),
+            ('_shared_setting', 'removal_received', '_on_setting_received', 'AFTER DELETE', 'true')
         ) AS t (table_name, name, function, event, condition)
         UNION ALL
         SELECT name, 'setting_changed', '_on_setting_changed', 'AFTER INSERT OR UPDATE OR DELETE', 'true'

@@ -155,6 +155,9 @@ DECLARE
     v_part tstzrange;
     v_count integer;
 BEGIN
+    IF NOT EXISTS (SELECT FROM pgrelay._coverage WHERE name = p_job.job_name AND state = 'gap') THEN
+        RETURN;  -- Without reading the job's waiting runs, which may be many.
+    END IF;
     FOR v_part IN SELECT unnest(pgrelay._time_without_runs(p_job) * tstzmultirange(p_time)) LOOP
         RETURN QUERY SELECT tstzrange(c.from_at, c.to_at) * v_part, c.since, c.run_id
         FROM pgrelay._coverage_within(p_job.job_name, v_part) AS c WHERE c.state = 'gap' ORDER BY c.to_at LIMIT p_limit;
@@ -162,6 +165,17 @@ BEGIN
         p_limit := p_limit - v_count;
         EXIT WHEN p_limit = 0;
     END LOOP;
+END
+$$;
+
+-- Whether a job has come to the end of its spec with gaps left. It is then kept, and `missed`, until they are closed.
+CREATE OR REPLACE FUNCTION pgrelay._ended_with_gaps(p_job pgrelay.queue) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    RETURN CASE WHEN p_job.resolution IN ('done', 'failed')
+                 AND EXISTS (SELECT FROM pgrelay._coverage WHERE name = p_job.job_name AND state = 'gap')
+                THEN (pgrelay._latest_holder(p_job.job_name)).job_id = p_job.id AND pgrelay._uses_periods(p_job)
+                ELSE false END;
 END
 $$;
 

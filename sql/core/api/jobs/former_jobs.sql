@@ -5,6 +5,10 @@ CREATE OR REPLACE FUNCTION pgrelay._recurs(p_job pgrelay.queue) RETURNS boolean
 LANGUAGE sql IMMUTABLE
 RETURN p_job.spec IS NOT NULL AND (pgrelay._due_at(p_job) <> 'infinity' OR (p_job.period).to_at IS NOT NULL);
 
+CREATE OR REPLACE FUNCTION pgrelay._has_span_to_keep(p_job pgrelay.queue) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN pgrelay._recurs(p_job) OR (p_job.period).to_at IS NOT NULL;
+
 -- What a job hands on to its next schedule: its span, or before its first period the time that this is counted from.
 CREATE OR REPLACE FUNCTION pgrelay._span_to_keep(p_job pgrelay.queue) RETURNS pgrelay._period
 LANGUAGE sql STABLE
@@ -16,7 +20,7 @@ RETURN CASE WHEN (p_job.period).to_at IS NOT NULL THEN p_job.period ELSE ROW(
 CREATE OR REPLACE FUNCTION pgrelay._as_former(p_job pgrelay.queue) RETURNS pgrelay._former_job
 LANGUAGE sql STABLE
 RETURN ROW(p_job.job_name, pgrelay._owning_user(p_job.owner, p_job.by_admin), pgrelay._span_to_keep(p_job),
-           p_job.created_at, coalesce(p_job.resolved_at, now()))::pgrelay._former_job;
+           p_job.created_at, p_job.id, coalesce(p_job.resolved_at, now()))::pgrelay._former_job;
 
 -- The last job of that name to have ended, if its row is still in the queue.
 CREATE OR REPLACE FUNCTION pgrelay._last_ended_job(p_name text) RETURNS pgrelay.queue
@@ -26,7 +30,7 @@ DECLARE
 BEGIN
     SELECT * INTO v_job FROM pgrelay.queue AS j
     WHERE j.job_name = p_name AND j.resolved_at IS NOT NULL
-      AND j.created_at > coalesce((SELECT created_at FROM pgrelay._former_job WHERE name = p_name), '-infinity')
+      AND (SELECT (f.created_at, f.job_id) >= (j.created_at, j.id) FROM pgrelay._former_job AS f WHERE f.name = p_name) IS NOT TRUE
     ORDER BY j.created_at DESC, j.id DESC LIMIT 1;
     RETURN v_job;
 END
@@ -49,15 +53,23 @@ BEGIN
 END
 $$;
 
--- For a job whose row is being deleted. True if it has a span to hand on.
+-- pgspot: PS005 its callers have pinned the search_path.
+CREATE OR REPLACE FUNCTION pgrelay._keep_former(p_former pgrelay._former_job) RETURNS void
+LANGUAGE plpgsql VOLATILE AS $$
+BEGIN
+    INSERT INTO pgrelay._former_job SELECT p_former.* ON CONFLICT (name) DO UPDATE
+    SET owning_user = excluded.owning_user, span = excluded.span, created_at = excluded.created_at,
+        job_id = excluded.job_id, ended_at = excluded.ended_at;
+END
+$$;
+
+-- For a job whose row is being deleted. True if it is kept: it has a span to hand on, and no later namesake is kept.
 CREATE OR REPLACE FUNCTION pgrelay._remember_job(p_job pgrelay.queue) RETURNS boolean
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    INSERT INTO pgrelay._former_job AS f
-    SELECT * FROM pgrelay._as_former(p_job) WHERE pgrelay._recurs(p_job) OR (p_job.period).to_at IS NOT NULL
-    ON CONFLICT (name) DO UPDATE
-    SET owning_user = excluded.owning_user, span = excluded.span, created_at = excluded.created_at, ended_at = excluded.ended_at
-    WHERE f.created_at <= excluded.created_at;
+    PERFORM pgrelay._keep_former(pgrelay._as_former(p_job))
+    WHERE pgrelay._has_span_to_keep(p_job) AND NOT EXISTS (
+        SELECT FROM pgrelay._former_job WHERE name = p_job.job_name AND (created_at, job_id) >= (p_job.created_at, p_job.id));
     RETURN FOUND;
 END
 $$;
@@ -109,6 +121,8 @@ BEGIN
         IF NOT FOUND THEN
             RETURN p_job.run_at;
         END IF;
+    ELSIF NOT pgrelay._has_span_to_keep(v_old) THEN
+        RETURN p_job.run_at;
     ELSE
         -- The lock keeps its last run from ending meanwhile.
         PERFORM FROM pgrelay.queue
@@ -116,7 +130,9 @@ BEGIN
         v_former := pgrelay._as_former(coalesce((SELECT j FROM pgrelay.queue AS j WHERE j.id = v_old.id), v_old));
     END IF;
     IF v_former.owning_user IS DISTINCT FROM v_owner OR v_former.ended_at < pgrelay._remembered_since() THEN
-        PERFORM pgrelay._forget_coverage(p_job.job_name);
+        -- The span goes with the gaps, or a later namesake would find that time covered.
+        v_former.span := NULL;
+        PERFORM pgrelay._forget_coverage(p_job.job_name), pgrelay._keep_former(v_former);
         RETURN p_job.run_at;
     END IF;
 
@@ -131,7 +147,8 @@ BEGIN
     UPDATE pgrelay.queue SET period.to_at = greatest(v_span.to_at, clock_timestamp())
     WHERE id = v_old.id AND resolution <> 'cancelled' AND node_id = pgrelay._this_node() AND (period).to_at IS NOT NULL;
 
-    IF p_job.options ? 'catch_up' AND pgrelay._recurs(p_job) AND (p_job.start_at < now()) IS NOT FALSE THEN
+    IF p_job.options ? 'catch_up' AND pgrelay._recurs(p_job) AND v_span.from_at IS NOT NULL
+       AND (p_job.start_at < now()) IS NOT FALSE THEN
         p_job.run_at := least(p_job.run_at, pgrelay._offset_of(p_job) + pgrelay._next_run_in(
             p_job.spec, coalesce(v_span.to_at, v_span.from_at), p_job.timezone));
     END IF;

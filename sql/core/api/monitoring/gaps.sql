@@ -36,6 +36,12 @@ DECLARE
     v_part tstzrange;
 BEGIN
     IF v_job.id IS NULL THEN
+        SELECT * INTO v_job FROM pgrelay.queue
+        WHERE id = (pgrelay._last_ended_job(p_name)).id AND pgrelay._ended_with_gaps(queue)
+          AND pgrelay._caller_manages(owner, by_admin) FOR UPDATE;
+        PERFORM pgrelay._require_home(v_job);
+    END IF;
+    IF v_job.id IS NULL THEN
         PERFORM pgrelay._no_such_job(p_name);
     ELSIF p_period IS NULL THEN
         PERFORM pgrelay._reject('p_period is NULL', 'Give a tstzrange, or ''(,)'' for all of the job''s gaps.');
@@ -92,7 +98,11 @@ BEGIN
         SELECT name INTO v_name FROM pgrelay._coverage WHERE state = 'gap' AND name > v_name ORDER BY name LIMIT 1;
         EXIT WHEN NOT FOUND;
         SELECT * INTO v_job FROM pgrelay.queue WHERE job_name = v_name AND pgrelay._is_live_job(queue);
-        CONTINUE WHEN NOT FOUND OR v_job.node_id <> pgrelay._this_node() OR v_job.owner <> p_owner;
+        IF NOT FOUND THEN
+            v_job := pgrelay._last_ended_job(v_name);
+            CONTINUE WHEN NOT pgrelay._ended_with_gaps(v_job);
+        END IF;
+        CONTINUE WHEN v_job.node_id <> pgrelay._this_node() OR v_job.owner <> p_owner;
         SELECT *, count(*) OVER () AS count INTO v_first FROM (
             SELECT from_at, to_at, since FROM pgrelay._coverage
             WHERE state = 'gap' AND name = v_name

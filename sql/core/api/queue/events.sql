@@ -24,7 +24,8 @@ BEGIN
     END IF;
     PERFORM pgrelay._require_home(v_row);
 
-    UPDATE pgrelay.queue SET resolved_at = clock_timestamp(), resolution = 'cancelled'
+    -- A workflow's row that waits for room has the run id 0, with which it would never be purged.
+    UPDATE pgrelay.queue SET resolved_at = clock_timestamp(), resolution = 'cancelled', run_id = nullif(run_id, 0)
     WHERE id = p_id OR (job_id = p_id AND resolution IS NULL);
     -- An event that a worker or a command is running is stopped, and the end of that run is its audit row.
     UPDATE pgrelay.lease SET ending = 'stop', ending_detail = format('cancelled by %s', pgrelay._caller())

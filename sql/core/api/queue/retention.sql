@@ -30,7 +30,7 @@ LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
         DELETE FROM pgrelay.queue WHERE id = ANY (ARRAY(
             SELECT q.id FROM pgrelay.queue AS q
             WHERE q.resolved_at BETWEEN p_from AND p_before AND q.run_id IS NULL AND q.node_id = pgrelay._this_node()
-              AND (p_failures_too OR NOT pgrelay._needs_attention(q))
+              AND (p_failures_too OR NOT (pgrelay._needs_attention(q) OR (q.spec IS NOT NULL AND pgrelay._ended_with_gaps(q))))
               AND NOT EXISTS (SELECT FROM pgrelay.queue AS r
                               WHERE r.job_id = q.id AND (r.resolved_at IS NULL OR r.run_id IS NOT NULL))
             ORDER BY q.resolved_at LIMIT p_limit FOR UPDATE SKIP LOCKED))
@@ -46,7 +46,7 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN EXISTS (
         SELECT FROM pgrelay.queue AS q
-        WHERE q.id = p_run.queue_id AND (q.resolution IS NULL OR pgrelay._needs_attention(q)) AND (
+        WHERE q.id = p_run.queue_id AND (q.resolution IS NULL OR pgrelay._needs_attention(q) OR pgrelay._ended_with_gaps(q)) AND (
             q.last_run_id = p_run.id
             OR (p_run.status = 'error'
                 AND (q.job_name IS NULL OR (q.last_status <> 'error' AND p_run.started_at >= q.failing_since)))
