@@ -10,6 +10,10 @@ from pg_relay.processor.notices import Notices
 from pg_relay.processor.postgres.session import Session
 from pg_relay_server.dispatch.protocol import Attachment, LostBatch, Note, Report, Sighting
 
+# Each run on another server waits for a poll. One with 300 reports takes so long that the run would count as
+# slow, and its worker's queue would be given back.
+_REPORTS_BESIDE_ATTACHMENTS = 32
+
 
 @dataclass
 class Outbox:
@@ -30,6 +34,8 @@ class Outbox:
 
     def take(self, max_reports: int) -> "Outbox":
         """A worker goes with the last report, so that it is on no lease when it is offered again."""
+        if any(attachment.remote for attachment, _ in self.attachments):
+            max_reports = min(max_reports, _REPORTS_BESIDE_ATTACHMENTS)
         reports, rest = self.reports[:max_reports], self.reports[max_reports:]
         taken = Outbox(reports, {} if rest else self.workers, self.notes, self.lost_batches, self.attachments)
         self.reports, self.workers = rest, self.workers if rest else {}

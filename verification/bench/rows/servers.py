@@ -1,6 +1,7 @@
 """Work on another server, which is reached as a managed one is: with a password, over TLS."""
 
 import math
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -77,13 +78,16 @@ def _databases(stage: Stage, record: Record) -> Steps:
     count = record.sizes["databases"] = stage.plan.scaled(200)
     names = [f"tenant_{number}" for number in range(count)]
     yield count / 10
-    with managed_server(settings=SETTINGS) as target:
+    with managed_server() as target:
         with psycopg.connect(target.dsn("template1"), autocommit=True) as template:
             template.execute(SINK)
         with psycopg.connect(target.dsn(), autocommit=True) as far:
+            strategy = " STRATEGY file_copy" if target.binaries.version >= 15 else ""
             for name in names:
-                far.execute(f"CREATE DATABASE {name}")
-            far.execute("CHECKPOINT")
+                far.execute(f"CREATE DATABASE {name}{strategy}")
+        target.settings |= SETTINGS  # Only now, as each new database would wait for the disk.
+        target.restart()
+        os.sync()
         _loop(target, names)  # A database's first connection builds its cache of the catalog.
         for _ in range(stage.plan.repeats):
             yield 5

@@ -99,7 +99,7 @@ async def _in_one_transaction(attempt: Attempt, worker: Session, sql: str, skipp
         await worker.call(_MARK, *_marking(run, worker))
     if error := await skipped.error(worker):
         return error
-    await worker.commit(*resets(worker))
+    await worker.commit(*([] if run.ends_session else resets(worker)))
     return _ok(reply)
 
 

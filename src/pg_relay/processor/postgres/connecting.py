@@ -40,18 +40,15 @@ _ROLES_CHOICE = ("default_transaction_isolation", "statement_timeout", "transact
 # It runs with the role's own search_path, where others may be able to define a better-matching operator.
 _IDENTITY = f"""
     SELECT pg_catalog.json_build_object(
-        'pid', pg_catalog.pg_backend_pid(), 'user', session_user, 'database', pg_catalog.current_database(),
-        'started_us', (
-            SELECT pg_catalog.numeric_mul(extract(epoch FROM backend_start)::numeric, 1000000)::bigint
-            FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())),
-        'server', extract(epoch FROM pg_catalog.pg_postmaster_start_time()),
-        'database_oid', (SELECT datid FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())),
+        'pid', pid, 'user', session_user, 'database', pg_catalog.current_database(),
+        'started_us', pg_catalog.numeric_mul(extract(epoch FROM backend_start)::numeric, 1000000)::bigint,
+        'server', extract(epoch FROM pg_catalog.pg_postmaster_start_time()), 'database_oid', datid,
         'standby', pg_catalog.pg_is_in_recovery(), 'search_path', pg_catalog.current_setting('search_path'),
         'lock_timeout', pg_catalog.current_setting('lock_timeout'), 'spare', {SPARE},
-        'read_only', pg_catalog.current_setting('default_transaction_read_only')::boolean,
-        'installed', (SELECT pg_catalog.count(*) FROM pg_catalog.pg_proc
-                      WHERE proname OPERATOR(pg_catalog.=) '_register_processor'))
+        'read_only', pg_catalog.current_setting('default_transaction_read_only')::boolean)
+    FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())
 """
+_INSTALLED = "SELECT true FROM pg_catalog.pg_proc WHERE proname OPERATOR(pg_catalog.=) '_register_processor'"
 
 
 class Login(NamedTuple):
@@ -217,6 +214,7 @@ async def open_control(
     idle = dict.fromkeys(_IDLE_TIMEOUTS, f"{login.idle_seconds}s")
     session, identity = await open_session(parameters, SETTINGS | idle, login.application_name)
     try:
+        identity["installed"] = (await within(ANSWER_SECONDS, session, _INSTALLED)).value
         _check(identity, login, served_before)
         await within(ANSWER_SECONDS, session, "SET lock_timeout = 0")
         settings = SETTINGS | dict.fromkeys(_IDLE_TIMEOUTS, f"{WORKER_IDLE_SECONDS}s")
