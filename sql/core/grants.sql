@@ -103,7 +103,9 @@ GRANT EXECUTE ON FUNCTION pgrelay.period, pgrelay._leased_period, pgrelay._perio
 GRANT EXECUTE ON FUNCTION pgrelay.backfill, pgrelay._plan_backfill, pgrelay.cancel_backfill TO pgrelay_admin, pgrelay_user;
 GRANT SELECT ON pgrelay.coverage TO pgrelay_admin, pgrelay_user, pgrelay_monitor;
 GRANT EXECUTE ON FUNCTION pgrelay._visible_coverage TO pgrelay_admin, pgrelay_user, pgrelay_monitor;
-GRANT EXECUTE ON FUNCTION pgrelay._label_batch, pgrelay._batch_sender, pgrelay._failure_in_batch, pgrelay._prepare_action TO pgrelay;
+GRANT EXECUTE ON FUNCTION pgrelay._label_batch, pgrelay._batch_sender, pgrelay._failure_in_batch, pgrelay._prepare_action,
+    pgrelay._needs_guards, pgrelay._has_limits
+TO pgrelay;
 GRANT EXECUTE ON FUNCTION pgrelay._notify_for, pgrelay.notify_many, pgrelay._task_state, pgrelay._channel_of_task
 TO pgrelay_admin, pgrelay_user;
 -- These check for themselves that a caller who changes a channel is a member of both roles, and owns it.

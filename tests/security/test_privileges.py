@@ -126,7 +126,11 @@ MAY = [
         """_register_processor _poll _tidy _run_action _run_batch _take_events _record_events _tag_prefix
         _to_micros _snapshot_health _end_stuck_backends _limit_batch _timeout_of _announce""",
     ),
-    ([PROCESSOR], "EXECUTE", "_label_batch _batch_sender _failure_in_batch _prepare_action"),
+    (
+        [PROCESSOR],
+        "EXECUTE",
+        "_label_batch _batch_sender _failure_in_batch _prepare_action _needs_guards _has_limits",
+    ),
     ([PROCESSOR], "EXECUTE", "_end_routine_successes"),
     ([], "", "import_pg_cron init_cluster node log_id_seq"),
 ]

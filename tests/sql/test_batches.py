@@ -84,6 +84,16 @@ def test_a_batch_passes_over_a_key_whose_claim_has_not_committed(db, connect):
     assert taken(db) == ["b1", "b2"]
 
 
+def test_the_server_soon_ends_a_batch_with_guards_if_its_processor_does_not(db, connect):
+    channel(db)
+    worker, timeouts = connect("pgrelay"), []
+    for track in "event", "keyed":
+        with worker.transaction():
+            call(worker, "_limit_batch", "chan", track)
+            timeouts.append(value(worker, "SHOW statement_timeout"))
+    assert timeouts == ["300500ms", "5s"]
+
+
 def test_a_key_behind_another_keys_backlog_is_in_the_next_batch(db):
     channel(db)
     fill(db, 1000, keys=1)

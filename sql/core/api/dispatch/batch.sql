@@ -2,11 +2,13 @@
 -- batch_rows.sql says which. The rules at the top of actions.sql hold here too.
 
 -- A batch's Processor cancels it at the channel's timeout; statement_timeout is for when that Processor is
--- frozen. It must be set by a statement before the batch's own.
-CREATE OR REPLACE FUNCTION pgrelay._limit_batch(p_channel text) RETURNS void
+-- frozen. It must be set by a statement before the batch's own. A batch with guards must not keep them that long.
+CREATE OR REPLACE FUNCTION pgrelay._limit_batch(p_channel text, p_track pgrelay.track DEFAULT 'event') RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM set_config('statement_timeout', (date_part('epoch', pgrelay._timeout_of(c)) + 0.5)::text || 's', true),
+    PERFORM set_config('statement_timeout', least(
+                date_part('epoch', pgrelay._timeout_of(c)) + 0.5, CASE WHEN pgrelay._needs_guards(c, p_track) THEN 5 END
+            )::text || 's', true),
             pgrelay._label_batch()
     FROM pgrelay.channel AS c WHERE name = p_channel;
 END

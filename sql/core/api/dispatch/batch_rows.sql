@@ -50,7 +50,8 @@ BEGIN
     FROM unnest(p_keys) AS k (key_hash) CROSS JOIN LATERAL (
         SELECT r.id, r.payload, r.run_at, r.scheduled_for, r.expire_at, bool_and((
             SELECT true FROM pgrelay.queue AS q
-            WHERE q.id = r.id AND pgrelay._fits_keyed_batch(q, p_line, p_now) AND (q.run_at = r.run_at) IS TRUE
+            WHERE q.id = r.id AND pgrelay._fits_keyed_batch(q, p_line, p_now)
+              AND (q.run_at = r.run_at AND q.node_id = r.node_id) IS TRUE
             FOR UPDATE SKIP LOCKED) IS TRUE) OVER (ORDER BY r.run_at, r.id ROWS UNBOUNDED PRECEDING) AS is_unbroken
         FROM (SELECT * FROM pgrelay._rows_of_key(k.key_hash) LIMIT p_limit / cardinality(p_keys)) AS r) AS run
     WHERE run.is_unbroken AND (SELECT true FROM pgrelay._leases_in_the_way(NULL, NULL, k.key_hash) LIMIT 1) IS NULL;

@@ -36,8 +36,8 @@ DECLARE
     v_success record;
 BEGIN
     FOR v_success IN
-        SELECT * FROM (SELECT r.channel, max(r.finished_at) AS at, max(r.id) AS id FROM pg_catalog.unnest(p_rows) AS r
-                       WHERE pgrelay._is_bare_success(r) GROUP BY 1 OFFSET 0) AS s
+        SELECT * FROM (SELECT r.channel, pg_catalog.max(r.finished_at) AS at, pg_catalog.max(r.id) AS id
+                       FROM pg_catalog.unnest(p_rows) AS r WHERE pgrelay._is_bare_success(r) GROUP BY 1 OFFSET 0) AS s
         WHERE (SELECT c.options ? 'log' FROM pgrelay.channel AS c WHERE c.name = s.channel)
     LOOP
         PERFORM pgrelay._note_unlogged_success(v_success.channel, v_success.at, v_success.id);

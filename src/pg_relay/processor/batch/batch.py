@@ -123,7 +123,8 @@ class Batch:
             without_our_schema(worker.search_path, ""),
         ]
         sql = (
-            f"/*batch of {context.processor_id}*/SELECT pgrelay._limit_batch({name});"
+            f"/*batch of {context.processor_id}*/"
+            f"SELECT pgrelay._limit_batch({name}, {literal(line.track)});"
             f"SELECT pgrelay._run_batch({name}, {self.size}, {', '.join(map(literal, where))})"
         )
         try:
