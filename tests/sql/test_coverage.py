@@ -123,9 +123,7 @@ def test_coverage_is_found_again_within_30_days(db, hour, ending):
     if ending != "unscheduled":
         call(db, "purge_queue", "0")
         call(db, "_tidy")
-        assert (
-            column(db, "SELECT name FROM pgrelay._coverage UNION SELECT name FROM pgrelay._former_job") == []
-        )
+        assert column(db, "SELECT name FROM pgrelay._coverage UNION SELECT name FROM pgrelay._past_job") == []
     schedule(db, catch_up=True, **HOURLY)
     assert (drain(db), hours(db, hour, "covered + gaps")) == ([], [])
 

@@ -32,7 +32,7 @@ def pass_time(db, hours):
         UPDATE pgrelay.queue
         SET {back_period("period")}, {back("run_at", "scheduled_for", "created_at", "resolved_at")};
         UPDATE pgrelay.log SET {back_period("period")}, {back("scheduled_for")};
-        UPDATE pgrelay._former_job SET {back_period("span")}, {back("created_at", "ended_at")};
+        UPDATE pgrelay._past_job SET {back_period("span")}, {back("created_at", "ended_at")};
         UPDATE pgrelay._coverage SET {back("from_at", "to_at")}, key = key || '-{hours}'""")
 
 

@@ -20,6 +20,10 @@ pytestmark = pytest.mark.sandbox
 USER = f"upgrading_{uuid.uuid4().hex[:8]}"
 # Views of tables whose rows come and go with a Processor, and views of the present moment.
 PASSING = [f"dependant.all_of_{name}" for name in ("lease", "processor", "problems", "running")]
+# An upgrade makes a job's latest period its span, and has keyed events batched.
+REWRITTEN = {"dependant.all_of_queue": ["period", "backfill"]} | {
+    f"dependant.all_of_{name}": ["batched"] for name in ("channel", "channels")
+}
 GRANTED = (
     "schedule_job",
     "schedule_once",
@@ -51,9 +55,9 @@ def upgrade(dsn):
 def seen_by_the_user(db):
     """Without the database's name, the count of due rows, and the release's opinion of a spec."""
     views = "SELECT schemaname || '.' || viewname FROM pg_views WHERE schemaname IN ('app', 'dependant')"
-    row = "regexp_replace((to_jsonb(t) - 'due' - 'doubt')::text, 'test_[0-9a-f]{12}', '', 'g')"
+    row = "regexp_replace((to_jsonb(t) - 'due' - 'doubt' - %s::text[])::text, 'test_[0-9a-f]{12}', '', 'g')"
     return {
-        view: column(db, f"SELECT {row} FROM {view} AS t ORDER BY 1")
+        view: column(db, f"SELECT {row} FROM {view} AS t ORDER BY 1", REWRITTEN.get(view, []))
         for view in column(db, views)
         if view not in PASSING
     }

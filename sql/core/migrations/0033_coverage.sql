@@ -19,7 +19,7 @@ COMMENT ON COLUMN pgrelay._coverage.run_id IS 'A gap''s latest failure for good,
 CREATE INDEX coverage_name ON pgrelay._coverage (name, to_at);
 CREATE INDEX coverage_gap ON pgrelay._coverage (name, to_at) WHERE state = 'gap';
 
-CREATE TABLE pgrelay._former_job (
+CREATE TABLE pgrelay._past_job (
     name text COLLATE "C" PRIMARY KEY,
     owning_user text,
     span pgrelay._period,
@@ -27,8 +27,8 @@ CREATE TABLE pgrelay._former_job (
     job_id bigint NOT NULL,
     ended_at timestamptz NOT NULL
 ) WITH (vacuum_truncate = off);
-COMMENT ON TABLE pgrelay._former_job IS 'The span of a recurring job whose row has left the queue, for its next namesake.';
-CREATE INDEX former_job_ended ON pgrelay._former_job (ended_at);
+COMMENT ON TABLE pgrelay._past_job IS 'The span of a recurring job whose row has left the queue, for its next namesake.';
+CREATE INDEX past_job_ended ON pgrelay._past_job (ended_at);
 CREATE INDEX queue_ended_job ON pgrelay.queue (job_name, created_at) WHERE job_name IS NOT NULL AND resolved_at IS NOT NULL;
 
 -- The name is not unique, or a run that inserts it would make other steps of its workflow wait for its commit.
@@ -40,7 +40,7 @@ COMMENT ON TABLE pgrelay._period_caller IS 'The jobs of which a run has called p
 CREATE INDEX period_caller_name ON pgrelay._period_caller (name);
 
 ALTER TABLE pgrelay._coverage OWNER TO pgrelay_owner;
-ALTER TABLE pgrelay._former_job OWNER TO pgrelay_owner;
+ALTER TABLE pgrelay._past_job OWNER TO pgrelay_owner;
 ALTER TABLE pgrelay._period_caller OWNER TO pgrelay_owner;
 
 -- A job's row had only its latest period. Its span now starts with the first that the log still has.
@@ -51,7 +51,7 @@ WHERE j.job_name IS NOT NULL AND (j.period).to_at IS NOT NULL;
 
 -- A job that ran before there were periods owes nothing for that time.
 UPDATE pgrelay.queue SET period = ROW(now(), NULL, NULL)
-WHERE job_name IS NOT NULL AND (period).to_at IS NULL AND run_count > 0;
+WHERE spec IS NOT NULL AND run_at <> 'infinity' AND (period).to_at IS NULL AND run_count > 0;
 
 -- A backfill that is under way was asked to run every occurrence.
 UPDATE pgrelay.queue SET backfill = backfill || '{"again": true}' WHERE backfill IS NOT NULL;

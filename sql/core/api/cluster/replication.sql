@@ -125,7 +125,7 @@ RETURN (SELECT key FROM pgrelay._shared_tables() WHERE name = p_table);
 -- local change, and deleting one that no other node has written need leave no trace.
 CREATE OR REPLACE FUNCTION pgrelay._has_one_writer(p_table text) RETURNS boolean
 LANGUAGE sql IMMUTABLE
-RETURN p_table IN ('_coverage', '_former_job');
+RETURN p_table IN ('_coverage', '_past_job');
 
 CREATE OR REPLACE FUNCTION pgrelay._on_setting_changed() RETURNS trigger
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET intervalstyle = iso_8601 AS $$

@@ -28,7 +28,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         ('_workflow_value', 'history', 'id / 1000000000000000', true),
         ('_period_caller', 'history', 'id / 1000000000000000', true),
         ('_coverage', 'setting', 'key', true),
-        ('_former_job', 'setting', 'name', true),
+        ('_past_job', 'setting', 'name', true),
         ('_requirement', 'history', 'id / 1000000000000000', true),
         ('channel', 'setting', 'name', true),
         ('_freeze', 'setting', 'name', true),

@@ -71,7 +71,7 @@ CREATE OR REPLACE FUNCTION pgrelay._record_period(
     p_job_id bigint, p_name text, p_time tstzrange, p_state text, p_run_id bigint) RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
-    v_holder pgrelay._former_job := pgrelay._latest_holder(p_name);
+    v_holder pgrelay._past_job := pgrelay._latest_holder(p_name);
     v_from timestamptz;
 BEGIN
     IF EXISTS (SELECT FROM pgrelay.queue

@@ -225,7 +225,7 @@ BEGIN
     v_has_more := pgrelay._sweep_log(now() - v_keep.log, v_batch)
         OR pgrelay._purge_workflows(now() - v_keep.log, v_batch);
     v_has_more := pgrelay._sweep_queue(now() - v_keep.queue, v_batch) OR v_has_more;
-    v_has_more := greatest(v_snapshots, pgrelay._purge_former_jobs(v_batch),
+    v_has_more := greatest(v_snapshots, pgrelay._purge_past_jobs(v_batch),
                            pgrelay._purge_job_changes(now() - v_keep.log, v_batch)) >= v_batch OR v_has_more;
     v_has_more := pgrelay._review_frozen_rows(v_batch) >= v_batch OR v_has_more;
     -- Not while rounds come one after another: each try holds up the start and end of runs for a moment.

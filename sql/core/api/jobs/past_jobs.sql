@@ -17,10 +17,10 @@ RETURN CASE WHEN (p_job.period).to_at IS NOT NULL THEN p_job.period ELSE ROW(
                       THEN greatest(coalesce((p_job.period).from_at, p_job.created_at), p_job.start_at) END),
     NULL, NULL)::pgrelay._period END;
 
-CREATE OR REPLACE FUNCTION pgrelay._as_former(p_job pgrelay.queue) RETURNS pgrelay._former_job
+CREATE OR REPLACE FUNCTION pgrelay._as_past_job(p_job pgrelay.queue) RETURNS pgrelay._past_job
 LANGUAGE sql STABLE
 RETURN ROW(p_job.job_name, pgrelay._owning_user(p_job.owner, p_job.by_admin), pgrelay._span_to_keep(p_job),
-           p_job.created_at, p_job.id, coalesce(p_job.resolved_at, now()))::pgrelay._former_job;
+           p_job.created_at, p_job.id, coalesce(p_job.resolved_at, now()))::pgrelay._past_job;
 
 -- The last job of that name to have ended, if its row is still in the queue.
 CREATE OR REPLACE FUNCTION pgrelay._last_ended_job(p_name text) RETURNS pgrelay.queue
@@ -30,14 +30,14 @@ DECLARE
 BEGIN
     SELECT * INTO v_job FROM pgrelay.queue AS j
     WHERE j.job_name = p_name AND j.resolved_at IS NOT NULL
-      AND (SELECT (f.created_at, f.job_id) >= (j.created_at, j.id) FROM pgrelay._former_job AS f WHERE f.name = p_name) IS NOT TRUE
+      AND (SELECT (f.created_at, f.job_id) >= (j.created_at, j.id) FROM pgrelay._past_job AS f WHERE f.name = p_name) IS NOT TRUE
     ORDER BY j.created_at DESC, j.id DESC LIMIT 1;
     RETURN v_job;
 END
 $$;
 
 -- The job that has this name, or else the last that had it. NULLs if none is remembered.
-CREATE OR REPLACE FUNCTION pgrelay._latest_holder(p_name text) RETURNS pgrelay._former_job
+CREATE OR REPLACE FUNCTION pgrelay._latest_holder(p_name text) RETURNS pgrelay._past_job
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     v_job pgrelay.queue;
@@ -47,17 +47,17 @@ BEGIN
         v_job := pgrelay._last_ended_job(p_name);
     END IF;
     IF v_job.id IS NULL THEN
-        RETURN (SELECT f FROM pgrelay._former_job AS f WHERE f.name = p_name);
+        RETURN (SELECT f FROM pgrelay._past_job AS f WHERE f.name = p_name);
     END IF;
-    RETURN pgrelay._as_former(v_job);
+    RETURN pgrelay._as_past_job(v_job);
 END
 $$;
 
 -- pgspot: PS005 its callers have pinned the search_path.
-CREATE OR REPLACE FUNCTION pgrelay._keep_former(p_former pgrelay._former_job) RETURNS void
+CREATE OR REPLACE FUNCTION pgrelay._keep_past_job(p_past pgrelay._past_job) RETURNS void
 LANGUAGE plpgsql VOLATILE AS $$
 BEGIN
-    INSERT INTO pgrelay._former_job SELECT p_former.* ON CONFLICT (name) DO UPDATE
+    INSERT INTO pgrelay._past_job SELECT p_past.* ON CONFLICT (name) DO UPDATE
     SET owning_user = excluded.owning_user, span = excluded.span, created_at = excluded.created_at,
         job_id = excluded.job_id, ended_at = excluded.ended_at;
 END
@@ -67,9 +67,9 @@ $$;
 CREATE OR REPLACE FUNCTION pgrelay._remember_job(p_job pgrelay.queue) RETURNS boolean
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM pgrelay._keep_former(pgrelay._as_former(p_job))
+    PERFORM pgrelay._keep_past_job(pgrelay._as_past_job(p_job))
     WHERE pgrelay._has_span_to_keep(p_job) AND NOT EXISTS (
-        SELECT FROM pgrelay._former_job WHERE name = p_job.job_name AND (created_at, job_id) >= (p_job.created_at, p_job.id));
+        SELECT FROM pgrelay._past_job WHERE name = p_job.job_name AND (created_at, job_id) >= (p_job.created_at, p_job.id));
     RETURN FOUND;
 END
 $$;
@@ -87,15 +87,15 @@ LANGUAGE sql STABLE
 RETURN now() - interval '720 hours';
 
 -- Returns how many it forgot.
-CREATE OR REPLACE FUNCTION pgrelay._purge_former_jobs(p_limit integer) RETURNS integer
+CREATE OR REPLACE FUNCTION pgrelay._purge_past_jobs(p_limit integer) RETURNS integer
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_name text;
     v_count integer := 0;
 BEGIN
     FOR v_name IN
-        DELETE FROM pgrelay._former_job WHERE name = ANY (ARRAY(
-            SELECT name FROM pgrelay._former_job WHERE ended_at < pgrelay._remembered_since()
+        DELETE FROM pgrelay._past_job WHERE name = ANY (ARRAY(
+            SELECT name FROM pgrelay._past_job WHERE ended_at < pgrelay._remembered_since()
             ORDER BY ended_at LIMIT p_limit FOR UPDATE SKIP LOCKED))
         RETURNING name
     LOOP
@@ -111,13 +111,13 @@ CREATE OR REPLACE FUNCTION pgrelay._inherit_coverage(p_job pgrelay.queue) RETURN
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     v_old pgrelay.queue := pgrelay._last_ended_job(p_job.job_name);
-    v_former pgrelay._former_job;
+    v_past pgrelay._past_job;
     v_span pgrelay._period;
     v_running pgrelay._period;
     v_owner text := pgrelay._owning_user(p_job.owner, p_job.by_admin);
 BEGIN
     IF v_old.id IS NULL THEN
-        SELECT * INTO v_former FROM pgrelay._former_job WHERE name = p_job.job_name;
+        SELECT * INTO v_past FROM pgrelay._past_job WHERE name = p_job.job_name;
         IF NOT FOUND THEN
             RETURN p_job.run_at;
         END IF;
@@ -127,16 +127,16 @@ BEGIN
         -- The lock keeps its last run from ending meanwhile.
         PERFORM FROM pgrelay.queue
         WHERE id = v_old.id AND pgrelay._owning_user(owner, by_admin) IS NOT DISTINCT FROM v_owner FOR UPDATE;
-        v_former := pgrelay._as_former(coalesce((SELECT j FROM pgrelay.queue AS j WHERE j.id = v_old.id), v_old));
+        v_past := pgrelay._as_past_job(coalesce((SELECT j FROM pgrelay.queue AS j WHERE j.id = v_old.id), v_old));
     END IF;
-    IF v_former.owning_user IS DISTINCT FROM v_owner OR v_former.ended_at < pgrelay._remembered_since() THEN
+    IF v_past.owning_user IS DISTINCT FROM v_owner OR v_past.ended_at < pgrelay._remembered_since() THEN
         -- The span goes with the gaps, or a later namesake would find that time covered.
-        v_former.span := NULL;
-        PERFORM pgrelay._forget_coverage(p_job.job_name), pgrelay._keep_former(v_former);
+        v_past.span := NULL;
+        PERFORM pgrelay._forget_coverage(p_job.job_name), pgrelay._keep_past_job(v_past);
         RETURN p_job.run_at;
     END IF;
 
-    v_span := v_former.span;
+    v_span := v_past.span;
     SELECT (l.period).* INTO v_running FROM pgrelay.lease AS l
     WHERE l.job_name = p_job.job_name AND (l.period).to_at > greatest((l.period).from_at, v_span.to_at);
     IF FOUND THEN  -- That run keeps its period, which is a gap unless it succeeds.
