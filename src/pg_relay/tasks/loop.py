@@ -19,6 +19,7 @@ from pg_relay.tasks.handler import Handler
 from pg_relay.tasks.new_channels import NewChannels
 from pg_relay.tasks.overruns import Overruns
 from pg_relay.tasks.task import Declarations
+from pg_relay.tasks.transactions import CONTROL_NAME
 from pg_relay.tasks.vitals import Vitals
 from pg_relay_server.dispatch import protocol
 
@@ -94,7 +95,7 @@ def _chosen(handlers: Mapping[str, Handler], channels: Sequence[str]) -> Mapping
 
 class _AppDuties:
     # A handler can keep the loop from talking for any length of time, so silence must not cost it its lease.
-    login = Login("pg_relay work", role=None, idle_seconds=0)
+    login = Login(CONTROL_NAME, role=None, idle_seconds=0)
     # The server works these out from the channels.
     abilities: Sequence[str] = ()
     last_resorts: Sequence[str] = ()

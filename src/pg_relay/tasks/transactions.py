@@ -20,9 +20,15 @@ from pg_relay_server.dispatch.protocol import Result
 
 Connection = psycopg.Connection[Any] | psycopg.AsyncConnection[Any]
 
-_NAME = "pg_relay handler"
+CONTROL_NAME, _NAME = "pg_relay work", "pg_relay handler"
 _FINISH = "SELECT true WHERE pgrelay._finish_handler(%(run_id)s::bigint, %(output)s::text)"
-_SPARE = f"SELECT {SPARE}"
+# Every worker hears of a burst at once, and each finds the server full only by logging in. So each takes
+# its share of what is spare, which leaves room for one such login each. Many workers count as 16, since
+# most may have no atomic handler.
+_SPARE = f"""
+    SELECT {SPARE}, pg_catalog.count(*) FROM pg_catalog.pg_stat_get_activity(NULL)
+    WHERE application_name OPERATOR(pg_catalog.=) '{CONTROL_NAME}'"""
+_MOST_SHARERS = 16
 # It makes a backend notice in mid-query that its worker has died. Other settings stay the role's own.
 _CHECK_INTERVAL = "client_connection_check_interval"
 
@@ -90,17 +96,22 @@ async def _log_in(server: Server, is_async: bool) -> tuple[HandlersConnection, i
 
     def for_a_thread() -> tuple[HandlersConnection, int]:
         connection = connect(parameters, _NAME)
-        return HandlersConnection(connection), connection.execute(_SPARE).fetchall()[0][0]
+        return HandlersConnection(connection), _share_of(*connection.execute(_SPARE).fetchall()[0])
 
     try:
         if not is_async:
             return await asyncio.to_thread(for_a_thread)
         connection = await connect_async(parameters, _NAME)
-        return HandlersConnection(connection), (await (await connection.execute(_SPARE)).fetchall())[0][0]
+        cursor = await connection.execute(_SPARE)
+        return HandlersConnection(connection), _share_of(*(await cursor.fetchall())[0])
     except CannotConnect as failure:
         raise Unreachable(failure.reason) from None
     except psycopg.Error as error:
         raise Unreachable(message_of(error)) from None
+
+
+def _share_of(spare: int, workers: int) -> int:
+    return (spare + 1) // min(max(workers, 1), _MOST_SHARERS) - 1
 
 
 def call(handler: Handler, event: Event) -> None:
