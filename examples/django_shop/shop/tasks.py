@@ -3,10 +3,14 @@ from datetime import timedelta
 from django.core.mail import send_mail
 from django.db.models import F
 from django.utils import timezone
-from django_tasks import task  # From Django 6: from django.tasks import task
 
 from pg_relay.django import app
 from shop.models import Order, Sales
+
+try:
+    from django.tasks import task
+except ImportError:  # Before Django 6.
+    from django_tasks import task
 
 
 @task(atomic=True, retries=3)
