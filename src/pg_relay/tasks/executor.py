@@ -14,11 +14,12 @@ from typing import Any
 from pg_relay.processor.attempt import RECORDED, UNSTARTED, Attempt
 from pg_relay.processor.postgres.allowance import Unreachable
 from pg_relay.tasks import event_loop, hooks, results, tracing, transactions
+from pg_relay.tasks.connections import Connection, Connections
 from pg_relay.tasks.event_loop import Threads
 from pg_relay.tasks.handler import Event, Handler, Retry
 from pg_relay.tasks.orm_lease import OrmLease
 from pg_relay.tasks.overruns import Overruns
-from pg_relay.tasks.transactions import CONNECTION_LOST, Connection, Connections, LeaseLost
+from pg_relay.tasks.transactions import CONNECTION_LOST, LeaseLost
 from pg_relay_server.dispatch.protocol import Attachment, Result, Run
 
 _FRACTION = re.compile(r"\.\d{1,5}(?=[+-])")
@@ -89,7 +90,7 @@ class Handlers:
     async def _in_transaction(self, handler: Handler, attempt: Attempt) -> Result:
         try:
             held = await attempt.wait_for_connection(
-                lambda: self._connections.take(attempt.server, handler.is_async)
+                lambda: self._connections.take(attempt.server, handler.is_async, attempt.patient_until)
             )
         except Unreachable as error:
             return await attempt.give_back("cannot open a connection for a handler", str(error))

@@ -13,13 +13,13 @@ from pg_relay.processor.loop import Loop
 from pg_relay.processor.postgres.connecting import ANSWER_SECONDS, Login, Refused, Server
 from pg_relay.processor.postgres.session import ConnectionLost, Session, SqlError, array, within
 from pg_relay.tasks import event_loop, hooks
+from pg_relay.tasks.connections import CONTROL_NAME
 from pg_relay.tasks.declarer import Declarer
 from pg_relay.tasks.executor import Handlers
 from pg_relay.tasks.handler import Handler
 from pg_relay.tasks.new_channels import NewChannels
 from pg_relay.tasks.overruns import Overruns
 from pg_relay.tasks.task import Declarations
-from pg_relay.tasks.transactions import CONTROL_NAME
 from pg_relay.tasks.vitals import Vitals
 from pg_relay_server.dispatch import protocol
 
