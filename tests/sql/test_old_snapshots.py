@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from pg_relay_server.dispatch.protocol import Line, Report, Want
+from pg_relay_server.dispatch.protocol import START, Line, Report, Want
 from tests.jobs import call, claim, column, disconnect, due_job, notify, results, statuses, value
 from tests.sql.polls import pages_read
 from tests.support import wait_for
@@ -83,6 +83,20 @@ def test_polls_step_over_dead_rows_that_an_old_snapshot_keeps(db, old_snapshot, 
     with db.transaction(), pages_read(db) as claimed:
         assert len(processor.poll().runs) == 1
     assert claimed.total() < swept.total() / 10
+
+
+def test_a_cursor_passes_the_dead_rows_of_events_that_were_sent_together(db, old_snapshot):
+    call(db, "register_channel", "c1", "sql", "SELECT 1", batch=False)
+    ids = call(db, "notify_many", "c1", ["x"] * 20_000, run_at="2020-01-01")[0][0]
+    db.execute("DELETE FROM pgrelay.queue WHERE id < %s", [ids[-10]])
+    cursor, pages = START, []
+    for _ in range(2):
+        with db.transaction(), pages_read(db) as read:
+            answer = Stepper(db).tell(wants=[Want(Line("c1", "event"), "sql", 1, cursor)])
+        assert len(answer.runs) == 1
+        cursor = answer.fronts[0].cursor
+        pages.append(read.total())
+    assert pages[1] < pages[0] / 5
 
 
 @pytest.mark.parametrize("kind", ["key", "merge key", "limit", "job"])

@@ -76,19 +76,19 @@ class Claim:
         if leased and channel.has_rate_limit:
             lines.note_starts(want.line.channel, leased, self._now_us)
 
-        head_us, next_us = lines.head_and_next(want, self._now_us)
-        is_due = head_us is not None and head_us <= self._now_us
+        head, next_us = lines.head_and_next(want, self._now_us)
+        is_due = head is not None and head[0] <= self._now_us
         is_at_limit = channel.room is not None and slots == max(channel.room, 0) and leased >= slots
         left_some = leased > 0 and (len(locked.rows) == count or leased < len(locked.rows))
         searches_on = locked.search not in (None, want.search)
         more = is_due and not is_at_limit and (left_some or settled > 0 or searches_on)
         held_by = None if more or not is_due else channel.held_by if is_at_limit else "rows"
-        recently_us = self._now_us - COMMIT_LAG_US
+        recently = self._now_us - COMMIT_LAG_US, 0
         return Front(
             was_served=leased + settled > 0,
             more=more,
             held_by=held_by,
-            cursor=(recently_us if head_us is None else min(head_us, recently_us), 0),
+            cursor=min(head or recently, recently),
             next_us=channel.rises_us if held_by == "rate" else next_us,
             search=locked.search,
         )

@@ -430,10 +430,13 @@ def _picker(names: tuple[str, ...]) -> Callable[[Mapping[str, Any]], Any]:
 def write(value: Any) -> Any:
     """A message as plain lists and dictionaries, without the fields that have their defaults.
 
-    A Run stays a list of all its fields. Naming them cost a tenth of the CPU of an empty handler's run.
+    Two are sent for every run, and naming their fields cost a tenth of an empty handler's CPU. So a Run stays
+    a list of all its fields, and a Report of nothing but success is its run's id.
     """
     if not isinstance(value, _CONTAINERS) or isinstance(value, Run):
         return value
+    if isinstance(value, Report) and value.result is OK and value.pid is None:
+        return value.run_id
     defaults = getattr(value, "_field_defaults", None)
     if defaults is None:
         return [write(item) for item in value]
@@ -452,9 +455,14 @@ def _reader(annotation: Any) -> Any:
         return Run._make
     if hasattr(annotation, "_fields"):
         parts = [(name, each) for name, part in annotation.__annotations__.items() if (each := _reader(part))]
-        return lambda fields: read(
-            annotation, fields, **{name: each(fields[name]) for name, each in parts if name in fields}
-        )
+
+        def read_message(fields: Any) -> Any:
+            if annotation is Report and isinstance(fields, int):
+                return Report(fields)
+            parts_read = {name: each(fields[name]) for name, each in parts if name in fields}
+            return read(annotation, fields, **parts_read)
+
+        return read_message
     if origin is tuple:
         return tuple
     inner = _reader(arguments[0]) if arguments else None  # Of a Sequence[inner], or of inner | None.

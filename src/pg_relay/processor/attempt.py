@@ -159,14 +159,10 @@ class Attempt:
         urgent |= self.server.workers.count <= FIRST_FEW
         return await self.server.open_worker(self.run.login_kind, urgent=urgent)
 
-    @property
-    def patient_until(self) -> float:
-        """The wait for a connection uses little of the run's timeout."""
-        return self._launched_at + min(NO_CONNECTION_SECONDS, (self.run.timeout_seconds or float("inf")) / 10)
-
     async def wait_for_connection(self, take: Callable[[], Awaitable[_Connection]]) -> _Connection:
-        """On a crowded server, another run may soon free one."""
-        while time.monotonic() < self.patient_until:
+        """On a crowded server, another run may soon free one. The wait uses little of this run's timeout."""
+        seconds = min(NO_CONNECTION_SECONDS, (self.run.timeout_seconds or float("inf")) / 10)
+        while time.monotonic() < self._launched_at + seconds:
             with suppress(Crowded):
                 return await take()
             await asyncio.sleep(_TRY_AGAIN_SECONDS)

@@ -35,8 +35,6 @@ from pg_relay_server.dispatch.protocol import (
 
 # Dead rows can make a sweep as slow as this.
 _SWEEP_SECONDS = 60
-# A line with more slots takes two polls, so that the server works on one while the runs of the other execute.
-_SLOTS_IN_A_WANT = 100
 
 
 class Polls:
@@ -161,7 +159,7 @@ class Polls:
             recover=recover,
             running=list(self._runs.active) if recover or told.reports else (),  # Only recovery reads it.
             clock=self._clock_watch,
-            wants=[context.lines.want(entry, min(slots, limit, _SLOTS_IN_A_WANT)) for entry, slots in dealt],
+            wants=[context.lines.want(entry, min(slots, limit)) for entry, slots in dealt],
             idle_workers=[Backend(worker.pid, worker.started_us, worker.kind) for worker in offered],
             prefetch=EARLY_PREFETCH if burst_us else self._runs.prefetch,
             quick_roles=context.logins.quick_roles,

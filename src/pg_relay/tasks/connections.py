@@ -25,7 +25,7 @@ _SPARE_AND_WORKERS = f"""
 _MOST_WORKERS = 16
 # A process leaves this long between its logins for each other worker. A login and its first finish() cost the
 # server 15 ms of CPU, and 66 at once made other jobs 300 ms late on two cores.
-_LOGIN_SECONDS = 0.015
+_LOGIN_SECONDS = 0.025
 _LOOK_SECONDS = 0.005
 # It makes a backend notice in mid-query that its worker has died. Other settings stay the role's own.
 _CHECK_INTERVAL = "client_connection_check_interval"
@@ -56,8 +56,9 @@ class Connections:
         self._workers = _MOST_WORKERS  # Until a login has counted them.
         self._login_at = float("-inf")
 
-    async def take(self, server: Server, is_async: bool, patient_until: float) -> HandlersConnection:
-        """Raises Unreachable."""
+    async def take(self, server: Server, is_async: bool, timeout: float | None) -> HandlersConnection:
+        """Waits for its turn to log in, for at most a tenth of the run's timeout. Raises Unreachable."""
+        patient_until = time.monotonic() + (timeout or float("inf")) / 10
         while (held := self._take_idle(server, is_async)) is None:
             turn_at = self._login_at + _LOGIN_SECONDS * (self._workers - 1)
             if time.monotonic() >= min(turn_at, patient_until):

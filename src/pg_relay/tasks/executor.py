@@ -90,7 +90,7 @@ class Handlers:
     async def _in_transaction(self, handler: Handler, attempt: Attempt) -> Result:
         try:
             held = await attempt.wait_for_connection(
-                lambda: self._connections.take(attempt.server, handler.is_async, attempt.patient_until)
+                lambda: self._connections.take(attempt.server, handler.is_async, attempt.run.timeout_seconds)
             )
         except Unreachable as error:
             return await attempt.give_back("cannot open a connection for a handler", str(error))

@@ -1,6 +1,7 @@
 """The life of one worker process, from opening the app's lifespan to its end."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
@@ -14,6 +15,7 @@ from pg_relay.failure import Failure
 from pg_relay.processor.postgres.connecting import Refused
 from pg_relay.tasks import groups, hooks
 from pg_relay.tasks.app import App
+from pg_relay.tasks.connections import CONTROL_NAME
 from pg_relay.tasks.loop import Settings, Worker
 from pg_relay.tasks.vitals import Vitals
 
@@ -32,6 +34,7 @@ async def work(app: App, settings: Settings, vitals: Vitals) -> None:
             await hooks.open_lifespan(lifespan, app.lifespan, app)
         except asyncio.CancelledError:
             return
+        gc.freeze()  # Runs make full collections frequent, and each would walk all that the app has loaded.
         worker = Worker(app, settings, vitals, abandon=lambda: _close_and_end(lifespan))
         loop, context = worker.loop, worker.loop.context
 
@@ -79,5 +82,5 @@ async def _close_and_end(lifespan: AsyncExitStack) -> NoReturn:
 def announce_end(dsn: str, vitals: Vitals) -> None:
     """For a process that cannot say so itself. If this fails, its runs may be audited as after a crash."""
     if vitals.worker_id:
-        with suppress(Failure, psycopg.Error), connect(resolve(dsn), "pg_relay work") as connection:
+        with suppress(Failure, psycopg.Error), connect(resolve(dsn), CONTROL_NAME) as connection:
             connection.execute("SELECT pgrelay._announce_shutdown(%s)", [vitals.worker_id.decode()])

@@ -5,7 +5,18 @@ from collections.abc import Sequence
 
 from pg_relay_server.dispatch.policy.lines import HORIZON_SECONDS
 from pg_relay_server.dispatch.policy.rows import SECOND_US, Channel, Claimer
-from pg_relay_server.dispatch.protocol import Burst, Head, Line, SessionKind, Sweep, Swept, Target, Want, read
+from pg_relay_server.dispatch.protocol import (
+    Burst,
+    Head,
+    Line,
+    Position,
+    SessionKind,
+    Sweep,
+    Swept,
+    Target,
+    Want,
+    read,
+)
 from pg_relay_server.dispatch.store.statement import Statement
 
 # A line takes about 10 µs to find and describe, so a step adds 1 ms to its poll.
@@ -62,13 +73,13 @@ note_starts = Statement(
     "SELECT pgrelay._note_starts($1, $2, pgrelay._from_micros($3))", "text", "integer", "bigint"
 )
 
-# For line $1: its first row from the cursor $2 on, and its first after the time $3.
-_FIRST_FROM = """(SELECT pgrelay._to_micros(q.run_at) FROM pgrelay.queue AS q
-                  WHERE pgrelay._waits_in(q, $1) AND q.run_at {} ORDER BY q.run_at, q.id LIMIT 1)"""
+# For line $1: the position of its first row from the cursor ($2, $3) on, and of its first after the time $4.
+_FIRST = """(SELECT ARRAY[pgrelay._to_micros(q.run_at), q.id] FROM pgrelay.queue AS q
+             WHERE pgrelay._waits_in(q, $1) AND {} ORDER BY q.run_at, q.id LIMIT 1)"""
 _HEAD_AND_NEXT = Statement(
-    f"""SELECT {_FIRST_FROM.format(">= pgrelay._cursor_at($2)")} AS head_us,
-               {_FIRST_FROM.format("> pgrelay._from_micros($3)")} AS next_us""",
-    *("pgrelay._line", "bigint", "bigint"),
+    f"""SELECT {_FIRST.format("(q.run_at, q.id) >= (pgrelay._cursor_at($2), $3)")} AS head,
+               {_FIRST.format("q.run_at > pgrelay._from_micros($4)")} AS next""",
+    *("pgrelay._line", "bigint", "bigint", "bigint"),
 )
 
 # The fields of a Burst, for the lines $1 up to the time $2.
@@ -118,10 +129,13 @@ def open_channel(claimer: Claimer, want: Want, at_us: int) -> Channel | None:
     return Channel(**found[0]) if found else None
 
 
-def head_and_next(want: Want, at_us: int) -> tuple[int | None, int | None]:
-    """The run_at of the line's first row, and of its first that is not yet due."""
-    found = _HEAD_AND_NEXT(want.line, want.cursor[0], at_us)[0]
-    return found["head_us"], found["next_us"]
+def head_and_next(want: Want, at_us: int) -> tuple[Position | None, int | None]:
+    """The line's first row, and the run_at of its first that is not yet due.
+
+    Events that were sent together share a run_at, so only the id takes a cursor past their dead rows.
+    """
+    found = _HEAD_AND_NEXT(want.line, *want.cursor, at_us)[0]
+    return found["head"] and tuple(found["head"]), found["next"] and found["next"][0]
 
 
 def bursts(lines: Sequence[Line], until_us: int) -> list[Burst]:
