@@ -23,8 +23,8 @@ MAX_BYTES = 512 * 1024
 # The events that one claim merges into others. A longer backlog takes several claims, before its run starts.
 MAX_MERGED = 5000
 # A workflow's row costs a poll 0.4 ms, and another workflow's step waits for three polls. With no such
-# limit, that step was 300 ms late beside 10,000 wide runs; with it, a workflow is a fifth slower.
-BRIEF_ROWS, BRIEF_BYTES = 24, 128 * 1024
+# limit, that step was 300 ms late beside 10,000 wide runs.
+BRIEF_ROWS, BRIEF_BYTES = 16, 96 * 1024
 
 
 class Claim:

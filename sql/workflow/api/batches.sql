@@ -1,34 +1,31 @@
 -- Tasks with p_batch, for the batch executor in core's dispatch/batch.sql. They wait on the track 'event', where claims
 -- take them too. A batch does not move their runs on: it queues a report for the next poll, and so never locks a run.
 
--- Locks up to p_limit tasks of one step, that of most rows at the front of a line. `is_empty` says that none is due.
+-- Locks the first p_limit tasks of a line, and gives those of the commonest step. It gives none if a claim must see to
+-- any of them. `is_empty` says that none is due.
 CREATE OR REPLACE FUNCTION pgrelay._lock_tasks(
     p_line pgrelay._line, p_from_at timestamptz, p_from_id bigint, p_now timestamptz, p_limit integer,
     OUT ids bigint[], OUT action text, OUT timeout interval, OUT is_empty boolean)
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_task pgrelay.queue;
+    v_run_rows bigint[];
+    v_has_held boolean;
 BEGIN
-    SELECT array_agg(front.id ORDER BY front.run_at, front.id) INTO ids FROM (
-        SELECT q.id, q.run_at, q.options -> 'graph' AS graph, q.options -> 'step' AS step, q.run_as FROM pgrelay.queue AS q
+    SELECT array_agg(front.id ORDER BY front.run_at, front.id), array_agg(DISTINCT (front.options -> 'run_row')::bigint),
+           bool_or(front.refire OR front.hold IS NOT NULL)
+    INTO ids, v_run_rows, v_has_held FROM (
+        SELECT q.id, q.run_at, q.options, q.run_as, q.refire, q.hold FROM pgrelay.queue AS q
         WHERE pgrelay._waits_in(q, p_line) AND q.run_at <= p_now AND (q.run_at, q.id) >= (p_from_at, p_from_id)
-        ORDER BY q.run_at, q.id LIMIT p_limit + 16) AS front
-    GROUP BY front.graph, front.step, front.run_as ORDER BY count(*) DESC, min(front.id) LIMIT 1;
+        ORDER BY q.run_at, q.id LIMIT p_limit FOR UPDATE SKIP LOCKED) AS front
+    GROUP BY front.options -> 'graph', front.options -> 'step', front.run_as ORDER BY count(*) DESC, min(front.id) LIMIT 1;
     is_empty := ids IS NULL;
     SELECT * INTO v_task FROM pgrelay.queue WHERE id = ids[1];
-    IF NOT FOUND OR NOT pgrelay._may_share_a_batch(v_task, p_now) THEN
+    IF NOT FOUND OR v_has_held OR NOT pgrelay._may_share_a_batch(v_task, p_now)
+       OR EXISTS (SELECT FROM pgrelay.queue WHERE id = ANY (v_run_rows) AND options ? 'stop') THEN
         ids := NULL;
         RETURN;
     END IF;
-    ids := ARRAY(
-        SELECT q.id FROM pgrelay.queue AS q
-        WHERE q.id = ANY (ids[:p_limit]) AND (pgrelay._waits_in(q, p_line) AND q.run_at <= p_now) IS TRUE
-          AND NOT q.refire AND q.hold IS NULL
-          AND (SELECT NOT r.options ? 'stop' AND NOT (pgrelay._is_manual_with_period(r) AND (
-                   SELECT j.options ? 'requires' OR pgrelay._settles_in(j) IS NOT NULL
-                   FROM pgrelay._job_named(v_task.options ->> 'name') AS j) IS TRUE)
-               FROM pgrelay.queue AS r WHERE r.id = (q.options -> 'run_row')::bigint)
-        FOR UPDATE OF q SKIP LOCKED);
     SELECT g.steps -> (v_task.options -> 'step')::integer ->> 'payload', v_task.timeout INTO action, timeout
     FROM pgrelay._workflow_graph AS g WHERE g.id = (v_task.options -> 'graph')::bigint;
 END

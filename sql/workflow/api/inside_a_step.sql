@@ -18,8 +18,7 @@ BEGIN
         END IF;
     ELSIF session_user = 'pgrelay' THEN
         SELECT queue_id INTO v_row_id FROM pgrelay.lease
-        WHERE run_id = substring(current_setting('pgrelay.run_id', true) FROM '^[0-9]{1,18}$')::bigint
-          AND (worker_pid = pg_backend_pid()) IS TRUE;
+        WHERE run_id = nullif(current_setting('pgrelay.run_id', true), '')::bigint AND (worker_pid = pg_backend_pid()) IS TRUE;
     END IF;
     IF v_row_id IS NULL THEN
         v_row_id := (pgrelay._own_lease()).queue_id;
@@ -66,8 +65,9 @@ END
 $$;
 COMMENT ON FUNCTION pgrelay.input IS 'Inside a step, what start_workflow() was given for this run.';
 
+-- pgspot: PS001, PS005, PS016, PS017 as for _own_task().
 CREATE OR REPLACE FUNCTION pgrelay._item_of(p_task pgrelay.queue) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (SELECT value FROM pgrelay._workflow_item
             WHERE run_id = p_task.workflow_run_id AND list_id = (p_task.options ->> 'list_id')::bigint

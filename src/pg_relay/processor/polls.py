@@ -161,7 +161,7 @@ class Polls:
             clock=self._clock_watch,
             wants=[context.lines.want(entry, min(slots, limit)) for entry, slots in dealt],
             idle_workers=[Backend(worker.pid, worker.started_us, worker.kind) for worker in offered],
-            prefetch=EARLY_PREFETCH if burst_us else self._runs.prefetch,
+            prefetch=EARLY_PREFETCH if burst_us else self._runs.prefetch(entry for entry, _ in dealt),
             quick_roles=context.logins.quick_roles,
             has_last_chance=self._runs.has_last_chance,
             as_of_us=burst_us,

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from pg_relay.processor.attempt import RECORDED, UNSTARTED, Attempt
 from pg_relay.processor.context import Context
@@ -13,9 +13,12 @@ from pg_relay.processor.postgres.session import Session
 from pg_relay.processor.step_pace import StepPace
 from pg_relay_server.dispatch.policy.lines import Entry
 from pg_relay_server.dispatch.policy.sweeps import BUILT_IN
+from pg_relay_server.dispatch.policy.turns import WORKFLOW
 from pg_relay_server.dispatch.protocol import DELIVERY, INLINE, POOLED, Report, Result, Run
 
 MAX_PREFETCH = 32
+STEP_PREFETCH = 96
+"""Quick steps have few workers, and a poll's own statements cost as much as eight tasks."""
 EARLY_PREFETCH = 128
 """For a claim that is made ahead of a burst, when no worker is kept waiting for it."""
 # A worker with a queue reports this often, and gives back what it has not started after the longer time.
@@ -53,9 +56,10 @@ class Runs:
     def has_last_chance(self) -> bool:
         return self._last_chances > 0
 
-    @property
-    def prefetch(self) -> int:
-        return MAX_PREFETCH if self._quick_in_a_row >= QUICK_RUNS_BEFORE_PREFETCH else 1
+    def prefetch(self, entries: Iterable[Entry]) -> int:
+        if self._quick_in_a_row < QUICK_RUNS_BEFORE_PREFETCH:
+            return 1
+        return STEP_PREFETCH if all(each.share.source.kind == WORKFLOW for each in entries) else MAX_PREFETCH
 
     def launch(self, runs: list[Run], entry: Entry, server: Server, worker: Session | None) -> None:
         """The runs of one slot."""

@@ -14,20 +14,22 @@ from pg_relay.processor.context import Context
 from pg_relay_server.dispatch.policy.lines import Entry
 from pg_relay_server.dispatch.policy.rows import STEPS
 
-FEWEST_WORKERS = 4
+# With four, the control backend stood idle a third of the time. A line with batches leases only a few tasks.
+FEWEST_WORKERS, FEWEST_BESIDE_BATCHES = 8, 3
 # About what the control backend needs to lease a task, end it and queue the next.
 TASK_SECONDS = 0.0004
 RUNS_MEASURED = 32
 # A busy CPU or a new backend adds up to this much, so a shorter run counts as the quickest of its SQL.
-NOISE_SECONDS = 0.025
+NOISE_SECONDS = 0.1
 STATEMENTS_KEPT = 2000
 # A run is slow once its SQL has taken this long, or it has waited that long for a connection.
-SLOW_SECONDS, SLOW_LOGIN_SECONDS = 0.05, 0.5
+SLOW_SECONDS, SLOW_LOGIN_SECONDS = NOISE_SECONDS, 0.5
 WORKERS_FOR_A_SLOW_RUN = 4
 
 
 class _Line:
-    def __init__(self) -> None:
+    def __init__(self, fewest: int) -> None:
+        self._fewest = fewest
         self.seconds: deque[float] = deque([0.0] * RUNS_MEASURED, RUNS_MEASURED)
         self.quickest: dict[int, float] = {}
         self.in_progress: dict[Attempt, float] = {}
@@ -39,7 +41,7 @@ class _Line:
             for attempt, began_at in self.in_progress.items()
         )
         mean = sum(self.seconds) / RUNS_MEASURED
-        return max(FEWEST_WORKERS, int(mean / TASK_SECONDS)) + WORKERS_FOR_A_SLOW_RUN * slow
+        return max(self._fewest, int(mean / TASK_SECONDS)) + WORKERS_FOR_A_SLOW_RUN * slow
 
     def learn(self, sql: str | None, seconds: float) -> None:
         if len(self.quickest) >= STATEMENTS_KEPT:
@@ -66,12 +68,14 @@ class StepPace:
         """How many of the slots that were just dealt to a line it keeps. The others are given back."""
         if entry.line.channel != STEPS:
             return slots
-        line, capacity = self._lines.setdefault(entry, _Line()), self._context.capacity
+        if entry not in self._lines:
+            self._lines[entry] = _Line(FEWEST_BESIDE_BATCHES if entry.may_batch else FEWEST_WORKERS)
+        line, capacity = self._lines[entry], self._context.capacity
         running = capacity.running[entry.share.lane][entry.share.source] - slots
         kept = min(max(line.useful_workers(time.monotonic()) - running, 0), slots)
         capacity.release(entry.share, slots - kept)
         if not kept and line.timer is None:
-            line.timer = asyncio.get_running_loop().call_later(SLOW_SECONDS / 2, self._ask_again, entry)
+            line.timer = asyncio.get_running_loop().call_later(SLOW_SECONDS / 3, self._ask_again, entry)
         return kept
 
     def _ask_again(self, entry: Entry) -> None:

@@ -41,7 +41,7 @@ FORGET_SECONDS = 600
 SEARCH_REST_SECONDS = 0.04
 # How many rows of workflows and their runs one poll attends to.
 WORKFLOW_LANE = Lane(100)
-# For this long after other work has started, a workflow's claims are kept short.
+# For this long before other work is due, and after it has started, a workflow's claims are kept short.
 COMPANY_SECONDS = 3
 
 
@@ -231,9 +231,12 @@ class Lines:
         return self._clock.server_us - COMMIT_LAG_US, 0
 
     def _has_company(self, source: Source) -> bool:
-        since_at = self._clock.local_at - COMPANY_SECONDS
-        return source.kind == WORKFLOW and any(
-            other != source and at > since_at for other, at in self._served_at.items()
+        if source.kind != WORKFLOW:
+            return False
+        coming = [(entry.share.source, at) for at, _, entry in self._timers[:3]]  # The top of the heap.
+        return any(
+            other != source and abs(at - self._clock.local_at) < COMPANY_SECONDS
+            for other, at in (*self._served_at.items(), *coming)
         )
 
     def _first_in_turn(self, lane: str, with_batches: bool) -> Iterator[Entry]:

@@ -12,8 +12,8 @@ AddressedReport = tuple[int, Report]
 """The row of a run, and a report for it."""
 
 # A task that refers to its SQL says in `claim_bytes` how much of a claim's budget it takes: that SQL, and
-# this much for leasing and ending it. A claim then takes 128 tasks. Without it, prefetch took 600, in 100 ms.
-_BYTES_OF_A_TASK = 4096
+# this much for leasing and ending it. A claim then takes 256 tasks. Without it, prefetch took 600, in 100 ms.
+_BYTES_OF_A_TASK = 2048
 
 # A task with any other option needs a lease, since a batch would ignore that.
 _OF_BATCHES = {*Task._fields, "run_row", "step_name", "graph", "name", "claim_bytes", "atomic"}

@@ -133,7 +133,7 @@ BEGIN
         'next_us', v_next_us, 'started_us', pgrelay._to_micros(v_now), 'timeout_seconds', date_part('epoch', timeout),
         'width', least(cardinality(v_keys), v_channel.max_concurrency, CASE WHEN p_source <> '' THEN 4 END),
         'is_empty', v_is_empty,
-        'places', CASE p_track WHEN 'keyed' THEN 1 ELSE pgrelay._places_for_batches(v_channel) END)::text;
+        'places', CASE WHEN p_track = 'keyed' THEN 1 WHEN p_source <> '' THEN 2 ELSE pgrelay._places_for_batches(v_channel) END)::text;
 END
 $$;
 
