@@ -65,7 +65,7 @@ END
 $$;
 COMMENT ON FUNCTION pgrelay.input IS 'Inside a step, what start_workflow() was given for this run.';
 
--- pgspot: PS001, PS005, PS016, PS017 as for _own_task().
+-- pgspot: PS001, PS005 as for _own_task().
 CREATE OR REPLACE FUNCTION pgrelay._item_of(p_task pgrelay.queue) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
