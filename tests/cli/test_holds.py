@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from tests.holds.support import HOUR, clock
-from tests.jobs import call, claim, make_due, value
+from tests.jobs import call, claim, make_due, notices_of, value
 from tests.web.site import serving
 
 
@@ -40,6 +40,15 @@ def test_timelines_and_next_runs_show_when_jobs_will_really_start(cli, ask, db, 
         assert "Everything is paused." in page and 'id="job-' not in page
         call(db, "resume_all")
         assert site.get("/timeline").text.count('id="job-') == 2
+
+
+def test_a_window_that_a_processor_would_read_in_another_zone_is_warned_of(db, schedule, present):
+    present("Pacific/Chatham")
+    said = notices_of(db)
+    schedule("plain", "5 minutes")
+    assert said == []
+    schedule("windowed", "5 minutes", window="01:00-05:00")
+    assert 'a Processor evaluates jobs in "Pacific/Chatham"' in said[0][1]
 
 
 def test_a_held_run_is_explained_to_its_owner_and_to_nobody_else(cli, ask, db, dsn, role, connect):

@@ -30,7 +30,7 @@ _WORKFLOW = Statement(
     SELECT {ROW_COLUMNS},
            ARRAY(SELECT (r).id FROM run WHERE (r).options ->> 'cause' = 'manual') AS manual_runs,
            CASE WHEN EXISTS (SELECT FROM run WHERE pgrelay._is_manual_with_period(r))
-                THEN pgrelay._settles_in(j) END AS settles_in
+                THEN (SELECT * FROM pgrelay._settles_in(j)) END AS settles_in
     FROM pgrelay.queue AS q JOIN {row_with_id("j", "q.id")} JOIN pgrelay.channel AS c ON c.name = q.channel
     WHERE q.id = (SELECT (r).workflow_id FROM run LIMIT 1)
       AND ($2 OR q.options ? 'window' OR EXISTS (SELECT FROM run WHERE pgrelay._is_manual_with_period(r)))

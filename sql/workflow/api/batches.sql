@@ -22,7 +22,11 @@ BEGIN
     is_empty := ids IS NULL;
     SELECT * INTO v_task FROM pgrelay.queue WHERE id = ids[1];
     IF NOT FOUND OR v_has_held OR NOT pgrelay._may_share_a_batch(v_task, p_now)
-       OR EXISTS (SELECT FROM pgrelay.queue WHERE id = ANY (v_run_rows) AND options ? 'stop') THEN
+       OR EXISTS (SELECT FROM pgrelay.queue WHERE id = ANY (v_run_rows) AND options ? 'stop')
+       -- The steps of a manual run wait, in its place, for late commits and required jobs.
+       OR (EXISTS (SELECT FROM pgrelay.queue AS r WHERE r.id = ANY (v_run_rows) AND pgrelay._is_manual_with_period(r))
+           AND (SELECT j.options ? 'requires' OR EXISTS (SELECT FROM pgrelay._settles_in(j))
+                FROM pgrelay._job_named(v_task.options ->> 'name') AS j)) THEN
         ids := NULL;
         RETURN;
     END IF;

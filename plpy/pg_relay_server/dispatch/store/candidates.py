@@ -12,7 +12,7 @@ from pg_relay_server.dispatch.store.statement import Record, Statement
 _READ = Statement(
     f"""
     SELECT {ROW_COLUMNS}, j.by_admin, q.merge_hash, q.hold::text,
-           pgrelay._settles_in(j) AS settles_in,
+           (SELECT * FROM pgrelay._settles_in(j)) AS settles_in,
            coalesce(j.expire_at <= pgrelay._from_micros($3), false) AS expired,
            {micros("j.max_lateness")} AS max_lateness_us, j.payload, j.detached IS TRUE AS detached,
            date_part('epoch', coalesce(j.timeout, CASE

@@ -1,8 +1,8 @@
 -- A row that is stamped at 10:59:59 and commits at 11:00:01 belongs to the period that ends at 11:00. So the run of a
 -- job that uses periods waits for the transactions that began before its period's end.
 
--- The databases whose transactions such a run waits for, as LIKE patterns: those in which its SQL runs. NULL if it
--- waits for none. Another server's transactions cannot be seen from here.
+-- The databases whose transactions such a run waits for, as LIKE patterns: those in which its SQL runs. Another
+-- server's transactions cannot be seen from here, so it is NULL if all of it runs on other servers.
 CREATE OR REPLACE FUNCTION pgrelay._databases_to_settle(p_job pgrelay.queue) RETURNS text[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -17,11 +17,13 @@ BEGIN
 END
 $$;
 
--- Every launch of a job asks this.
-CREATE OR REPLACE FUNCTION pgrelay._settles_in(p_job pgrelay.queue) RETURNS text[]
+-- The same, or no row for a job that waits for no commits. Every launch asks, so the planner must inline it.
+CREATE OR REPLACE FUNCTION pgrelay._settles_in(p_job pgrelay.queue) RETURNS SETOF text[]
 LANGUAGE sql STABLE
-RETURN CASE WHEN p_job.spec IS NOT NULL AND p_job.options ? 'settle' IS NOT TRUE AND pgrelay._uses_periods(p_job)
-            THEN pgrelay._databases_to_settle(p_job) END;
+BEGIN ATOMIC
+    SELECT pgrelay._databases_to_settle(p_job) FROM pgrelay._use_of_periods(p_job)
+    WHERE p_job.options ? 'settle' IS NOT TRUE AND uses;
+END;
 
 -- The transactions that are open in those databases at p_at, which for an early claim is a moment away. Claims and
 -- maintenance write none of the users' rows, and are left out. Oldest first; see Transaction in holds/policy.py.

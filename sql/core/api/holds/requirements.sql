@@ -6,14 +6,6 @@ BEGIN ATOMIC
     SELECT jsonb_array_elements_text(p_job.options -> 'requires');
 END;
 
--- Any role's job may be required, as any role may ask covered() of it.
-CREATE OR REPLACE FUNCTION pgrelay._job_named(p_name text) RETURNS pgrelay.queue
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
-BEGIN
-    RETURN (SELECT j FROM pgrelay.queue AS j WHERE j.job_name = p_name AND pgrelay._is_live_job(j) LIMIT 1);
-END
-$$;
-
 -- Checks a job that is being registered, and notes that the jobs which it requires use periods.
 CREATE OR REPLACE FUNCTION pgrelay._register_requirements(p_job pgrelay.queue) RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
@@ -60,8 +52,8 @@ DECLARE
     v_before timestamptz := statement_timestamp() - interval '1 minute';
 BEGIN
     RETURN CASE
-        WHEN p_job.id IS NULL OR p_job.resolution IS NOT NULL OR p_job.run_at = 'infinity' AND p_job.run_id IS NULL
-             AND NOT pgrelay._is_held(p_job) AND NOT pgrelay._has_workflow_runs(p_job.job_name) THEN 'is no longer scheduled'
+        WHEN p_job.id IS NULL OR p_job.resolution IS NOT NULL OR (
+            pgrelay._due_at(p_job) = 'infinity' AND NOT pgrelay._has_workflow_runs(p_job.job_name)) THEN 'is no longer scheduled'
         WHEN EXISTS (SELECT FROM pgrelay._gaps(p_job, 1, p_time)) THEN 'has a gap in its period'
         WHEN p_job.paused THEN 'is paused'
         WHEN pgrelay._severity_of_failure(p_job, p_job.failing_since) = 'problem' AND p_job.failing_since IS NOT NULL

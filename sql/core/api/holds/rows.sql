@@ -88,3 +88,11 @@ RETURN coalesce(p_row.job_name, (SELECT j.job_name FROM pgrelay.queue AS j WHERE
 CREATE OR REPLACE FUNCTION pgrelay._is_manual_with_period(p_run pgrelay.queue) RETURNS boolean
 LANGUAGE sql IMMUTABLE
 RETURN p_run.options ->> 'cause' = 'manual' AND (p_run.period).to_at IS NOT NULL;
+
+-- The live job of that name, whoever owns it: any role may require any job, as any may ask covered() of it.
+CREATE OR REPLACE FUNCTION pgrelay._job_named(p_name text) RETURNS pgrelay.queue
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    RETURN (SELECT j FROM pgrelay.queue AS j WHERE j.job_name = p_name AND pgrelay._is_live_job(j) LIMIT 1);
+END
+$$;

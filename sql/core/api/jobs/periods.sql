@@ -82,25 +82,36 @@ CREATE OR REPLACE FUNCTION pgrelay._names_period(p_sql text) RETURNS boolean
 LANGUAGE sql IMMUTABLE
 RETURN (p_sql COLLATE "C" ~* '[[:<:]]period(_from|_to)?[[:>:]]') IS TRUE;
 
--- The one definition of a job that uses periods. Only such a job's gaps are problems, and only its runs wait for
--- late commits. A row of _requirement says where to look: its job may since have been changed or withdrawn.
-CREATE OR REPLACE FUNCTION pgrelay._uses_periods(p_job pgrelay.queue) RETURNS boolean
+-- Whether the steps of a workflow, or the action of a job's channel, name the period.
+CREATE OR REPLACE FUNCTION pgrelay._work_names_period(p_job pgrelay.queue) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
-    IF p_job.spec IS NULL THEN
-        RETURN false;
-    ELSIF p_job.options ? 'catch_up' OR pgrelay._names_period(p_job.payload)
-          OR EXISTS (SELECT FROM pgrelay._period_caller WHERE name = p_job.job_name)
-          OR EXISTS (SELECT FROM pgrelay._requirement AS r WHERE r.name = p_job.job_name
-                     AND (pgrelay._job_named(r.required_by)).options -> 'requires' ? p_job.job_name) THEN
-        RETURN true;
-    ELSIF p_job.channel = 'pg_relay.adhoc' THEN
-        RETURN false;
-    ELSIF p_job.channel = 'pg_relay.workflow' THEN
+    IF p_job.channel = 'pg_relay.workflow' THEN
         RETURN EXISTS (SELECT FROM pgrelay._workflow_graph
                        WHERE id = (p_job.options -> 'graph')::bigint AND pgrelay._names_period(
                            regexp_replace(steps::text, E'\\\\[nrt]', ' ', 'g')));  -- As JSON spells white space.
     END IF;
     RETURN EXISTS (SELECT FROM pgrelay.channel WHERE name = p_job.channel AND pgrelay._names_period(action));
+END
+$$;
+
+-- The one definition of a job that uses periods. Only such a job's gaps are problems, and only its runs wait for
+-- late commits. A row of _requirement says where to look: its job may since have been changed or withdrawn.
+-- Every launch asks, so it returns a table, which the planner inlines. As a call it took 12 µs.
+CREATE OR REPLACE FUNCTION pgrelay._use_of_periods(p_job pgrelay.queue) RETURNS TABLE (uses boolean)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT p_job.spec IS NOT NULL AND (
+        p_job.options ? 'catch_up' OR pgrelay._names_period(p_job.payload)
+        OR (SELECT true FROM pgrelay._period_caller AS c WHERE c.name = p_job.job_name LIMIT 1)
+        OR (SELECT true FROM pgrelay._requirement AS r WHERE r.name = p_job.job_name
+            AND (pgrelay._job_named(r.required_by)).options -> 'requires' ? r.name LIMIT 1)
+        OR (p_job.channel <> 'pg_relay.adhoc' AND pgrelay._work_names_period(p_job))) IS TRUE;
+END;
+
+CREATE OR REPLACE FUNCTION pgrelay._uses_periods(p_job pgrelay.queue) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    RETURN (SELECT uses FROM pgrelay._use_of_periods(p_job));
 END
 $$;

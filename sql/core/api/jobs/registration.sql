@@ -29,7 +29,7 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION pgrelay._remark_on_spec(p_spec text, p_timezone text) RETURNS void
+CREATE OR REPLACE FUNCTION pgrelay._remark_on_spec(p_spec text, p_timezone text, p_has_window boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_remark record;
@@ -43,7 +43,7 @@ BEGIN
         END IF;
     END LOOP;
 
-    IF p_timezone IS NULL AND (pgrelay._spec_facts(p_spec)).follows_zone THEN
+    IF p_timezone IS NULL AND (SELECT follows_zone OR (p_has_window AND own_zone IS NULL) FROM pgrelay._spec_facts(p_spec)) THEN
         SELECT timezone INTO v_zone FROM pgrelay.processor
         WHERE CASE WHEN regexp_replace(timezone, '^Etc/', '') <> regexp_replace(current_setting('TimeZone'), '^Etc/', '')
                    THEN pgrelay._alive(backend_pid, backend_started_at) END
@@ -179,7 +179,7 @@ BEGIN
     -- Claims pass over a job while its row is locked, which a deployment would hold until it commits.
     v_old := pgrelay._managed_job(p_job.job_name);
     IF pgrelay._is_unchanged(v_old, p_job) THEN
-        PERFORM pgrelay._remark_on_spec(p_job.spec, v_typed_zone) WHERE p_job.spec IS NOT NULL;
+        PERFORM pgrelay._remark_on_spec(p_job.spec, v_typed_zone, p_job.options ? 'window') WHERE p_job.spec IS NOT NULL;
         PERFORM pgrelay._remark_on_expiry(v_old.run_at, p_job.expire_at);
         RETURN v_old.id;
     END IF;
@@ -188,7 +188,7 @@ BEGIN
     LOOP
         v_old := pgrelay._locked_job(p_job.job_name, 'Job names are shared by all roles; choose another.');
         PERFORM pgrelay._check_new_zones(v_old, p_job, v_typed_zone);
-        PERFORM pgrelay._remark_on_spec(p_job.spec, v_typed_zone) WHERE p_job.spec IS NOT NULL;
+        PERFORM pgrelay._remark_on_spec(p_job.spec, v_typed_zone, p_job.options ? 'window') WHERE p_job.spec IS NOT NULL;
         EXIT WHEN v_old.id IS NOT NULL;
         PERFORM pgrelay._check_name_is_idle(p_job);
         p_job.id := pgrelay._enqueue(

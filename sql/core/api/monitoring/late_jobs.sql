@@ -51,7 +51,8 @@ BEGIN
                     ELSE j.next_run_at END) AS owed (due_at)
     WHERE l.node_id = pgrelay._this_node() AND l.job_name IS NOT NULL AND (
         run.lacks_connection
-        OR ((run.is_over OR (run.is_behind AND j.job_id NOT IN (SELECT * FROM pgrelay._excused_rows())))
+        OR ((run.is_over OR (run.is_behind AND j.job_id NOT IN (SELECT * FROM pgrelay._excused_rows())
+                             AND NOT (SELECT pgrelay._is_held(q) FROM pgrelay.queue AS q WHERE q.id = j.job_id)))
             AND owed.due_at < v_before AND NOT j.paused AND NOT c.paused));
 END
 $$;
