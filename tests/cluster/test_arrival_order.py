@@ -272,12 +272,14 @@ def test_last_change_to_a_channel_or_the_retention_wins(nodes):
             node.rows(
                 "SELECT pgrelay.register_channel('both', 'sql', %s, p_timeout := '90 s')", f"SELECT {days}"
             )
+            node.rows("SELECT pgrelay.add_freeze('both', '[2090-01-01 00:00Z,)', %s)", f"{days}*")
             node.rows("SELECT pgrelay.set_retention(p_log := %s * interval '1 day')", days)
         wait_for(lambda: c.value("SELECT log = '2 days' FROM pgrelay.retention"))
         c.rows("SELECT pgrelay.pause_channel('both')")
     agree(*nodes)
     assert a.rows("SELECT action, paused FROM pgrelay.channel WHERE name = 'both'") == [("SELECT 2", True)]
     assert a.value("SELECT log = '2 days' FROM pgrelay.retention")
+    assert a.rows("SELECT jobs, upper_inf(during) FROM pgrelay.freezes") == [("2*", True)]
 
 
 def test_pg_cron_names_come_and_go_on_every_node(nodes):

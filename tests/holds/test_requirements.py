@@ -103,3 +103,16 @@ def test_what_could_never_be_met_is_refused(db):
     ):
         with pytest.raises(psycopg.Error, match=cause):
             call(db, "alter_job", name, json.dumps({"requires": required}))
+
+
+def test_a_freeze_that_passes_during_the_wait_does_not_put_the_run_off(db):
+    now = clock(db)
+    schedule(db, "load", "1 year")
+    has_covered(db, "load", now - 20000 * HOUR, now - 3 * HOUR)
+    make_due(db, schedule(db, "close", "30 days", requires="{load}"), "1 hour")
+    assert started(db) == []
+    call(db, "add_freeze", "short", f"[{now},)")
+    assert started(db) == []
+    call(db, "drop_freeze", "short")
+    call(db, "run_job_now", "load")
+    assert started(db) + started(db) == ["load", "close"]

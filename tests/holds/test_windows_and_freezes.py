@@ -186,3 +186,22 @@ def test_a_run_that_ends_at_its_launch_leaves_the_delay_to_the_next(db):
     assert value(
         db, "SELECT upper(pgrelay.period()) + interval '1 hour' BETWEEN %s AND now()", run.scheduled_for
     )
+
+
+def test_catching_up_on_a_closed_window_is_not_late_but_an_older_backlog_is(db):
+    now = clock(db)
+    closed = window(now + 2 * HOUR, now + 3 * HOUR)
+    for name, behind in (("keeps up", "5 hours"), ("falls behind", "30 hours")):
+        make_due(db, schedule(db, name, "1 hour", catch_up=True, timezone="UTC", window=closed), behind)
+    assert claim(db) == []
+    for name in ("keeps up", "falls behind"):
+        alter(db, name, window=None)
+    # As if the window had closed six hours ago, and opened ten minutes ago.
+    db.execute("""UPDATE pgrelay.queue SET hold = hold || jsonb_build_object(
+        'since_us', pgrelay._to_micros(now() - interval '6 hours'),
+        'excused_us', pgrelay._to_micros(now() - interval '10 minutes'))""")
+    assert sorted(problems(db)) == ["falls behind", "keeps up"]
+    runs = claim(db)
+    assert (len(runs), list(problems(db))) == (2, ["falls behind"])
+    assert all(finish(db, run) for run in runs)
+    assert list(problems(db)) == ["falls behind"]
