@@ -51,6 +51,13 @@ def test_a_window_that_a_processor_would_read_in_another_zone_is_warned_of(db, s
     assert 'a Processor evaluates jobs in "Pacific/Chatham"' in said[0][1]
 
 
+def test_settle_is_listed_only_when_it_is_off(cli, schedule):
+    schedule("usual")
+    schedule("hasty", settle=False)
+    assert "settle" not in cli("show", "usual").stdout
+    assert "settle = false" in cli("show", "hasty").stdout
+
+
 def test_a_held_run_is_explained_to_its_owner_and_to_nobody_else(cli, ask, db, dsn, role, connect):
     owner, other = role("pgrelay_user"), role("pgrelay_user")
     job = value(

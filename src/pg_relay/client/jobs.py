@@ -13,6 +13,7 @@ _NOT_OPTIONS = {
     *("next_run_at", "next_retry_at", "last_run_at", "last_status", "run_count", "first_run_at"),
     *("exactly_once", "steps"),
 }
+_ON_BY_DEFAULT = {"settle"}
 _INTERVALS = {"timeout", "max_lateness", "jitter", "delay", "slow_after", "retry_delay", "rate_period"}
 
 
@@ -42,7 +43,7 @@ def named(db: Database, names: list[str]) -> list[Row]:
 def options(row: Row, other_columns: Collection[str] = _NOT_OPTIONS) -> Iterator[tuple[str, str]]:
     """Those that are set, in words."""
     for name, value in row.items():
-        if name not in other_columns and value is not None and value is not False:
+        if name not in other_columns and value is not None and value is not (name in _ON_BY_DEFAULT):
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             yield name, interval(text) if name in _INTERVALS else text
 
