@@ -97,7 +97,7 @@ $$;
 
 -- The one definition of a job that uses periods. Only such a job's gaps are problems, and only its runs wait for
 -- late commits. A row of _requirement says where to look: its job may since have been changed or withdrawn.
--- Every launch asks, so it returns a table, which the planner inlines. As a call it took 12 µs.
+-- Every launch asks, so it returns a table, which the planner inlines. As a call it took 12 microseconds.
 CREATE OR REPLACE FUNCTION pgrelay._use_of_periods(p_job pgrelay.queue) RETURNS TABLE (uses boolean)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
