@@ -68,6 +68,11 @@ def test_a_manual_run_waits_too(db, processor):
     run = start(db)
     processor()
     wait_for(lambda: [row.cause for row in held(db)] == ["manual"] + ["step"] * 8)
+    with db.transaction(force_rollback=True):  # No batch would have taken the steps before a claim saw them.
+        db.execute("UPDATE pgrelay.queue SET hold = NULL, run_at = now() WHERE channel = 'pg_relay.step'")
+        batch = """SELECT t.ids, t.is_empty FROM pgrelay._due_lines('pg_relay.step') AS head,
+                          pgrelay._lock_tasks(head.line, '-infinity', 0, now(), 10) AS t"""
+        assert db.execute(batch).fetchall() == [(None, False)]
     call(db, "run_job_now", "load")
     assert (ended(db, run).status, wait_for(lambda: history(db, job))[0].status) == ("ok", "ok")
     periods = """SELECT pgrelay.covered('load', tstzrange(period_from, period_to))
