@@ -154,6 +154,9 @@ class Batch:
         elif result.error_field(DiagnosticField.SQLSTATE) == b"RL003" and not _run_id_of(result):
             for run_id in _NUMBER.findall(result.error_field(DiagnosticField.MESSAGE_PRIMARY) or b""):
                 self._notices.pop(int(run_id), None)  # It was rolled back, and will say it all again.
+            if self._verdict and self._worker:
+                # The cancel has worked. Auditing that may first load Python, slowly on a busy server.
+                self._watch(ANSWER_SECONDS, self._worker.close)
         elif (run_id := _run_id_of(result)) and (run_id in self._notices or len(self._notices) < MAX_BATCH):
             collect(self._notices[run_id], result)
 
