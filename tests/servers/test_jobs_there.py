@@ -7,8 +7,21 @@ import sys
 
 import pytest
 
-from tests.jobs import STUBBORN, Gate, backend_is_gone, call, column, due_job, results, statuses, value
+from tests.jobs import (
+    STUBBORN,
+    YEARLY,
+    Gate,
+    backend_is_gone,
+    call,
+    column,
+    due_job,
+    make_due,
+    results,
+    statuses,
+    value,
+)
 from tests.support import open_connection, wait_for
+from tests.workflow.helpers import register, step
 from verification.faults.proxy import Proxy
 from verification.managed import ENVIRONMENT, PASSWORD, ROLE, dsn_of
 
@@ -142,18 +155,29 @@ def test_sql_that_a_dead_processor_left_running_is_ended_before_its_job_runs_aga
     assert (statuses(db, job), far.effects()) == (["interrupted", "ok"], ["done"])
 
 
-def cut_off_in_commit(db, far, start):
-    """Returns a job whose COMMIT is waiting at the gate, the gate, and its Processor, which is now frozen."""
-    far.db.execute(GATE_IN_COMMIT)
-    gate, process, job = Gate(far.db), start(), there(db, max_retries=3)
-    gate.reached()
-    process.send_signal(signal.SIGSTOP)
-    far.proxy.partition()
-    return job, gate, process
+def test_a_row_that_commits_there_after_its_period_has_ended_is_counted(db, far, start):
+    count = """INSERT INTO effect SELECT count(*) FROM late
+               WHERE at < current_setting('pgrelay.period_to')::timestamptz"""
+    far.db.execute("CREATE TABLE late (at timestamptz); GRANT SELECT ON late TO PUBLIC")
+    with open_connection(far.dsn) as application, application.transaction():
+        application.execute("INSERT INTO late VALUES ('2000-01-01')")
+        job = there(db, payload=count)
+        flow = register(db, step("count", count, server="far"), spec=YEARLY)
+        make_due(db, flow)
+        hasty = there(db, "hasty", count, settle=False)
+        start()
+        results(db, hasty)
+        wait_for(lambda: value(db, "SELECT count(backend_pid) FROM pgrelay.running") == 2)
+        pid = application.info.backend_pid
+    assert f"it waited for a transaction of pid {pid}" in results(db, job)[0].notices[0]
+    assert (results(db, flow)[0].status, far.effects()) == ("ok", ["0", "1", "1"])
 
 
 def test_a_commit_whose_answer_is_lost_counts_and_is_a_problem_until_that_is_known(db, far, start):
-    job, gate, process = cut_off_in_commit(db, far, start)
+    far.db.execute(GATE_IN_COMMIT)
+    gate, process, job = Gate(far.db), start(), there(db)
+    gate.reached()
+    far.proxy.partition()
     gate.open()
     wait_for(far.effects)
     process.kill()
@@ -192,15 +216,19 @@ def test_a_transaction_id_that_a_crash_hands_out_again_is_not_taken_for_the_runs
 
 def test_after_the_targets_failover_the_audit_row_says_that_the_outcome_is_unknown(db, far, start):
     with far.server.standby() as standby:
-        job, gate, process = cut_off_in_commit(db, far, start)
-        process.kill()
+        far.db.execute(GATE_IN_COMMIT)
+        gate, job = Gate(far.db), there(db, max_retries=3)
+        before_commit = there(db, "before commit", Gate.WAIT)
+        start()
+        gate.reached(2)
         standby.promote()
         far.proxy.target_port = standby.port
+        far.proxy.partition()
         far.proxy.heal()
-        start()
+        assert [run.status for run in results(db, before_commit, 2)] == ["interrupted", "ok"]
         (run,) = results(db, job)
         assert (run.status, run.sqlstate) == ("error", "08007") and "not known whether" in run.message
-        assert value(db, "SELECT next_retry_at FROM pgrelay.jobs") is None
+        assert value(db, "SELECT max(next_retry_at) FROM pgrelay.jobs") is None
         gate.open()
 
 

@@ -93,10 +93,11 @@ class Lookup(NamedTuple):
 
 
 class Sighting(NamedTuple):
-    """What a Processor has learnt of such a backend, which `started_us` names: see store/remote.py."""
+    """What a Processor has learnt of such a backend: see store/remote.py."""
 
     run_id: int
-    started_us: int
+    backend: RemoteBackend
+    """The facts count only if the lease still names this backend and this transaction."""
     facts: dict[str, Any]
 
 
@@ -344,6 +345,8 @@ class Run(NamedTuple):
     server: str | None = None
     target: Sequence[str] | None = None
     """The fields of its Target."""
+    settles_there: bool = False
+    """It must wait on its server for transactions that began before the end of its period."""
     step_settings: dict[str, str] | None = None
     """What a step that runs elsewhere would otherwise ask our functions."""
     ends_session: bool = False

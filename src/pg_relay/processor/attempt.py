@@ -190,12 +190,10 @@ class Attempt:
         self.abort("lost", "it timed out while connecting")
         raise ConnectionLost
 
-    def cannot_have_committed(self, worker: Session) -> None:
+    def cannot_have_committed(self, worker: Session, xact_id: str) -> None:
         """The worker was lost before COMMIT was sent. Recovery may be unable to learn that there."""
-        if worker.remote:
-            self.context.outbox.sightings.append(
-                Sighting(self.run.run_id, worker.started_us, {"xact_id": None})
-            )
+        if backend := worker.remote and worker.remote._replace(xact_id=xact_id):
+            self.context.outbox.sightings.append(Sighting(self.run.run_id, backend, {"xact_id": None}))
 
     async def _without_worker(self, error: Exception) -> Result:
         """A login that fails is the job's error, unless nobody could have connected."""

@@ -131,7 +131,7 @@ class Lookouts:
     def _tell(self, lookup: Lookup, facts: dict[str, Any]) -> None:
         """Only a fate is worth a poll of its own."""
         if facts:
-            self._context.outbox.sightings.append(Sighting(lookup.run_id, lookup.backend.started_us, facts))
+            self._context.outbox.sightings.append(Sighting(lookup.run_id, lookup.backend, facts))
         if facts.get("fate"):
             self._context.want_recovery()
 

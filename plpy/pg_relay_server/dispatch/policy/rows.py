@@ -212,7 +212,7 @@ class Suspect(NamedTuple):
     """JSON: the notices and context that its Processor reported when it lost the run."""
     committed_us: int | None = None
     is_out_of_reach: bool = False
-    """Its worker is on another server, where no Processor could look."""
+    """Its worker is on another server, where no Processor could look or which this copy must leave alone."""
 
     @property
     def is_dead(self) -> bool:

@@ -25,6 +25,10 @@ _READ = Statement(
            CASE WHEN j.options ? 'server' THEN (
                SELECT ARRAY[dsn, registered_by] FROM pgrelay._server WHERE name = j.options ->> 'server')
            END AS target,
+           CASE WHEN j.options ? 'server' THEN (
+               SELECT true FROM pgrelay.queue AS job, pgrelay._settles_in(job) WHERE job.id = coalesce(
+                   (SELECT workflow_id FROM pgrelay.queue WHERE id = (j.options -> 'run_row')::bigint), j.id))
+           END IS TRUE AS settles_there,
            coalesce(CASE WHEN j.run_as IS NOT NULL OR (pgrelay._source(q) <> '' AND NOT j.by_admin)
                 THEN pgrelay._launch_refusal(j.owner, j.by_admin, j.run_as, c.name,
                                              CASE WHEN j.resolution IS NOT NULL THEN j.job_name END)

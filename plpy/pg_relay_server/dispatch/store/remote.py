@@ -15,7 +15,8 @@ _LOCKED = "ARRAY(SELECT run_id FROM pgrelay.lease WHERE run_id = ANY ($1) FOR UP
 _ATTACH = Statement(
     f"""
     UPDATE pgrelay.lease SET remote = $2 -> run_id::text
-    WHERE run_id = ANY ({_LOCKED}) AND claimer_pid = pg_backend_pid() AND ending IS NULL AND remote IS NULL
+    WHERE run_id = ANY ({_LOCKED}) AND claimer_pid = pg_backend_pid() AND ending IS NULL
+      AND remote -> 'fate' IS NULL
     RETURNING run_id
     """,
     *("bigint[]", "jsonb"),
@@ -25,9 +26,10 @@ _NOTE = Statement(
     f"""
     UPDATE pgrelay.lease SET remote = jsonb_strip_nulls(remote || $3)
     WHERE run_id = ANY ({_LOCKED}) AND pgrelay._may_run_remotely(lease)
-      AND (remote -> 'started_us')::bigint = $2 AND remote <> jsonb_strip_nulls(remote || $3)
+      AND (remote -> 'started_us')::bigint = $2 AND remote ->> 'xact_id' IS NOT DISTINCT FROM $4
+      AND remote <> jsonb_strip_nulls(remote || $3)
     """,
-    *("bigint[]", "bigint", "jsonb"),
+    *("bigint[]", "bigint", "jsonb", "text"),
 )
 
 # Every Processor looks for the backends of lost runs. A run's own also watches it, from its first second on.
@@ -57,8 +59,8 @@ def attach(backends: dict[int, RemoteBackend]) -> list[int]:
 
 
 def note(sightings: Sequence[Sighting]) -> None:
-    for run_id, started_us, facts in sightings:
-        _NOTE([run_id], started_us, as_json(facts))
+    for run_id, backend, facts in sightings:
+        _NOTE([run_id], backend.started_us, as_json(facts), backend.xact_id)
 
 
 def lookups(processor_id: str) -> list[Lookup]:
@@ -66,7 +68,7 @@ def lookups(processor_id: str) -> list[Lookup]:
         read(
             Lookup,
             record,
-            backend=read(RemoteBackend, {"xact_id": None} | json.loads(record["remote"])),
+            backend=read(RemoteBackend, json.loads(record["remote"])),
             target=record["dsn"] and read(Target, record),
         )
         for record in _TO_LOOK_UP(processor_id)

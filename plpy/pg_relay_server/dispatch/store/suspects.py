@@ -25,7 +25,8 @@ _LOCK = Statement(
 
 _EXAMINE = Statement(
     """
-    SELECT run_id, ending, outcome, said, remote ? 'trouble' IS TRUE AS is_out_of_reach,
+    SELECT run_id, ending, outcome, said,
+           remote IS NOT NULL AND (remote ? 'trouble' OR NOT pgrelay._made_here(lease)) AS is_out_of_reach,
            coalesce(ending_detail, CASE ending WHEN 'timeout' THEN remote ->> 'blocker' END) AS ending_detail,
            pgrelay._alive(claimer_pid, claimer_started_at) AS claimer_alive,
            pgrelay._alive(worker_pid, worker_started_at) OR pgrelay._may_run_remotely(lease) AS worker_alive,

@@ -2,7 +2,7 @@
 -- job that uses periods waits for the transactions that began before its period's end.
 
 -- The databases whose transactions such a run waits for, as LIKE patterns: those in which its SQL runs. Another
--- server's transactions cannot be seen from here, so it is NULL if all of it runs on other servers.
+-- server's transactions cannot be seen from here, so it is NULL if all of it runs on other servers. Such runs wait there.
 CREATE OR REPLACE FUNCTION pgrelay._databases_to_settle(p_job pgrelay.queue) RETURNS text[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from pg_relay.processor.attempt import Attempt
-from pg_relay.processor.executors import job_settings
+from pg_relay.processor.executors import job_settings, late_commits
 from pg_relay.processor.executors.job_settings import apply, applying, facts
 from pg_relay.processor.executors.rows.returned import ReturnedRows, wants_rows
 from pg_relay.processor.executors.skipped_tables import SkippedTables
@@ -42,6 +42,8 @@ async def execute(attempt: Attempt) -> Result:
         run_it = _in_one_transaction if plain or run.atomic or _may_fail_late(run, sql) else _as_psql_would
     worker.on_notice = lambda notice: None if skipped.takes(notice) else collect(notices, notice)
     try:
+        if run.settles_there and run.period:
+            await late_commits.wait_for_them(attempt, worker, run.period[1])
         result = await run_it(attempt, worker, sql, skipped)
     except SqlError as error:
         result = _with_hint(error.result(), run)
@@ -87,11 +89,11 @@ async def _in_one_transaction(attempt: Attempt, worker: Session, sql: str, skipp
         cut = after_set_transaction(sql)
         asked = ", ".join(["pg_catalog.pg_current_xact_id()", *job_settings.as_calls(settings)])
         began = await worker.script(f"BEGIN; {sql[:cut]} SELECT {asked}")
-        await attempt.attach(worker, (began.value or b"").decode())
+        await attempt.attach(worker, xact_id := (began.value or b"").decode())
         try:
             reply = await rows.run(worker, sql[cut:])
         except ConnectionLost:
-            attempt.cannot_have_committed(worker)
+            attempt.cannot_have_committed(worker, xact_id)
             raise
     if error := await rows.settle():
         return error
