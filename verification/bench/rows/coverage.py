@@ -67,13 +67,13 @@ def _coverage(stage: Stage, record: Record) -> Steps:
 
 
 def _burst(stage: Stage, subject: str, jobs: int) -> float:
-    with stage.database() as db:
-        if subject == _UNRECORDED:
-            with tempfile.TemporaryDirectory() as folder:
-                root = copy_source(SOURCE_ROOT, Path(folder))
-                with (root / "plpy/pg_relay_server/dispatch/policy/periods.py").open("a") as module:
-                    module.write(_SWITCH_OFF)
-                install(psycopg_client(stage.server.dsn(db.info.dbname)), root=root)
+    """Both subjects are installed afresh, since a burst that follows an install is slower."""
+    with stage.database() as db, tempfile.TemporaryDirectory() as folder:
+        root = copy_source(SOURCE_ROOT, Path(folder))
+        with (root / "plpy/pg_relay_server/dispatch/policy/periods.py").open("a") as module:
+            module.write(_SWITCH_OFF if subject == _UNRECORDED else "\nCHANGED = True\n")
+        install(psycopg_client(stage.server.dsn(db.info.dbname)), root=root)
+        db.execute("CHECKPOINT")
         milliseconds = burst_in(stage, db, jobs)
         with_coverage = db.value("SELECT count(*) FROM pgrelay.coverage WHERE NOT isempty(covered)")
         check("jobs with coverage", with_coverage, jobs if subject == _RECORDED else 0)
