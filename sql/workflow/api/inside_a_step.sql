@@ -35,7 +35,7 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION pgrelay._run_row_of(p_task pgrelay.queue) RETURNS pgrelay.queue
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_run pgrelay.queue;
 BEGIN

@@ -8,7 +8,7 @@ RETURN pgrelay._caller_manages(p_owner, p_by_admin)
 
 -- The number of the step of a run that waits for this signal, if the caller may send it.
 CREATE OR REPLACE FUNCTION pgrelay._step_to_signal(p_run_id bigint, p_signal text) RETURNS integer
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_step record;
     v_known text[];

@@ -96,7 +96,7 @@ CREATE OR REPLACE FUNCTION pgrelay._items_of(
 RETURNS TABLE (
     place integer, value text, status text, attempt integer, started_at timestamptz, finished_at timestamptz,
     output jsonb, message text)
-LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off AS $$
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_list_id bigint := p_fan -> 'list';
     -- By item, so that a long list is not joined to them row by row.

@@ -8,7 +8,7 @@ END;
 
 -- Checks a job that is being registered, and notes that the jobs which it requires use periods.
 CREATE OR REPLACE FUNCTION pgrelay._register_requirements(p_job pgrelay.queue) RETURNS void
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_name text;
     v_other pgrelay.queue;

@@ -27,7 +27,7 @@ RETURN CASE WHEN p_at >= '10000-01-01 00:00+00' THEN 'infinity' ELSE p_at END;
 
 -- Makes locked rows due as they were. A claim then decides afresh, and may hold them again.
 CREATE OR REPLACE FUNCTION pgrelay._release(p_ids bigint[]) RETURNS void
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_now_us bigint := pgrelay._to_micros(clock_timestamp());
 BEGIN
@@ -42,7 +42,7 @@ $$;
 
 -- Releases a locked job that is about to change, its retries and manual runs, and its steps. Returns the job's run_at.
 CREATE OR REPLACE FUNCTION pgrelay._release_job(p_job pgrelay.queue) RETURNS timestamptz
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM pgrelay._release(array_agg(held.id)), pgrelay._wake() FROM (
         SELECT p_job.id WHERE pgrelay._is_held(p_job)

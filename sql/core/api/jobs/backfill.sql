@@ -109,7 +109,7 @@ COMMENT ON FUNCTION pgrelay.cancel_backfill IS 'Ends a job''s backfill after the
 
 -- People expect p_catch_up to run the time since p_start_at, and it starts only at registration.
 CREATE OR REPLACE FUNCTION pgrelay._remark_on_past_start(p_job_id bigint) RETURNS void
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_job pgrelay.queue := (SELECT j FROM pgrelay.queue AS j WHERE j.id = p_job_id);
     v_first_at timestamptz := CASE WHEN v_job.start_at < now() THEN pgrelay._first_period_at(v_job) END;

@@ -28,7 +28,7 @@ RETURN tstzmultirange(coalesce(pgrelay._period_range(p_span), 'empty'));
 
 -- The parts of p_time that are outside the span, and of which no row says anything.
 CREATE OR REPLACE FUNCTION pgrelay._untouched(p_name text, p_span pgrelay._period, p_time tstzrange) RETURNS tstzmultirange
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_outside tstzmultirange := tstzmultirange(p_time) - pgrelay._span_range(p_span);
 BEGIN
@@ -50,7 +50,7 @@ $$;
 
 -- Splits the rows that cross an end of p_time, so that each row is inside it or outside.
 CREATE OR REPLACE FUNCTION pgrelay._split_coverage(p_name text, p_time tstzrange) RETURNS void
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_at timestamptz;
     v_row pgrelay._coverage;
@@ -69,7 +69,7 @@ $$;
 -- the span. The job may have been withdrawn meanwhile, and its name registered again.
 CREATE OR REPLACE FUNCTION pgrelay._record_period(
     p_job_id bigint, p_name text, p_time tstzrange, p_state text, p_run_id bigint) RETURNS void
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_holder pgrelay._past_job := pgrelay._latest_holder(p_name);
     v_from timestamptz;
@@ -122,7 +122,7 @@ $$;
 
 -- The periods of a workflow's runs that are in progress, or wait for room.
 CREATE OR REPLACE FUNCTION pgrelay._periods_of_workflow_runs(p_job_id bigint) RETURNS tstzmultirange
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (SELECT coalesce(range_agg(pgrelay._period_range(period)), '{}') FROM pgrelay.queue WHERE workflow_id = p_job_id);
 END
@@ -136,7 +136,7 @@ RETURN CASE WHEN (p_run.period).is_fixed THEN tstzrange((p_run.period).from_at, 
 
 -- All time but that which the job's runs are at, or wait for.
 CREATE OR REPLACE FUNCTION pgrelay._time_without_runs(p_job pgrelay.queue) RETURNS tstzmultirange
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN '{(,)}'::tstzmultirange - pgrelay._periods_of_workflow_runs(p_job.id) - (
         SELECT coalesce(range_agg(taken), '{}') FROM (

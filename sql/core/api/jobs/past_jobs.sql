@@ -24,7 +24,7 @@ RETURN ROW(p_job.job_name, pgrelay._owning_user(p_job.owner, p_job.by_admin), pg
 
 -- The last job of that name to have ended, if its row is still in the queue.
 CREATE OR REPLACE FUNCTION pgrelay._last_ended_job(p_name text) RETURNS pgrelay.queue
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_job pgrelay.queue;
 BEGIN
@@ -75,7 +75,7 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION pgrelay._forget_coverage(p_name text) RETURNS void
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     DELETE FROM pgrelay._coverage WHERE name = p_name;
     DELETE FROM pgrelay._period_caller WHERE name = p_name;
@@ -108,7 +108,7 @@ $$;
 
 -- Gives a job that has just been inserted the coverage of its last namesake, and returns when it is then due.
 CREATE OR REPLACE FUNCTION pgrelay._inherit_coverage(p_job pgrelay.queue) RETURNS timestamptz
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_old pgrelay.queue := pgrelay._last_ended_job(p_job.job_name);
     v_past pgrelay._past_job;

@@ -84,7 +84,7 @@ RETURN (p_sql COLLATE "C" ~* '[[:<:]]period(_from|_to)?[[:>:]]') IS TRUE;
 
 -- Whether the steps of a workflow, or the action of a job's channel, name the period.
 CREATE OR REPLACE FUNCTION pgrelay._work_names_period(p_job pgrelay.queue) RETURNS boolean
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF p_job.channel = 'pg_relay.workflow' THEN
         RETURN EXISTS (SELECT FROM pgrelay._workflow_graph
