@@ -23,7 +23,7 @@ def test_a_slow_action_is_batched_only_where_leases_could_not_run_side_by_side()
     narrow, wide = begun(), begun()
     narrow.batch_ended(0.02, 10, 0.02, 1)
     wide.batch_ended(0.02, 10, 0.02, 8)
-    assert (narrow.is_on, wide.is_on) == (True, False)
+    assert [(each.is_on, each.has_failed) for each in (narrow, wide)] == [(True, False), (False, True)]
 
 
 def test_slow_batches_are_tried_ever_more_rarely_but_never_given_up():

@@ -27,6 +27,8 @@ class Spells:
     """The last claim left rows that were due."""
     has_paid: bool = False
     """The last spell had a quick batch and no slow one, so the claim after it need take only a few rows."""
+    has_failed: bool = False
+    """The last spell was slow or took nothing, so the line's backlog is one for leases."""
     _ends_at: float = 0
     _rests_until: float = 0
     _rest_seconds: float = FIRST_REST_SECONDS
@@ -42,12 +44,15 @@ class Spells:
             self.rest(now_at)
         elif self.is_on:
             self.is_on, self.has_paid, self._rest_seconds = now_at < self._ends_at, True, FIRST_REST_SECONDS
+            self.has_failed = False
 
     def found_nothing(self, now_at: float) -> None:
         self.is_on = False
         if not self.has_paid:
+            self.has_failed = True
             self._rests_until = max(self._rests_until, now_at + EMPTY_REST_SECONDS)
 
     def rest(self, now_at: float) -> None:
+        self.has_failed = True
         self.is_on, self.has_paid, self._rests_until = False, False, now_at + self._rest_seconds
         self._rest_seconds = min(self._rest_seconds * 2, LONGEST_REST_SECONDS)

@@ -81,6 +81,13 @@ class Entry:
         return self.may_batch and (self.spells.is_on or not self.needs_guards)
 
     @property
+    def prefetches(self) -> bool:
+        """A claim takes few rows if batches may take the rest. A workflow must first show that."""
+        if self.line.source:
+            return not self.spells.has_paid
+        return not self.may_batch or self.spells.has_failed
+
+    @property
     def rank(self) -> tuple[str, bool, bool, int]:
         """Lines of one rank are equals in a deal, so the first few can stand for them all."""
         source = self.share.source
@@ -168,7 +175,7 @@ class Lines:
         is_resting = self._may_rest and self._clock.local_at < entry.next_search_at
         where = entry.asked_from, entry.search, is_resting
         slots = min(slots, SLOTS_BETWEEN_SPELLS) if entry.spells.has_paid and not entry.line.source else slots
-        want = Want(entry.line, entry.action_type, slots, *where, prefetches=not entry.spells.has_paid)
+        want = Want(entry.line, entry.action_type, slots, *where, prefetches=entry.prefetches)
         return want._replace(is_brief=True) if self._has_company(entry.share.source) else want
 
     def answered(self, entry: Entry, front: Front, clock: Clock | None = None) -> None:
