@@ -46,7 +46,7 @@ LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS 
 $$;
 
 -- An atomic handler's success, in one round trip. Its deferred checks run first, as whatever role it chose.
--- pgspot: PS005, PS017 a SET clause would change what its triggers see, and it has only its caller's rights.
+-- pgspot: PS005 a SET clause would change what its triggers see, and it has only its caller's rights.
 CREATE OR REPLACE FUNCTION pgrelay._finish_handler(p_run_id bigint, p_output text) RETURNS boolean
 LANGUAGE plpgsql VOLATILE AS $$
 BEGIN

@@ -68,7 +68,7 @@ CREATE OR REPLACE FUNCTION pgrelay._send(
     p_node text DEFAULT NULL, p_scheduled_for timestamptz[] DEFAULT NULL) RETURNS bigint[]
 LANGUAGE plpgsql VOLATILE SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    v_by_admin boolean := pg_catalog.pg_has_role(p_owner::name, 'pgrelay_admin', 'USAGE');
+    v_by_admin boolean := pg_catalog.pg_has_role(p_owner::pg_catalog.name, 'pgrelay_admin', 'USAGE');
     v_node_id smallint := pgrelay._home_for(p_pinned, p_node);
     -- A key's events start in the order of their calls, and now() is when the transaction began.
     v_keyed_run_at timestamptz := CASE WHEN p_run_at = pg_catalog.now() THEN pg_catalog.clock_timestamp() ELSE p_run_at END;
