@@ -32,7 +32,8 @@ def etl(db):
             CREATE TABLE clicks (id integer PRIMARY KEY, at timestamptz)
             CREATE TABLE events (at timestamptz) PARTITION BY RANGE (at);
         SELECT pgrelay.register_channel('ops-mail', 'email', '{{"to": "ops@example.com"}}')""")
-    return role
+    yield role
+    db.execute(f"REVOKE {role} FROM pgrelay")  # Other tests' pgrelay must not inherit the backup's rights.
 
 
 @pytest.fixture
