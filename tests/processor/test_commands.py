@@ -153,9 +153,9 @@ def test_pg_dump_is_ended_by_its_timeout_and_by_the_processors_death(
     first = processor(*flags, env={"PGOPTIONS": "-c client_connection_check_interval=100"})
     with (other := connect()).transaction():
         other.execute("LOCK seen")
-        late = due_job(db, "late", payload=None, channel="backup", timeout="2 s")
+        late = due_job(db, "late", payload=None, channel="backup", timeout="1 s")
         (run,) = results(db, late)
-        assert (run.status, run.message) == ("error", "timed out after 2 s")
+        assert (run.status, run.message) == ("error", "timed out after 1 s")
         wait_for(lambda: not db.execute(dumping).fetchall())
 
         job = due_job(db, "backup", payload=None, channel="backup", detached=True)
@@ -197,22 +197,25 @@ def test_the_database_names_a_command_and_only_for_admins(db, connect, role):
     assert notify(user, "backup")
 
 
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
+def test_a_bad_declaration_is_refused_with_the_cause():
+    fine = r""" Ok = sh -c 'a | b > "$c"' "d;\"" \; -ec "$e" '*'~ "f$" """
+    assert declared.by_name([fine, " "]) == {
+        "ok": ["sh", "-c", 'a | b > "$c"', 'd;"', ";", "-ec", "$e", "*~", "f$"]
+    }
+    for text, cause in (
         ("true", "write NAME=PROGRAM"),
         ("pg_dump --file=x", "write NAME=PROGRAM"),
         ("a=", "names no program"),
         ("a=true 'x", "No closing quotation"),
         ("a=true > file", "no shell to read its >"),
         ("a=true $HOME", r"no shell to read its \$"),
+        ('a=true "app-$(date +%F).dump"', r"no shell to read its \$"),
+        ("a=true /backups/*.old", r"no shell to read its \*"),
+        ("a=true -f ~/app.dump", "no shell to read its ~"),
+        ("a=true # nightly", "no shell to read its #"),
         ("a=PGPASSWORD=x true", "Start with env"),
         ("a=no-such-program", '"no-such-program" cannot be found'),
         ("OK=true", '"ok" is given twice'),
-    ],
-)
-def test_a_bad_declaration_is_refused_with_the_cause(text, cause):
-    fine = r""" Ok = sh -c 'a | b > "$c"' "d;\"" \; """
-    assert declared.by_name([fine, " "]) == {"ok": ["sh", "-c", 'a | b > "$c"', 'd;"', ";"]}
-    with pytest.raises(ValueError, match=cause):
-        declared.by_name([fine, text])
+    ):
+        with pytest.raises(ValueError, match=cause):
+            declared.by_name([fine, text])

@@ -47,7 +47,7 @@ async def execute(attempt: Attempt) -> Result:
     order_line = json.dumps(order | {"input": run.payload or "", "silence_seconds": SILENCE_SECONDS})
     guardian.stdin.write(order_line.encode() + b"\n")
 
-    ending = asyncio.create_task(_last_words(guardian))
+    ending = asyncio.create_task(_read_outcome(guardian))
     reason = "its Processor stopped answering"
     try:
         await _beat_until(ending, worker, guardian.stdin)
@@ -58,7 +58,8 @@ async def execute(attempt: Attempt) -> Result:
             raise
     finally:
         guardian.stdin.close()
-        while not ending.done():  # To report the run would let it repeat. A shutdown cancels again and again.
+        # A run that has been reported can repeat, so wait for the guardian, however often a shutdown cancels.
+        while not ending.done():
             with suppress(asyncio.CancelledError):
                 await asyncio.wait([ending])
     said = ending.result()
@@ -68,7 +69,7 @@ async def execute(attempt: Attempt) -> Result:
 
 
 def environment_for(run: Run, inherited: Mapping[str, str]) -> dict[str, str]:
-    """The Processor's own variables hold its DSN, its mail server's password and its secrets."""
+    """Leaves out the Processor's own variables, which hold its DSN, passwords and secrets."""
     period_from, period_to = run.period or ("", "")
     return {
         name: value
@@ -91,7 +92,7 @@ async def _beat_until(ending: "asyncio.Task[Any]", worker: Session, guardian: as
         guardian.write(b".")
 
 
-async def _last_words(guardian: asyncio.subprocess.Process) -> dict[str, Any]:
+async def _read_outcome(guardian: asyncio.subprocess.Process) -> dict[str, Any]:
     assert guardian.stdout
     said: dict[str, Any] = {}
     for line in (await guardian.stdout.read()).splitlines():
