@@ -1,21 +1,27 @@
 """p_on_rows and p_fail_on_rows."""
 
+import asyncio
 import csv
 import io
 import json
+import random
 import signal
 from decimal import Decimal
+from email.message import EmailMessage
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psycopg
 import pytest
-from aiosmtpd.controller import Controller
 
-from pg_relay.sandbox.server import free_port
+from pg_relay.processor.executors.email.report import PLACEHOLDER, ReportClient
 from tests.jobs import backend_is_gone, call, column, due_job, results, schedule, statuses, value
-from tests.processor.test_email import Inbox, environment
+from tests.processor import test_email
+from tests.processor.test_email import Inbox
 from tests.support import wait_for
 from tests.workflow.helpers import ended, register, start, step
+
+smtp = test_email.smtp
 
 
 @pytest.fixture
@@ -26,11 +32,9 @@ def held(db):
     return lambda: [json.loads(payload, parse_float=Decimal) for payload in column(db, query)]
 
 
-def test_rows_are_emailed_as_csv(db, processor):
+def test_rows_are_emailed_as_csv(db, processor, smtp):
     call(db, "register_channel", "mail", "email", '{"to": "ops@example.com", "from_payload": ["subject"]}')
-    large = (
-        "SELECT n, -n * 1.5 AS owed, md5(n::text), 'a, \"é\"' AS note FROM generate_series(1, 100000) AS n"
-    )
+    large = "SELECT n, -n * 1.5 AS owed, 'a, \"é\"' AS note FROM generate_series(1, 100000) AS n"
     awkward = r"""
         SELECT * FROM (VALUES ('a,b'), ('say "hi"'), (E'one\r\ntwo\nthree'), ('Zoë 🦀'), ('-5'), (''), (NULL),
             ('=1+1'), ('+49 30'), ('-2+3'), ('@SUM(A1)'), (' =1'), (E'\tx')
@@ -38,12 +42,8 @@ def test_rows_are_emailed_as_csv(db, processor):
     due_job(db, "large", payload=large, on_rows="mail")
     due_job(db, "../Daily sales\n", payload=awkward, on_rows="mail")
     due_job(db, "empty", payload="SELECT 1 WHERE false", on_rows="mail")
-    server = Controller(inbox := Inbox([]), "127.0.0.1", free_port(), ready_timeout=60)
-    server.start()
-    try:
-        assert processor("--once", env=environment(f"smtp://127.0.0.1:{server.port}")).wait() == 0
-    finally:
-        server.stop()
+    inbox, env = smtp()
+    assert processor("--once", env=env).wait() == 0
 
     by_subject = {message["Subject"].partition(" (")[0]: message for _, message in inbox.received}
     assert sorted(by_subject) == ["Report: ../Daily sales , 13 rows", "Report: large, 100000 rows"]
@@ -57,7 +57,10 @@ def test_rows_are_emailed_as_csv(db, processor):
         assert text.startswith("\ufeff")
         return list(csv.reader(io.StringIO(text[1:], newline="")))
 
-    assert read(big) == [["n", "owed", "md5", "note"], *(list(map(str, row)) for row in db.execute(large))]
+    assert read(big) == [
+        ["n", "owed", "note"],
+        *([str(n), str(-n * 1.5), 'a, "é"'] for n in range(1, 100001)),
+    ]
     assert [row[0] for row in read(small)] == [
         *("'=title", "a,b", 'say "hi"', "one\r\ntwo\nthree", "Zoë 🦀", "-5", "", ""),
         *("'=1+1", "'+49 30", "'-2+3", "'@SUM(A1)", "' =1", "'\tx"),
@@ -74,6 +77,8 @@ def test_the_last_statements_rows_go_to_other_channels_as_json(db, connect, proc
     with_one_row = {
         "last": {"payload": f"SELECT 5, 6; {one};"},
         "own transaction": {"payload": f"BEGIN ISOLATION LEVEL SERIALIZABLE; {one}; COMMIT"},
+        "rolled back": {"payload": f"BEGIN READ ONLY; {one}; ROLLBACK"},
+        "reset": {"payload": f"SET work_mem = '8MB'; {one}; RESET work_mem"},
         "call": {"payload": "CALL commits(1)"},
         "read-only": {"payload": one, "settings": '{"default_transaction_read_only": true}'},
         "elsewhere": {"payload": one, "database": "postgres"},
@@ -94,7 +99,7 @@ def test_the_last_statements_rows_go_to_other_channels_as_json(db, connect, proc
     reports = {report["job"]: report for report in held()}
     assert sorted(report["job"] for report in held()) == sorted([*with_one_row, "user's", "typed", "flow"])
     typed_report = reports.pop("typed")
-    assert [(report["count"], report["rows"]) for report in reports.values()] == [(1, [{"n": 1}])] * 8
+    assert [(report["count"], report["rows"]) for report in reports.values()] == [(1, [{"n": 1}])] * 10
     assert (reports["flow"]["step"], reports["flow"]["item"]) == ("each", "x")
     assert typed_report["run_id"] == results(db, job)[0].id
     assert list(typed_report["rows"][0].items()) == [
@@ -107,7 +112,7 @@ def test_the_last_statements_rows_go_to_other_channels_as_json(db, connect, proc
         ),
         *(("nothing", None), ("doc", {"k": [1]}), ("text", '"é\n'), ("digit", "7")),
     ]
-    assert "p_on_rows does nothing, as the last statement (DO)" in results(db, rowless)[0].message
+    assert "p_on_rows does nothing, as the last statement is no query" in results(db, rowless)[0].message
     assert value(user, "SELECT count(*) FROM pgrelay.queue WHERE channel = 'out'") == 1
 
     call(db, "register_channel", "out", "worker", None, senders="{}")
@@ -141,6 +146,39 @@ def test_a_report_is_sent_once_although_its_processor_dies_at_the_commit(db, pro
     assert [report["rows"] for report in held()] == [[{"what": value(db, "SELECT what FROM seen")}]]
     assert value(db, "SELECT count(*) FROM seen") == 1
     assert value(db, "SELECT count(*) FROM pgrelay._report") == 0
+
+
+def test_csv_does_not_go_to_a_channel_that_has_come_to_expect_json(db, processor, gate, held):
+    call(db, "register_channel", "mail", "email", '{"to": "ops@example.com"}')
+    job = due_job(db, payload=gate.WAIT, on_rows="mail")
+    processor()
+    gate.reached()
+    call(db, "alter_job", "job", '{"on_rows": "out"}')
+    gate.open()
+    assert "changed between email and another type" in results(db, job)[0].message
+    assert held() == []
+
+
+def test_a_report_is_sent_in_small_pieces_under_its_true_size(smtp):
+    class Sizes(Inbox):
+        async def handle_DATA(self, server, session, envelope):
+            self.options, self.size = envelope.mail_options, len(envelope.content)
+            return await super().handle_DATA(server, session, envelope)
+
+    async def send(port):
+        async with ReportClient(hostname="127.0.0.1", port=port, local_hostname="localhost") as client:
+            client.report, write = content, client.protocol.write
+            client.protocol.write = lambda piece: (sizes.append(len(piece)), write(piece))
+            await client.send_message(message, sender="a@example.com", recipients="b@example.com")
+
+    content, sizes, message = random.Random(1).randbytes(300_001), [], EmailMessage()
+    message.set_content(".\n.dots\n")
+    message.add_attachment(PLACEHOLDER, "text", "csv")
+    inbox, env = smtp(inbox_type=Sizes)
+    asyncio.run(send(urlsplit(env["PG_RELAY_SMTP_URL"]).port))
+    text, file = inbox.received[0][1].iter_parts()
+    assert (text.get_content().split(), file.get_payload(decode=True)) == ([".", ".dots"], content)
+    assert f"SIZE={inbox.size}" in inbox.options and max(sizes) < 100_000
 
 
 def test_rows_past_the_limit_are_an_error_and_are_not_held_in_memory(db, processor, held):
@@ -177,6 +215,10 @@ def test_rows_fail_a_check(db, processor, held):
     script = f"INSERT INTO seen VALUES ('undone'); {rows}"
     failing = due_job(db, "bad", payload=script, fail_on_rows=True, on_rows="out", on_failure="told")
     passing = due_job(db, "good", payload=f"{rows} WHERE false", fail_on_rows=True)
+    blind = [
+        due_job(db, sql, payload=sql, fail_on_rows=True)
+        for sql in ("INSERT INTO seen VALUES ('no RETURNING')", "COPY (SELECT 1) TO STDOUT", "RESET ALL")
+    ]
     register(
         db, step("check", "SELECT 7 AS id", fail_on_rows=True), step("load", "INSERT INTO seen VALUES (1)")
     )
@@ -193,6 +235,7 @@ def test_rows_fail_a_check(db, processor, held):
     told = value(db, "SELECT payload::json FROM pgrelay.queue WHERE channel = 'told'")
     assert (told["detail"], [len(report["rows"]) for report in held()]) == (run.detail, [25])
     assert (statuses(db, passing), column(db, "SELECT what FROM seen")) == (["ok"], [])
+    assert all("has nothing to check" in results(db, job)[0].message for job in blind)
     assert ended(db, flow).message == 'step "check" failed: the check returned 1 row'
     assert "id\n7" in call(db, "scheduled_job_runs", "flow")[0].detail
 

@@ -43,10 +43,22 @@ BEGIN
 END
 $$;
 
--- A report of a run that did not take effect stays until the next call.
-CREATE OR REPLACE FUNCTION pgrelay._keep_report(p_run_id bigint, p_launched_us bigint, p_count bigint, p_rows text)
-RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+-- On 10 MiB of hashes pglz works for a quarter of a second and then gives up. In _send_reports() that would hold up a
+-- poll, and so every job that is due. The caller's SET default_toast_compression clause undoes the choice.
+CREATE OR REPLACE FUNCTION pgrelay._prefer_lz4() RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM set_config('default_toast_compression', 'lz4', true);
+EXCEPTION WHEN invalid_parameter_value THEN
+    NULL;  -- This server was built without lz4.
+END
+$$;
+
+-- Stores a run's rows, which are written for a channel of p_action_type. It also deletes the reports that were left
+-- behind by runs that did not take effect.
+CREATE OR REPLACE FUNCTION pgrelay._keep_report(
+    p_run_id bigint, p_launched_us bigint, p_action_type text, p_count bigint, p_rows text) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET default_toast_compression = pglz AS $$
 DECLARE
     v_lease pgrelay.lease;
     v_row pgrelay.queue;
@@ -64,6 +76,11 @@ BEGIN
     IF FOUND THEN  -- Otherwise the option has been taken off during the run.
         v_channel := CASE WHEN v_row.by_admin THEN pgrelay._channel(v_row.options ->> 'on_rows')
                           ELSE pgrelay._channel_for(v_row.owner, v_row.options ->> 'on_rows') END;
+        IF (v_channel.action_type = 'notify') <> (p_action_type = 'notify') THEN
+            RAISE object_not_in_prerequisite_state USING
+                MESSAGE = 'the channel of p_on_rows changed between email and another type during the run';
+        END IF;
+        PERFORM pgrelay._prefer_lz4();
         INSERT INTO pgrelay._report
         SELECT p_run_id, v_channel.name, v_row.owner, v_row.by_admin, e.payload, e.options
         FROM pgrelay._report_event(v_channel, v_row, v_lease, p_count, p_rows) AS e;
@@ -72,7 +89,8 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION pgrelay._send_reports(p_run_ids bigint[]) RETURNS void
-LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp SET default_toast_compression = pglz AS $$
+    SELECT pgrelay._prefer_lz4();
     WITH sent AS (DELETE FROM pgrelay._report WHERE run_id = ANY (p_run_ids) RETURNING *)
     SELECT pgrelay._enqueue(c.name, s.owner, s.by_admin, s.payload, p_pinned := c.node_restricted, p_options := s.options)
     FROM sent AS s JOIN pgrelay.channel AS c ON c.name = s.channel;

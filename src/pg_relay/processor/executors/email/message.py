@@ -10,6 +10,7 @@ from email.utils import formatdate, unquote
 
 import idna
 
+from pg_relay.processor.executors.email.report import PLACEHOLDER
 from pg_relay_server.deliveries.fields import Fields
 from pg_relay_server.dispatch.protocol import Run
 
@@ -29,7 +30,7 @@ def checked_sender(text: str) -> str:
 
 def compose(run: Run, fields: Fields) -> EmailMessage:
     if run.attachment:
-        fields = _with_report(fields, run.attachment, run.payload or "")
+        fields = _with_report(fields, run.attachment)
     message = EmailMessage(SMTP.clone(cte_type="7bit"))
     for header in ("From", "To", "Cc", "Bcc", "Reply-To"):  # aiosmtplib takes Bcc out of what it sends.
         if given := fields.get(header.lower().replace("-", "_")):
@@ -59,11 +60,9 @@ def compose(run: Run, fields: Fields) -> EmailMessage:
     return message
 
 
-def _with_report(fields: Fields, report: dict[str, str], csv: str) -> Fields:
-    """Without a byte order mark, Excel reads UTF-8 as the system's code page."""
-    file = {"filename": report["filename"], "content": csv.encode("utf-8-sig")}
-    file_of_type = file | {"content_type": ("text/csv", "utf-8")}
-    return fields | {"body": report["body"], "attachments": [file_of_type, *fields.get("attachments", ())]}
+def _with_report(fields: Fields, report: dict[str, str]) -> Fields:
+    file = {"filename": report["filename"], "content": PLACEHOLDER, "content_type": ("text/csv", "utf-8")}
+    return fields | {"body": report["body"], "attachments": [file, *fields.get("attachments", ())]}
 
 
 def _inert(text: str) -> str:

@@ -103,6 +103,8 @@ class Sender:
         try:
             with self._traffic.sending():
                 async with session(server, None if run.timeout_seconds else SILENCE_SECONDS) as client:
+                    if run.attachment:  # Without a byte order mark, Excel does not read UTF-8 as such.
+                        client.report = (run.payload or "").encode("utf-8-sig")
                     refused = await _send_in_rounds(client, message, accepted)
         except aiosmtplib.SMTPResponseException as error:
             if error.code in _TOO_MANY_CONNECTIONS and await self._traffic.flows(sent_before):

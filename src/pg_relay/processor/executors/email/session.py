@@ -11,6 +11,7 @@ from ipaddress import ip_address
 
 import aiosmtplib
 
+from pg_relay.processor.executors.email.report import ReportClient
 from pg_relay.processor.executors.email.server import SmtpServer
 
 _FULL_NAME = re.compile(r"(?!localhost\d*\.)(?:[a-z0-9-]+\.)+[a-z][a-z0-9-]*", re.ASCII | re.IGNORECASE)
@@ -23,9 +24,9 @@ class Unencrypted(Exception):
 
 
 @asynccontextmanager
-async def session(server: SmtpServer, silence_seconds: float | None) -> AsyncIterator[aiosmtplib.SMTP]:
+async def session(server: SmtpServer, silence_seconds: float | None) -> AsyncIterator[ReportClient]:
     """A connection that is ready for a message."""
-    client = aiosmtplib.SMTP(
+    client = ReportClient(
         hostname=server.host,
         port=server.port,
         local_hostname="localhost",  # Replaced once the connection's own address is known.

@@ -28,7 +28,16 @@ _TOO_LARGE = Result(
     hint="Return fewer rows or columns, or export them with a command.",
     final=True,
 )
-_KEEP = "SELECT pgrelay._keep_report($1, $2, $3, $4)"
+_NOTHING_CHECKED = Result(
+    "error",
+    "p_fail_on_rows has nothing to check, as the last statement is no query",
+    "42601",
+    hint="End the SQL with a SELECT, or add RETURNING.",
+    final=True,
+)
+_KEEP = "SELECT pgrelay._keep_report($1, $2, $3, $4, $5)"
+# In "BEGIN; SELECT ...; ROLLBACK" or "SET ROLE ...; SELECT ...; RESET ROLE", the SELECT counts as the last.
+_CLOSING_TAGS = (b"COMMIT", b"ROLLBACK", b"SET", b"RESET")
 
 
 def wants_rows(run: Run) -> bool:
@@ -75,7 +84,7 @@ class ReturnedRows:
         self._attempt, self._run = attempt, attempt.run
         self._arriving: Table | None = None
         self._last: Table | None = None
-        self._rowless_tag: bytes | None = None
+        self._ends_in_query = False
         self._is_cancelled = False
 
     async def run(self, worker: Session, sql: str) -> Reply:
@@ -85,17 +94,16 @@ class ReturnedRows:
         except SqlError:
             if not self._is_cancelled:
                 raise
-            self._last = self._arriving or self._last
+            self._last, self._ends_in_query = self._arriving or self._last, True
             return Reply()
         finally:
             worker.on_result = None
 
     def _take(self, result: PGresult) -> None:
         if result.status != ExecStatus.SINGLE_TUPLE:
-            # In "BEGIN; SELECT ...; COMMIT", the statement that counts is the SELECT.
-            if result.command_status != b"COMMIT":
+            if result.command_status not in _CLOSING_TAGS:
                 self._last, self._arriving = self._arriving, None
-                self._rowless_tag = result.command_status if result.status == ExecStatus.COMMAND_OK else None
+                self._ends_in_query = result.status == ExecStatus.TUPLES_OK
             return
         table = self._arriving = self._arriving or Table(result, self._run.on_rows)
         was_too_large = table.is_too_large
@@ -104,7 +112,7 @@ class ReturnedRows:
             self._stop_early()
 
     def _stop_early(self) -> None:
-        """Only a lone query is sure to be the last statement. A check goes on, to count all its rows."""
+        """Cancels a lone query. In a script a later statement may be the last, and a check needs a count."""
         worker = self._attempt.worker
         if worker and not self._run.fail_on_rows and is_plain(self._run.payload or ""):
             self._is_cancelled = True
@@ -112,12 +120,10 @@ class ReturnedRows:
 
     async def settle(self) -> Result | None:
         """Hands over the report, if there is one. Returns the error that the rows make of the run, if any."""
-        if self._rowless_tag:
-            option = "p_fail_on_rows" if self._run.fail_on_rows else "p_on_rows"
-            warning = (
-                f"{option} does nothing, as the last statement ({self._rowless_tag.decode()}) is no query"
-            )
-            self._attempt.notices.add("WARNING", warning)
+        if self._run.fail_on_rows and not self._ends_in_query:
+            return _NOTHING_CHECKED
+        if self._run.on_rows and not self._ends_in_query:
+            self._attempt.notices.add("WARNING", "p_on_rows does nothing, as the last statement is no query")
         if (table := self._last) is None:
             return None
         error = _TOO_LARGE if table.is_too_large else await self._hand_over(table)
@@ -139,7 +145,7 @@ class ReturnedRows:
         attempt, run, pool = self._attempt, self._run, self._attempt.context.pool
         if (report := table.report()) is None:
             return None
-        facts = map(str, (run.run_id, run.launched_us, table.count))
+        facts = map(str, (run.run_id, run.launched_us, run.on_rows, table.count))
         try:
             session = await attempt.wait_for_connection(lambda: pool.take_or_open(attempt.server))
             session.single_use |= len(report) > _POOLED_CHARACTERS
@@ -157,7 +163,7 @@ class ReturnedRows:
 
 
 async def _cancel_query(worker: Session) -> None:
-    """A busy server may not answer the first request in time."""
+    """Asks until the query has ended, since a request to a busy server can time out."""
     while worker.on_result and not worker.closed:
         await cancel(worker)
         await asyncio.sleep(0.2)
