@@ -14,7 +14,8 @@ _KEYWORDS = (
     *("host", "hostaddr", "port", "dbname", "user", "options", "connect_timeout", "target_session_attrs"),
     *("sslmode", "sslrootcert", "sslcert", "sslkey", "sslcrl", "sslcrldir", "sslsni", "sslnegotiation"),
     *("ssl_min_protocol_version", "channel_binding", "require_auth", "gssencmode", "krbsrvname"),
-    *("keepalives_idle", "keepalives_interval", "keepalives_count", "application_name", *SECRET_KEYWORDS),
+    *("keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count", "tcp_user_timeout"),
+    *("application_name", "client_encoding", *SECRET_KEYWORDS),
 )
 _VALUES = {
     "port": (r"\d{0,5}(,\d{0,5})*", "a number"),
@@ -41,13 +42,14 @@ class BadDsn(Exception):
 
 def parameters_of(dsn: str) -> dict[str, str]:
     """By libpq's keywords. The value of each of SECRET_KEYWORDS is the name of a secret."""
-    dsn = dsn.strip()
+    dsn = dsn.strip().removeprefix("jdbc:")
     pairs = _of_uri(dsn) if dsn.startswith(("postgres://", "postgresql://")) else _of_keywords(dsn)
     parameters: dict[str, str] = {}
     for keyword, value in sorted(pairs, key=lambda pair: pair[0].lower() not in SECRET_KEYWORDS):
         if keyword in parameters:
             raise BadDsn(f'the DSN gives "{keyword}" twice', "Give it once.")
-        parameters[keyword] = _checked(keyword, value)
+        if value or keyword not in SECRET_KEYWORDS:
+            parameters[keyword] = _checked(keyword, value)
     if not (parameters.get("host") or parameters.get("hostaddr")):
         raise BadDsn("the DSN names no host")
     if not parameters.get("user"):
@@ -107,5 +109,6 @@ def _of_uri(dsn: str) -> list[tuple[str, str]]:
     given = {keyword: uri[keyword] for keyword in ("user", "password", "dbname")}
     given |= {"host": ",".join(host for host, _ in hosts), "port": ",".join(port for _, port in hosts)}
     pairs = [(keyword, value) for keyword, value in given.items() if value and value.strip(",")]
-    pairs += [each.partition("=")[::2] for each in (uri["query"] or "").split("&") if each]
+    query = ["sslmode=require" if each == "ssl=true" else each for each in (uri["query"] or "").split("&")]
+    pairs += [each.partition("=")[::2] for each in query if each]
     return [(unquote(keyword), unquote(value)) for keyword, value in pairs]

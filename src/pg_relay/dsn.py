@@ -63,7 +63,7 @@ def resolve(dsn: str) -> Parameters:
 
 
 def of_server(dsn: str, secrets: Mapping[str, str], database: str | None = None) -> Parameters:
-    """For a registered server. PGPASSWORD, PGPORT and the like describe pg_relay's own, so none applies."""
+    """For a registered server. The variables for the host, port, database and password describe our own."""
     try:
         given = server_dsn.parameters_of(dsn)
     except server_dsn.BadDsn as bad:
@@ -80,8 +80,10 @@ def of_server(dsn: str, secrets: Mapping[str, str], database: str | None = None)
         "dbname": given["user"],
         "password": "",
         "options": "",
+        "tcp_user_timeout": "20000",
     }
-    ours["tcp_user_timeout"] = "20000"
+    if os.environ.get("PGSSLMODE") in ("disable", "allow"):  # That suits a server next door, and no other.
+        ours["sslmode"] = "prefer"
     if "," in given.get("host", "") + given.get("hostaddr", ""):
         ours["target_session_attrs"] = "primary"
     return _DEFAULTS | ours | given | ({"dbname": database} if database else {})

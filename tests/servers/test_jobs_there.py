@@ -44,7 +44,7 @@ def test_jobs_run_there_as_they_would_here_and_the_password_is_kept_nowhere(
 ):
     with open_connection(far.server.dsn()) as owner:
         owner.execute("CREATE TABLE not_ours ()")
-    by_file = far.registered_dsn.replace("password=${FAR}", "")
+    by_file = far.registered_dsn.replace("password=${FAR}", "").replace("sslmode=verify-full", "")
     call(db, "register_server", "by file", by_file)
     call(db, "register_server", "wrong", far.registered_dsn.replace("FAR", "WRONG"))
     call(db, "register_server", "unset", far.registered_dsn.replace("FAR", "UNSET"))
@@ -70,9 +70,9 @@ def test_jobs_run_there_as_they_would_here_and_the_password_is_kept_nowhere(
     }
     assert call(db, "claim", 10, 10) == []  # Its caller would run them here.
 
-    # PGPASSWORD and PGOPTIONS are for our own server.
+    # PGPASSWORD, PGOPTIONS and PGSSLMODE are for our own server.
     environment = ENVIRONMENT | {"PG_RELAY_SECRET_WRONG": PASSWORD + "x", "PGPASSFILE": str(passwords)}
-    environment |= {"PGPASSWORD": "ours", "PGOPTIONS": "-c search_path=nowhere"}
+    environment |= {"PGPASSWORD": "ours", "PGOPTIONS": "-c search_path=nowhere", "PGSSLMODE": "disable"}
     process = processor("--once", "--log-level", "debug", env=environment)
     assert process.wait() == 0
     ran = {name: results(db, job_id)[0] for name, job_id in jobs.items()}
@@ -137,6 +137,37 @@ def test_a_timeout_or_a_stop_ends_the_backend_there_and_its_blocker_is_named(db,
     assert (stop.status, stop.backend_pid, timeout.sqlstate) == ("cancelled", pid, "57014")
     assert f'held by pid {far.db.info.backend_pid} (role "postgres")' in timeout.detail
     assert gate.waiting() == []
+
+
+def test_a_run_is_stopped_although_its_role_starts_as_another_and_the_dsns_database_is_missing(
+    db, far, start
+):
+    far.db.execute(f"""CREATE ROLE {far.name} ROLE {ROLE};
+                       ALTER ROLE {ROLE} IN DATABASE {far.name} SET role = {far.name}""")
+    call(db, "register_server", "far", dsn_of(far.server, "missing"))
+    gate = Gate(far.db)
+    role = there(db, "role", "SELECT 1 / (current_user <> session_user)::int", database=far.name)
+    job = there(db, payload=STUBBORN, database=far.name)
+    start()
+    (pid,) = gate.reached()
+    call(db, "stop_job", "job")
+    assert [results(db, each)[0].status for each in (role, job)] == ["ok", "cancelled"]
+    assert backend_is_gone(far.db, pid)
+
+
+def test_both_servers_wait_for_their_disks_even_where_commits_are_asynchronous(db, far, processor):
+    """Or a crash here would repeat a run that has committed there, and a crash there would undo one."""
+    db.execute("""
+        CREATE TABLE commits (setting text); GRANT ALL ON commits TO PUBLIC;
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$
+        BEGIN INSERT INTO public.commits VALUES (current_setting('synchronous_commit')); RETURN NULL; END $$;
+        CREATE CONSTRAINT TRIGGER note AFTER UPDATE ON pgrelay.lease INITIALLY DEFERRED
+        FOR EACH ROW WHEN (OLD.remote IS NULL AND NEW.remote IS NOT NULL) EXECUTE FUNCTION note()""")
+    for each in (db, far.db):
+        each.execute(f"ALTER DATABASE {each.info.dbname} SET synchronous_commit = off")
+    there(db, payload="INSERT INTO effect VALUES (current_setting('synchronous_commit'))")
+    assert processor("--once", env=ENVIRONMENT).wait() == 0
+    assert (column(db, "TABLE commits"), far.effects()) == (["local"], ["local"])
 
 
 def test_sql_that_a_dead_processor_left_running_is_ended_before_its_job_runs_again(db, far, start):

@@ -19,12 +19,14 @@ def test_a_dsn_is_read_as_libpq_reads_it():
     for dsn in [
         " host = db  port=6432\nuser='it\\'s me' dbname=a\\ b options='-c x=y' sslmode=verify-full ",
         "postgresql://me%40home@[::1]:6432,db2/caf%C3%A9?sslmode=require&options=-c%20x%3Dy",
-        "postgres://db?user=me",
+        "postgres://db?user=me&ssl=true&keepalives=1&tcp_user_timeout=9000&client_encoding=UTF8",
         "postgresql:///app?host=%2Ftmp&user=me",
     ]:
         assert parameters_of(dsn) == conninfo_to_dict(dsn.strip())
     for dsn in (f"{DSN} password='${{ far }}'", "postgres://me:${PG_RELAY_SECRET_FAR}@db"):
         assert parameters_of(dsn)["password"] == "FAR"
+    for dsn in (f"{DSN} password=''", "jdbc:postgresql://db.invalid?user=jobs&password="):
+        assert parameters_of(dsn) == parameters_of(DSN)
 
 
 @pytest.mark.parametrize(
@@ -35,6 +37,7 @@ def test_a_dsn_is_read_as_libpq_reads_it():
         (f"{DSN} sslpassword=hunter2", "holds a password"),
         ("postgres://me:hunter2@db", "holds a password"),
         ("postgres://me@db?pass%77ord=hunter2", "holds a password"),
+        ("jdbc:postgresql://db/app?user=me&password=hunter2", "holds a password"),
         ("postgres://me:12/hunter2@db", "malformed"),
         ("postgres://me:x@hunter2@db", "malformed"),
         ("me:hunter2@db", "malformed"),
@@ -69,6 +72,7 @@ def test_mistakes_are_refused_when_they_are_registered(db):
         'Did you mean "far"': lambda: schedule(db, server="Far"),
         "not by a DSN": lambda: schedule(db, server=f"{DSN} password=hunter2"),
         "do not apply with p_server": lambda: schedule(db, server="far", login=True),
+        "p_run_as and p_login do not": lambda: register(db, step("a"), server="far", run_as="pgrelay"),
         "do not apply with p_channel": lambda: schedule(db, server="far", channel="work"),
         'step "a": there is no server': lambda: register(db, step("a", server="near")),
         'step "a": database "x" does not': lambda: register(db, step("a", database="x")),

@@ -78,6 +78,8 @@ class RemoteBackend(NamedTuple):
     history: str
     """That server's system identifier and timeline. In any other, pid and xact_id mean nothing."""
     xact_id: str | None = None
+    database: str | None = None
+    """None if it is the DSN's."""
 
 
 class Lookup(NamedTuple):

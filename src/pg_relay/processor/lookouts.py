@@ -21,6 +21,9 @@ from pg_relay_server.dispatch.protocol import Lookup, SessionKind, Sighting
 # While a run lasts its backend is looked up every second, so its lookout stays connected.
 _IDLE_SECONDS = 2.5
 
+# Only the role that logged in may see and end its backends, whatever role its sessions start as.
+_PREPARE = """SELECT pg_catalog.set_config('role', 'none', false),
+                     pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', false)"""
 # Of the backends $1, those that exist, by run. A start time that is hidden counts as a match.
 # `blocker` is at the head of the chain of locks, and is spelt as pgrelay._spell_backend() spells it.
 _BACKENDS = """
@@ -86,8 +89,8 @@ class Lookouts:
             while lookups := await self._next_for(server):
                 try:
                     if session is None or session.closed:
-                        session, _ = await server.log_in(SessionKind(), "pg_relay lookout")
-                        await within(ANSWER_SECONDS, session, "SET search_path = pg_catalog, pg_temp")
+                        session = await _log_in(server, lookups)
+                        await within(ANSWER_SECONDS, session, _PREPARE)
                     await self._look(session, lookups)
                 except (Unreachable, Refused, ConnectionLost, SqlError) as error:
                     if session:
@@ -134,6 +137,17 @@ class Lookouts:
             self._context.outbox.sightings.append(Sighting(lookup.run_id, lookup.backend, facts))
         if facts.get("fate"):
             self._context.want_recovery()
+
+
+async def _log_in(server: RemoteServer, lookups: list[Lookup]) -> Session:
+    """Any database will do. Jobs with p_database can run even if the DSN's own does not admit the role."""
+    database = next((each.backend.database for each in lookups if each.backend.database), None)
+    try:
+        return (await server.log_in(SessionKind(), "pg_relay lookout"))[0]
+    except Unreachable:
+        if database is None:
+            raise
+    return (await server.log_in(SessionKind(database=database), "pg_relay lookout"))[0]
 
 
 async def _fate(session: Session, lookup: Lookup) -> str | None:

@@ -12,12 +12,14 @@ from pg_relay_server.dispatch.store.statement import Statement, as_json
 
 _LOCKED = "ARRAY(SELECT run_id FROM pgrelay.lease WHERE run_id = ANY ($1) FOR UPDATE SKIP LOCKED)"
 
+# The other server commits next, so a crash here must not forget this, even under synchronous_commit = off.
 _ATTACH = Statement(
     f"""
     UPDATE pgrelay.lease SET remote = $2 -> run_id::text
     WHERE run_id = ANY ({_LOCKED}) AND claimer_pid = pg_backend_pid() AND ending IS NULL
       AND remote -> 'fate' IS NULL
-    RETURNING run_id
+    RETURNING run_id, CASE current_setting('synchronous_commit')
+        WHEN 'off' THEN set_config('synchronous_commit', 'local', true) END
     """,
     *("bigint[]", "jsonb"),
 )
@@ -33,7 +35,8 @@ _NOTE = Statement(
 )
 
 # Every Processor looks for the backends of lost runs. A run's own also watches it, from its first second on.
-# A restored copy must not end the original's backend. And a backend may have gone on to another run.
+# A backend is ended only if all the runs that name it are to end, as it may have gone on to the next. And
+# never by a restored copy, whose leases name the original's backends.
 _TO_LOOK_UP = Statement(
     """
     WITH open AS MATERIALIZED (

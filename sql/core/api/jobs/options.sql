@@ -96,6 +96,11 @@ $$;
 CREATE OR REPLACE FUNCTION pgrelay._with_role(p_job pgrelay.queue) RETURNS pgrelay.queue
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    IF p_job.options ? 'server' AND (p_job.by_admin AND (p_job.login OR p_job.run_as IS NOT NULL)
+                                     OR p_job.run_as <> p_job.owner) THEN
+        PERFORM pgrelay._reject('p_run_as and p_login do not apply with p_server',
+                                'The job runs as the role in the server''s DSN. Register that server again for another role.');
+    END IF;
     -- SET ROLE can be undone, so only a login keeps a non-admin's SQL from acting as pgrelay.
     p_job.login := p_job.login OR NOT p_job.by_admin;
     IF p_job.login THEN
@@ -125,10 +130,6 @@ BEGIN
         PERFORM pgrelay._reject(
             format('the SQL of job "%s" has its own %s, which p_atomic does not allow', p_job.job_name, v_command),
             'Take it out: p_atomic puts all of the SQL in one transaction.');
-    ELSIF p_job.options ? 'server' AND (p_job.by_admin AND (p_job.login OR p_job.run_as IS NOT NULL)
-                                        OR p_job.run_as <> p_job.owner) THEN
-        PERFORM pgrelay._reject('p_run_as and p_login do not apply with p_server',
-                                'The job runs as the role in the server''s DSN. Register that server again for another role.');
     END IF;
     PERFORM pgrelay._check_place(p_job, p_job.options ->> 'server', p_job.database);
     RETURN pgrelay._with_role(p_job);

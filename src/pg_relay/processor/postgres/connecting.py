@@ -38,6 +38,7 @@ SETTINGS = {
 _ROLES_CHOICE = ("default_transaction_isolation", "statement_timeout", "transaction_timeout")
 
 # It runs with the role's own search_path, where others may be able to define a better-matching operator.
+# A default such as ALTER ROLE ... SET role would hide the backend's own start time, so it is set aside.
 _IDENTITY = f"""
     SELECT pg_catalog.json_build_object(
         'pid', pid, 'user', session_user, 'database', pg_catalog.current_database(),
@@ -45,8 +46,10 @@ _IDENTITY = f"""
         'server', extract(epoch FROM pg_catalog.pg_postmaster_start_time()), 'database_oid', datid,
         'standby', pg_catalog.pg_is_in_recovery(), 'search_path', pg_catalog.current_setting('search_path'),
         'lock_timeout', pg_catalog.current_setting('lock_timeout'), 'spare', {SPARE},
+        'synchronous_commit', pg_catalog.current_setting('synchronous_commit'),
         'read_only', pg_catalog.current_setting('default_transaction_read_only')::boolean)
-    FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())
+    FROM pg_catalog.pg_stat_get_activity(CASE
+        WHEN pg_catalog.set_config('role', 'none', true) IS NOT NULL THEN pg_catalog.pg_backend_pid() END)
 """
 _INSTALLED = "SELECT true FROM pg_catalog.pg_proc WHERE proname OPERATOR(pg_catalog.=) '_register_processor'"
 

@@ -33,6 +33,7 @@ _HISTORY = """
     FROM pg_catalog.pg_control_system()"""
 _MAY_BECOME = "SELECT pg_catalog.pg_has_role($1::name, session_user, 'MEMBER')"
 
+# A remote session's `pid`, by which polls name it. The real one could also be that of a backend here.
 _handles = count(-1, -1)
 
 
@@ -46,7 +47,7 @@ class RemoteServer:
         self.workers = Allowance[Session]()
         self._silence, self._silent_until = "", 0.0
         self._learnt: dict[float, tuple[str, dict[str, str]]] = {}
-        """By the time at which the server started, which it keeps until it restarts: see `_learn`."""
+        """The answer of `_learn`, by the server's start time, so that it is asked again after a restart."""
 
     async def open_worker(self, kind: SessionKind, *, urgent: bool) -> Session:
         """Raises Unreachable or Refused, as Server.open_worker() does."""
@@ -77,9 +78,13 @@ class RemoteServer:
             if isinstance(error, ConnectionLost | SqlError):
                 raise Unreachable(str(error)) from None
             raise
-        session.remote = RemoteBackend(self.name, identity["user"], session.pid, session.started_us, history)
+        session.remote = RemoteBackend(
+            self.name, identity["user"], session.pid, session.started_us, history, database=kind.database
+        )
         session.kind, session.pid = kind, next(_handles)
         session.settings_of_runs = settings_for(kind, later_settings)
+        if identity["synchronous_commit"] == "off":  # A crash there would undo runs that are audited as ok.
+            session.settings_of_runs["synchronous_commit"] = "local"
         return session, identity["spare"]
 
     def _parameters(self, kind: SessionKind) -> Parameters:

@@ -92,9 +92,9 @@ class Session:
         self.started_us = 0
         self.kind = POOLED
         self.remote: RemoteBackend | None = None
-        """Its backend, if that is on another server. `pid` is then as a Backend's."""
+        """Its backend, if that is on another server. `pid` is then a negative handle, and no real pid."""
         self.settings_of_runs: dict[str, str] = {}
-        """Those that it could not be started with."""
+        """The settings that are applied for each run, as they were not known at its login."""
         self.search_path = ""
         """What its role and database start with."""
         self.hidden_lock_timeout: str | None = None
