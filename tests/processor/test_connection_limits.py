@@ -116,7 +116,8 @@ def test_workers_leave_connections_to_others_and_close_their_spares(db, connect,
         notify(db, ["sync", "async"][n % 2])
     wait_for(lambda: any("left to others" in each.log_text() for each in running))
     most = FOR_RUNS - 3 + FIRST_FEW  # One of them may have come too late for any but its first few.
-    wait_for(lambda: FOR_RUNS - 3 <= len(gate.waiting()) <= most)
+    least = FOR_RUNS - 3 - len(running)  # Each leaves room for a login of the other's.
+    wait_for(lambda: least <= len(gate.waiting()) <= most)
     others_can_log_in(connect, 10 - FIRST_FEW - len(running))
 
     gate.open()
