@@ -21,7 +21,7 @@ ROLL_UP = "SELECT ledger.roll_up(pgrelay.period())"
 
 _SPECS = ("0.3 seconds", "0.45 seconds", "* * * * * *")
 _SCHEDULE_JOB = "SELECT pgrelay.schedule_job(%s, %s, %s, p_catch_up := %s, p_max_retries := %s, p_log := %s)"
-# The step that counts comes last, because a new run of a failed period repeats the steps before it.
+# The step that counts comes last, because ledger.sql takes time that was counted to be covered.
 _SCHEDULE_WORKFLOW = """
     SELECT pgrelay.schedule_workflow(
         %s, %s, ARRAY[pgrelay.step('check', 'SELECT ledger.fail_at_times()'), pgrelay.step('count', %s)],

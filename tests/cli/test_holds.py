@@ -51,6 +51,12 @@ def test_a_window_that_a_processor_would_read_in_another_zone_is_warned_of(db, s
     assert 'a Processor evaluates jobs in "Pacific/Chatham"' in said[0][1]
 
 
+def test_trigger_names_the_jobs_that_the_run_requires(cli, schedule):
+    schedule("load")
+    schedule("close", requires="{load}")
+    assert 'It starts once "load" has covered its period.' in cli("trigger", "close").stdout
+
+
 def test_settle_is_listed_only_when_it_is_off(cli, schedule):
     schedule("usual")
     schedule("hasty", settle=False)

@@ -5,7 +5,7 @@ import json
 import psycopg
 import pytest
 
-from tests.holds.support import HOUR, clock, held, look_again, problems
+from tests.holds.support import HOUR, clock, held, look_again, problems, window
 from tests.jobs import call, claim, finish, history, listed, make_due, schedule, value
 from tests.support import wait_for
 from tests.workflow.helpers import ended, register, start, step
@@ -121,3 +121,24 @@ def test_a_freeze_that_passes_during_the_wait_does_not_put_the_run_off(db):
     call(db, "drop_freeze", "short")
     call(db, "run_job_now", "load")
     assert started(db) + started(db) == ["load", "close"]
+
+
+def test_a_period_that_gets_ready_outside_the_window_runs_when_that_opens(db):
+    """By then the period has grown. Waiting for all of it would end outside the window again, every day."""
+    now = clock(db)
+    schedule(db, "load", "1 year")
+    has_covered(db, "load", now - 20000 * HOUR, now - 3 * HOUR)
+    opened, closed = window(now - HOUR, now + HOUR), window(now + 2 * HOUR, now + 3 * HOUR)
+    make_due(db, schedule(db, "close", "1 day", requires="{load}", window=opened, timezone="UTC"))
+
+    def pass_into(times):
+        change = "UPDATE pgrelay.queue SET options = options || %s WHERE job_name = 'close'"
+        db.execute(change, [json.dumps({"window": times})])
+
+    assert started(db) == []
+    pass_into(closed)
+    call(db, "run_job_now", "load")
+    assert (started(db), started(db), started(db)) == (["load"], [], [])
+    assert held(db)[0].until == now + 2 * HOUR
+    pass_into(opened)
+    assert started(db) == ["close"]

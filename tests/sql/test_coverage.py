@@ -4,9 +4,10 @@ import psycopg
 import pytest
 from psycopg.types.range import Range
 
-from tests.jobs import call, claim, column, finish, notices_of, schedule, value
+from tests.jobs import call, claim, column, finish, make_due, notices_of, schedule, value
 from tests.sql.test_periods import HOUR, bounds, drain, hour, missed, pass_time, run_once  # noqa: F401
 from tests.support import wait_for
+from tests.workflow.helpers import register, step
 
 # ruff: noqa: F811
 
@@ -236,3 +237,44 @@ def test_a_workflow_follows_the_same_rule(db, processor, hour):
     assert (in_hours([first, second], hour), third.isempty, missed(db)) == ([(-2, -1), (-1, 0)], True, [])
     with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match="another run has covered"):
         call(db, "retry_workflow", failed)
+
+
+def test_filling_a_workflows_gap_repeats_no_step_unasked(db, processor):
+    db.execute("CREATE TABLE open (); CREATE TABLE added (p tstzrange); GRANT ALL ON open, added TO pgrelay")
+    steps = (
+        step("add", "INSERT INTO added SELECT pgrelay.period()"),
+        step("b", "SELECT 1 / count(*) FROM open"),
+    )
+    options = {"name": "job", "spec": "1 hour", "catch_up": True}
+    make_due(db, register(db, *steps, **options), "90 minutes")
+
+    def added_once_idle(at_least):
+        busy = "SELECT count(*) FROM pgrelay.queue WHERE workflow_id IS NOT NULL OR job_id IS NOT NULL"
+        added = "SELECT p FROM added WHERE NOT isempty(p) ORDER BY p"
+        wait_for(lambda: len(column(db, added)) >= at_least and not value(db, busy))
+        return column(db, added)
+
+    processor()
+    first, second = added_once_idle(2)
+    call(db, "unschedule_job", "job")
+    call(db, "purge_log", "0")
+    register(db, *steps, **options)
+    notices = notices_of(db)
+    call(db, "run_job_now", "job")
+    assert added_once_idle(2) == [first, second]
+    assert "would repeat the steps that succeeded" in notices[0][1]
+    with pytest.raises(psycopg.errors.InvalidParameterValue, match="no backfill can take part"):
+        call(db, "backfill", "job", first.lower, first.upper - HOUR / 2, exact=True)
+
+    # The resumed runs fail again before the backfill's own row has its turn.
+    assert call(db, "backfill", "job", first.lower, second.upper, exact=True) == [(2,)]
+    assert added_once_idle(2) == [first, second]
+    call(db, "backfill", "job", second.lower, second.upper, exact=True, again=True)
+    assert added_once_idle(3) == [first, second, second]
+    db.execute("INSERT INTO open DEFAULT VALUES")
+    assert call(db, "backfill", "job", first.lower - HOUR, second.upper, exact=True) == [(3,)]
+    assert added_once_idle(4) == [Range(first.lower - HOUR, first.lower), first, second, second]
+    assert (call(db, "covered", "job", Range(first.lower - HOUR, second.upper)), missed(db)) == (
+        [(True,)],
+        [],
+    )

@@ -60,7 +60,7 @@ def let_through(due: list[Candidate], now_us: int) -> list[Candidate]:
 
 
 def _cases(due: list[Candidate], now_us: int) -> Iterator[_Case]:
-    """Most rows are none, and cost only their share of one statement."""
+    """Nothing can hold most rows, and those cost only their share of one statement."""
     due = [each for each in due if each.run.job_name is not None]
     if not due:
         return
@@ -95,10 +95,14 @@ def _decide(case: _Case, now_us: int, open_in: _OpenIn) -> Wait | Candidate:
 
     applied = plan._replace(spec=None, window=None) if case.is_manual else plan
     planned = policy.planned_wait(applied, due_us, now_us, before)
+    if planned:
+        as_of_us = before.as_of_us or before.kept_as_of_us
+        planned = planned._replace(hold=planned.hold._replace(kept_as_of_us=as_of_us))
     # A freeze that passes while a run waits for something else must not put it off to its next occurrence.
     if planned and before.as_of_us is None:
         return planned
-    decided = _when_period_is_ready(case._replace(candidate=candidate), now_us, open_in)
+    before = before._replace(as_of_us=before.as_of_us or before.kept_as_of_us)
+    decided = _when_period_is_ready(case._replace(candidate=candidate, before=before), now_us, open_in)
     if isinstance(decided, Wait):
         return decided
     if planned or plan.window is None:

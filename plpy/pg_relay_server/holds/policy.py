@@ -33,6 +33,8 @@ class Hold(NamedTuple):
     """Since when such a wait counts as lateness, if it does."""
     clear_us: int | None = None
     """When the last of the old transactions was seen to be over or prepared."""
+    kept_as_of_us: int | None = None
+    """`as_of_us` of such a wait that has ended, while the row goes on to wait for a window or a freeze."""
 
 
 class Wait(NamedTuple):

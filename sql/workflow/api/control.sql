@@ -34,6 +34,9 @@ BEGIN
     ELSIF v_job.options ? 'inputs' THEN
         PERFORM pgrelay._check_input(v_job, p_input);
     END IF;
+    IF v_job.options ? 'catch_up' THEN
+        PERFORM pgrelay._remark_on_half_done_gap(v_job);
+    END IF;
     v_run_id := pgrelay._queue_run(v_job, '{"cause": "manual"}', clock_timestamp());
     IF p_input IS NOT NULL THEN
         PERFORM pgrelay._keep_value('the input', v_run_id, 0, p_input);

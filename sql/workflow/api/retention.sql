@@ -15,6 +15,10 @@ BEGIN
           AND NOT EXISTS (SELECT FROM pgrelay.queue AS j
                           WHERE j.id = r.job_id AND j.resolution IS NULL AND j.last_run_id = r.log_id)
           AND (SELECT pgrelay._is_still_needed(g) FROM pgrelay.log AS g WHERE g.id = r.log_id) IS NOT TRUE
+          -- A half-done run stays to be resumed, also while its workflow is withdrawn and may be registered again.
+          AND CASE WHEN r.status <> 'ok' AND pgrelay._is_half_done(r) THEN NOT EXISTS (
+              SELECT FROM pgrelay._coverage_within(r.name, pgrelay._period_range(r.period)) AS c, pgrelay._job_named(r.name) AS j
+              WHERE c.state = 'gap' AND (j.id IS NULL OR pgrelay._uses_periods(j))) ELSE true END
         ORDER BY r.finished_at LIMIT p_limit FOR UPDATE SKIP LOCKED
     LOOP
         -- Only with the lock is it certain that retry_workflow() has not queued it again.

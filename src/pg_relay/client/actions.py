@@ -11,8 +11,8 @@ _PARTS_NAMED = 5
 
 
 def trigger(db: Database, name: str) -> str:
-    _call(db, "SELECT * FROM pgrelay.run_job_now(%(name)s)", name=name)
-    return " ".join([f'Queued a run of "{name}".', *holds.for_a_manual_run(db, name)])
+    notices = _notices_of(db, "SELECT * FROM pgrelay.run_job_now(%(name)s)", name=name)
+    return " ".join([f'Queued a run of "{name}".', *notices, *holds.for_a_manual_run(db, name)])
 
 
 def start_workflow(db: Database, name: str, given: str | None) -> str:
@@ -61,6 +61,8 @@ def backfill(
     )
     if plan["seconds_left_out"]:
         said += f" That leaves out {duration(plan['seconds_left_out'])}, which is covered or running."
+    if plan["resumes"]:
+        said += f" That resumes {counted(plan['resumes'], 'failed run')}, and repeats no step that succeeded."
     return said
 
 

@@ -55,15 +55,6 @@ def drawing(db: Database, name: str) -> Row | None:
     return found[0] if found else None
 
 
-def failed_run_in(db: Database, name: str, gap: Row) -> int | None:
-    """The oldest run of a workflow that can be resumed to fill part of this gap."""
-    query = """SELECT min(run_id) AS run_id FROM pgrelay.workflow_runs
-               WHERE name = %(name)s AND status IN ('error', 'cancelled') AND NOT isempty(period)
-                 AND period <@ tstzrange(%(from)s, %(to)s)"""
-    run_id: int | None = db.row(query, name=name, **gap)["run_id"]
-    return run_id
-
-
 def using_periods(db: Database, names: Collection[str]) -> set[str]:
     query = "SELECT name FROM pgrelay.coverage WHERE name = ANY (%(names)s::text[]) AND uses_periods"
     return {row["name"] for row in db.rows(query, names=list(names))} if names else set()
@@ -80,7 +71,7 @@ def plan(db: Database, most: int, **backfill: object) -> Row:
     """What a backfill would do, with its first `most` parts. It locks the job, so `db` must be writing."""
     return db.row(
         f"""SELECT runs, lower(asked) AS from, upper(asked) AS to,
-                   extract(epoch FROM left_out) AS seconds_left_out,
+                   extract(epoch FROM left_out) AS seconds_left_out, cardinality(resumes) AS resumes,
                    ARRAY(SELECT {_EDGES} FROM unnest(parts) AS part LIMIT %(most)s) AS parts,
                    (SELECT count(*) FROM unnest(parts)) AS part_count
             FROM pgrelay._plan_backfill(

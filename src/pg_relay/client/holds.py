@@ -79,9 +79,9 @@ def pauses_and_freezes(db: Database, name: str | None = None, *, with_booked: bo
 
 
 def for_a_manual_run(db: Database, name: str) -> list[str]:
-    """What will keep one waiting, or else what it passes by."""
+    """What will keep a manual run waiting, and what it does not wait for."""
     job = db.row(
-        """SELECT j.paused, j."window", (
+        """SELECT j.paused, j."window", j.requires, (
                       SELECT c.name FROM pgrelay.channels AS c
                       WHERE c.name = coalesce(j.channel, 'pg_relay.adhoc') AND c.paused) AS paused_channel
            FROM (SELECT) AS one LEFT JOIN pgrelay.jobs AS j ON j.name = %(name)s""",
@@ -92,10 +92,12 @@ def for_a_manual_run(db: Database, name: str) -> list[str]:
         in_the_way.append(f'Channel "{job["paused_channel"]}" is paused.')
     if in_the_way:
         return ["It has to wait.", *in_the_way]
-    passed = ["The job itself stays paused."] if job["paused"] else []
-    return passed + (
-        [f'A manual run does not wait for the window "{job["window"]}".'] if job["window"] else []
-    )
+    said = [f'It starts once "{other}" has covered its period.' for other in job["requires"] or ()]
+    if job["paused"]:
+        said.append("The job itself stays paused.")
+    if job["window"]:
+        said.append(f'A manual run does not wait for the window "{job["window"]}".')
+    return said
 
 
 def _time(text: str) -> str:

@@ -103,13 +103,10 @@ def job(visit: Visit) -> Page:
 
 
 def _coverage(visit: Visit, job: Row) -> Row | None:
-    """A workflow's gap is filled by resuming its run, as a new one would repeat the steps that succeeded."""
     db, name = visit.db, job["name"]
     record = coverage.of(db, name, _LISTED_GAPS)
     if record is None or not (record["uses_periods"] or record["backfill"]):
         return None
-    for gap in record["gaps"]:
-        gap["run_id"] = coverage.failed_run_in(db, name, gap) if job["channel"] == workflows.CHANNEL else None
     return record | {"drawing": coverage.drawing(db, name), "slots": coverage.SLOTS}
 
 

@@ -89,8 +89,10 @@ _ADD = Statement(
 _GAP_AFTER = Statement(
     """
     SELECT pgrelay._to_micros(lower(g.period)) AS from_us, pgrelay._to_micros(upper(g.period)) AS to_us
-    FROM pgrelay.queue AS j, pgrelay._gaps(j, 1, tstzrange(pgrelay._from_micros($2), NULL)) AS g
-    WHERE j.id = $1
+    FROM pgrelay.queue AS j, tstzrange(pgrelay._from_micros($2), NULL) AS later,
+         unnest(tstzmultirange(later) - pgrelay._half_done_time(j, later)) AS part,
+         pgrelay._gaps(j, 1, part) AS g
+    WHERE j.id = $1 ORDER BY g.period LIMIT 1
     """,
     *("bigint", "bigint"),
 )
@@ -196,7 +198,7 @@ def is_full(job_id: int, max_runs: int) -> bool:
 
 
 def gaps(job_id: int) -> Iterator[Period]:
-    """Oldest first, each read only when it is asked for."""
+    """Those that are not half done. Oldest first, each read only when it is asked for."""
     after_us = None
     while found := _GAP_AFTER(job_id, after_us):
         after_us = found[0]["to_us"]

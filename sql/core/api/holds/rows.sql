@@ -1,6 +1,6 @@
 -- Held rows: those that are due and must wait. plpy/pg_relay_server/holds decides which, and until when.
 
--- Whatever else gives the row a new time ends its hold.
+-- A row is held only while it has the run_at that its hold gave it. So any other change of run_at ends the hold.
 CREATE OR REPLACE FUNCTION pgrelay._is_held(p_row pgrelay.queue) RETURNS boolean
 LANGUAGE sql IMMUTABLE
 RETURN (p_row.run_at = p_row.held_until) IS TRUE;

@@ -1,15 +1,17 @@
 -- Running a job for past time. One row steps through the whole backfill, so that the claim has no long line to read past.
 
 -- What backfill() would do: how many runs, the time that it is asked for, and the parts of that which it would run.
+-- `resumes` are those of the runs that a workflow has half done, which are resumed and not started afresh.
 CREATE OR REPLACE FUNCTION pgrelay._plan_backfill(
     p_name text, p_from timestamptz, p_to timestamptz, p_again boolean, p_exact boolean,
-    OUT runs bigint, OUT asked tstzrange, OUT parts tstzmultirange, OUT left_out interval)
+    OUT runs bigint, OUT asked tstzrange, OUT parts tstzmultirange, OUT left_out interval, OUT resumes bigint[])
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_job pgrelay.queue := pgrelay._locked_job(p_name);
     v_zone text := pgrelay._zone_of_job(v_job);
     v_until timestamptz := CASE WHEN p_exact THEN coalesce(p_to, now()) ELSE p_to END;
     v_whole timestamptz[];
+    v_fresh tstzmultirange;
     v_edges text;
 BEGIN
     IF v_job.id IS NULL THEN
@@ -35,9 +37,8 @@ BEGIN
         SELECT 0, '{}', '0' INTO runs, parts, left_out;
         RETURN;
     END IF;
-    SELECT range_agg(part), (upper(asked) - lower(asked)) - sum(upper(part) - lower(part)),
-           string_agg(pgrelay._to_micros(lower(part)) || ' ' || pgrelay._to_micros(upper(part)), ' ')
-    INTO parts, left_out, v_edges FROM pgrelay._open_parts(pgrelay._with_span(v_job), asked, p_again IS TRUE) AS part;
+    SELECT range_agg(part), (upper(asked) - lower(asked)) - sum(upper(part) - lower(part))
+    INTO parts, left_out FROM pgrelay._open_parts(pgrelay._with_span(v_job), asked, p_again IS TRUE) AS part;
     IF parts IS NULL AND lower(asked) > ((pgrelay._with_span(v_job)).period).to_at THEN
         PERFORM pgrelay._reject(
             format('the schedule of job "%s" has yet to reach %s, and will cover that time', p_name, lower(asked)),
@@ -47,7 +48,17 @@ BEGIN
             format('job "%s" has covered all of the time from %s to %s, or is running it', p_name, lower(asked), upper(asked)),
             'To do that work a second time, add p_again := true, or --again.');
     END IF;
-    runs := (pgrelay._ask('count_periods', v_job.spec, pgrelay._instant(lower(asked)), v_edges, v_zone))[1];
+    v_fresh := parts;
+    IF v_job.channel = 'pg_relay.workflow' AND p_again IS NOT TRUE THEN
+        SELECT array_agg(r.run_id ORDER BY r.period), parts - coalesce(range_agg(r.period), '{}') INTO resumes, v_fresh
+        FROM pgrelay._runs_to_resume(v_job, parts) AS r;
+    END IF;
+    SELECT string_agg(pgrelay._to_micros(lower(part)) || ' ' || pgrelay._to_micros(upper(part)), ' ') INTO v_edges
+    FROM unnest(v_fresh) AS part;
+    runs := coalesce(cardinality(resumes), 0);
+    IF v_edges IS NOT NULL THEN
+        runs := runs + (pgrelay._ask('count_periods', v_job.spec, pgrelay._instant(lower(asked)), v_edges, v_zone))[1]::bigint;
+    END IF;
     left_out := justify_hours(left_out);
 END
 $$;
@@ -79,6 +90,11 @@ BEGIN
     ELSIF v_plan.left_out > '0' THEN
         RAISE NOTICE 'left out % that job "%" has covered, or is running', pgrelay._spell_duration(v_plan.left_out), p_name
             USING HINT = 'p_again := true does that work a second time.';
+    END IF;
+    IF v_plan.resumes IS NOT NULL THEN
+        PERFORM pgrelay.retry_workflow(run_id) FROM unnest(v_plan.resumes) AS run_id;
+        RAISE NOTICE 'resumed % of the failed runs of workflow "%", so that no step which succeeded is repeated',
+            cardinality(v_plan.resumes), p_name USING HINT = 'They go on even if the backfill is paused or cancelled.';
     END IF;
     UPDATE pgrelay.queue SET period = v_job.period WHERE id = v_job.id;
     v_id := pgrelay._add_run(v_job.id, clock_timestamp(), 1, v_to, p_period := ROW(lower(v_plan.parts), v_to, true));

@@ -119,9 +119,13 @@ RETURNS TABLE (job_id bigint, name text, state text, next_run_at timestamptz)
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_id bigint := pgrelay._job_id(p_name);
+    v_job pgrelay.queue := (SELECT j FROM pgrelay.queue AS j WHERE j.id = v_id);
 BEGIN
-    IF (SELECT options ? 'inputs' FROM pgrelay.queue WHERE id = v_id) THEN
-        PERFORM pgrelay._check_input(j, NULL) FROM pgrelay.queue AS j WHERE j.id = v_id;
+    IF v_job.options ? 'inputs' THEN
+        PERFORM pgrelay._check_input(v_job, NULL);
+    END IF;
+    IF v_job.options ?& '{graph,catch_up}' THEN
+        PERFORM pgrelay._remark_on_half_done_gap(v_job);
     END IF;
     -- The time tells runs apart, in pgrelay.scheduled_for and in an email's Message-ID.
     PERFORM pgrelay._add_run(v_id, clock_timestamp(), 1, NULL), pgrelay._record_change(v_id, 'triggered');

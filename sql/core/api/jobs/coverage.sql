@@ -200,7 +200,19 @@ BEGIN
 END
 $$;
 
--- The first of _open_parts(). It asks up to one row's end at a time, so as not to read all the gaps after it.
+-- The periods, of those that overlap p_time, that no new run may take unasked. See sql/workflow/api/gaps.sql.
+CREATE OR REPLACE FUNCTION pgrelay._half_done_time(p_job pgrelay.queue, p_time tstzrange) RETURNS tstzmultirange
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF p_job.channel <> 'pg_relay.workflow' THEN
+        RETURN '{}';
+    END IF;
+    RETURN (SELECT coalesce(range_agg(period), '{}') FROM pgrelay._half_done_runs(p_job, p_time));
+END
+$$;
+
+-- The first of _open_parts() that a new run may take. It asks up to one row's end at a time, so as not to read all
+-- the gaps after it.
 CREATE OR REPLACE FUNCTION pgrelay._first_open_part(p_job pgrelay.queue, p_time tstzrange, p_again boolean) RETURNS tstzrange
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
@@ -211,7 +223,9 @@ BEGIN
     WHILE v_first IS NULL AND v_from < upper(p_time) LOOP
         v_to := least(upper(p_time), (SELECT to_at FROM pgrelay._coverage
                                       WHERE name = p_job.job_name AND to_at > v_from AND NOT p_again ORDER BY to_at LIMIT 1));
-        SELECT part INTO v_first FROM pgrelay._open_parts(p_job, tstzrange(v_from, v_to), p_again) AS part ORDER BY part LIMIT 1;
+        SELECT fresh INTO v_first FROM pgrelay._open_parts(p_job, tstzrange(v_from, v_to), p_again) AS part, unnest(
+            tstzmultirange(part) - CASE WHEN p_again THEN '{}' ELSE pgrelay._half_done_time(p_job, part) END) AS fresh
+        ORDER BY fresh LIMIT 1;
         v_from := v_to;
     END LOOP;
     RETURN v_first;

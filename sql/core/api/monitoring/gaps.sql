@@ -65,7 +65,7 @@ $$;
 COMMENT ON FUNCTION pgrelay.dismiss_gap IS
     'Accepts that a job''s gaps within this time will not be run. False if it had none there.';
 
--- The next step for a job's oldest gap. A retry resumes a workflow from the step that failed, and a backfill starts afresh.
+-- The next step for a job's oldest gap.
 CREATE OR REPLACE FUNCTION pgrelay._how_to_close_gap(p_job pgrelay.queue) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
