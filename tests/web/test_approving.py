@@ -25,6 +25,7 @@ def test_run_now_asks_for_the_input_and_one_click_approves(db, dsn, open_page, p
         page.get_by_label("customer").fill("O'Hara & co")
         page.get_by_label("amount").fill("12.50")
         page.get_by_role("button", name="Run now").click()
+        expect(page.locator("#outcome")).to_contain_text("Started run")
         comes_to_show(page, approve := page.get_by_role("button", name="Send “<b>approve”"))
         approve.click()
         expect(page.locator("#outcome")).to_contain_text("Sent")

@@ -56,6 +56,27 @@ def test_a_step_waits_for_its_signal_from_those_who_may_send_it(db, login, proce
         signal(owner, run)
 
 
+def test_a_signal_that_comes_too_late_is_refused_and_is_no_output(db, processor):
+    register(
+        db,
+        step("ask", None, signal="approve", timeout="1 ms"),
+        step("needless", None, signal="waive", when="false", after=[]),
+        step("slow", None, signal="confirm", timeout="1 day", after=[]),
+        step("pay", None, signal="paid", after=["ask"]),
+    )
+    only = processor()
+    run = start(db)
+    wait_for(lambda: states(db, run) == "error skipped waiting blocked")
+    only.stop()
+    db.execute("""UPDATE pgrelay.queue SET options = jsonb_set(options, '{waits,2,until_us}', '1')
+                  WHERE workflow_id IS NOT NULL""")
+    for name in ("approve", "waive", "confirm"):
+        with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match="no longer waits"):
+            signal(db, run, name, "1")
+    assert signal(db, run, "paid")  # It is kept for a resumption.
+    assert {row.output for row in steps_of(db, run).values()} == {None}
+
+
 def test_waits_end_by_the_clock_and_are_neither_slow_nor_failing(db, gate, processor):
     db.execute("CREATE TABLE divisor AS SELECT 0 AS n; GRANT ALL ON divisor TO PUBLIC")
     register(

@@ -36,6 +36,14 @@ BEGIN
 END
 $$;
 
+-- Whether a step has ended or timed out. A signal kept after that would become the output of a step that never took it.
+-- A blocked step has yet to begin, in the run's next round.
+CREATE OR REPLACE FUNCTION pgrelay._is_past_its_signal(p_state jsonb, p_step text) RETURNS boolean
+LANGUAGE sql VOLATILE
+RETURN (substr(p_state ->> 'steps', p_step::integer + 1, 1) NOT IN ('w', 'a', 'b')
+        OR (p_state -> 'waits' -> p_step ? 'signal'
+            AND (p_state -> 'waits' -> p_step -> 'until_us')::bigint <= pgrelay._to_micros(clock_timestamp()))) IS TRUE;
+
 CREATE OR REPLACE FUNCTION pgrelay.signal_workflow(p_run_id bigint, p_signal text, p_value jsonb DEFAULT NULL) RETURNS boolean
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
@@ -57,6 +65,10 @@ BEGIN
     ELSIF v_run.id IS NULL OR v_run.options ? 'stop' THEN
         PERFORM pgrelay._refuse_state(format('workflow run %s is over', p_run_id),
                                       'Resume it with pgrelay.retry_workflow(), and send the signal again.');
+    ELSIF pgrelay._is_past_its_signal(v_run.options, v_step) THEN
+        PERFORM pgrelay._refuse_state(
+            format('workflow run %s no longer waits for signal "%s"', p_run_id, p_signal),
+            'pgrelay.workflow_steps shows how its step ended. A resumed run takes the signal if it does that step again.');
     END IF;
     PERFORM pgrelay._require_home(v_run);
     v_sent := jsonb_build_object(

@@ -317,7 +317,7 @@ class Progress:
                 self._unqueued.append(task._replace(due_us=self.waits.next_check_us(task.step, now_us)))
 
     def _end_wait_if_over(self, number: int, now_us: int) -> bool:
-        """For a delay or a signal. A signal counts even if the pass that finds it comes too late."""
+        """For a delay or a signal. A signal sent in time counts, however late this pass is."""
         is_met = self.waits.is_met(number, now_us)
         if not (is_met or self.is_stopping or self.waits.has_run_out(number, now_us)):
             return False

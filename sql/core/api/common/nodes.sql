@@ -122,7 +122,7 @@ BEGIN
     IF NOT pgrelay._in_cluster() OR p_row.id IS NULL THEN
         RETURN;
     END IF;
-    v_what := coalesce('job "' || p_row.job_name || '"', format('event %s', p_row.id));
+    v_what := coalesce('job "' || p_row.job_name || '"', 'workflow run ' || p_row.workflow_run_id, 'event ' || p_row.id);
     IF p_row.node_id <> pgrelay._this_node() THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('%s is managed on its home node, "%s"', v_what, pgrelay._node_name(p_row.node_id)),
