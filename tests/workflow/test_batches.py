@@ -35,15 +35,23 @@ def test_runs_in_batches_each_see_their_own_input_outputs_period_and_role(db, pr
         batch=True,
         run_as=role,
     )
-    db.execute("SELECT pgrelay.start_workflow('flow', to_jsonb(n)) FROM generate_series(1, 150) AS n")
     processor()
-    wait_for(lambda: value(db, "SELECT count(*) FROM pgrelay._workflow_run") == 150)
+
+    def a_backlog_shares_a_transaction():
+        """On a busy machine, leases may take all of one."""
+        db.execute("""SELECT pgrelay.start_workflow('flow', to_jsonb(n + (SELECT count(*) FROM done)))
+                      FROM generate_series(1, 150) AS n""")
+        wait_for(lambda: not column(db, "SELECT id FROM pgrelay.queue WHERE workflow_id IS NOT NULL"))
+        return value(db, MOST_IN_ONE, "b") > 1
+
+    wait_for(a_backlog_shares_a_transaction)
     periods = dict(db.execute("SELECT input, period::text FROM pgrelay.workflow_runs").fetchall())
     assert Counter(map(tuple, db.execute("SELECT what, facts FROM done"))) == Counter(
         (what, f"{role} {role} flow {periods[n]}") for n in periods for what in (f"b{n}={2 * n}", f"c{n}")
     )
     assert value(db, MOST_IN_ONE, "c") == 1
-    assert value(db, "SELECT count(*) FROM pgrelay.log WHERE cause = 'step' AND status = 'ok'") == 600
+    audited = "SELECT count(period) FROM pgrelay.log WHERE cause = 'step' AND status = 'ok'"
+    assert value(db, audited) == 4 * len(periods)
 
 
 def test_an_item_that_fails_or_is_slow_holds_up_no_other_and_each_takes_effect_once(db, gate, processor):
@@ -68,13 +76,17 @@ def test_an_item_that_fails_or_is_slow_holds_up_no_other_and_each_takes_effect_o
     assert ended(db, run).status == "ok"
     assert sorted(column(db, "SELECT what FROM done")) == sorted([*map(str, range(1, 601)), "then"])
     assert value(db, "SELECT facts FROM done WHERE what = 'then'") == "600"
-    assert value(db, MOST_IN_ONE, "[0-9]") > 1
     assert not column(db, "SELECT id FROM pgrelay.log WHERE cause = 'step' AND status = 'ok'")
     assert not column(db, "SELECT id FROM pgrelay.queue WHERE workflow_run_id IS NOT NULL")
 
 
-def test_no_batch_takes_a_task_that_a_claim_would_hold_or_run_otherwise(db, connect, login, processor):
-    items = step("each", for_each="SELECT generate_series(1, 3)", max_parallel=3)
+def test_a_batch_takes_no_task_that_a_claim_would_hold_and_notes_a_call_of_period(
+    db, connect, login, processor
+):
+    db.execute(f"""{TABLE};
+        CREATE FUNCTION work() RETURNS void LANGUAGE sql
+        AS 'INSERT INTO done VALUES (pgrelay.item(), extract(day FROM lower(pgrelay.period())))'""")
+    items = step("each", "SELECT work()", for_each="SELECT generate_series(1, 3)", max_parallel=3)
     register(db, items, batch=True)
     register(db, items, name="tuned", batch=True, settings='{"work_mem": "8MB"}')
     register(login("pgrelay_user"), items, name="users", batch=True)
@@ -111,6 +123,16 @@ def test_no_batch_takes_a_task_that_a_claim_would_hold_or_run_otherwise(db, conn
     worker.execute("SELECT set_config('pgrelay.task_id', %s, false)", [str(task)])
     with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState):  # It has not locked that task.
         worker.execute("SELECT pgrelay.item()")
+
+    db.execute("""
+        UPDATE pgrelay.queue SET period = (make_date(2020, 1, (options -> 'item')::int), now(), true)
+        WHERE track = 'event'""")
+    while value(db, "SELECT count(*) FROM done") < 2:  # A batch that passes 100 ms stops early.
+        assert value(worker, "SELECT pgrelay._run_batch('pg_relay.step', 10, NULL, 'event', %s)", source)[
+            "ok"
+        ]
+    assert all(row.what == row.facts for row in db.execute("TABLE done"))
+    assert column(db, "SELECT name FROM pgrelay._period_caller") == ["flow"]
 
 
 def test_p_batch_is_refused_on_a_step_that_cannot_share_a_transaction(db):

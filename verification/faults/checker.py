@@ -198,6 +198,9 @@ def fast_path(evidence: Evidence) -> Iterator[str]:
     for kind, runs in _grouped(evidence.runs, lambda run: family(run.name)).items():
         if kind in ("batched_key", "batched_limit", "batched_rate") and not any(run.shared for run in runs):
             yield f"no event of channel {kind} shared a transaction"
+    items = [run for run in evidence.runs if run.name.startswith("step-lone-batched")]
+    if items and not any(run.shared for run in items):
+        yield f"none of {len(items)} items with p_batch shared a transaction"
     lone = [run for run in evidence.runs if run.name.rpartition("-")[0] == "burst-lone"]
     prefetched = sum(run.prefetched for run in lone)
     if (

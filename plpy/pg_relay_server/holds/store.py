@@ -16,9 +16,8 @@ _FREEZES = Statement(
     """
     SELECT job, pgrelay._to_micros(f.from_at) AS from_us, pgrelay._to_micros(f.to_at) AS to_us, f.name,
            f.version::text
-    FROM pgrelay._freeze AS f, unnest($1) AS job
-    WHERE f.to_at > pgrelay._from_micros($2) AND f.from_at <= pgrelay._from_micros($3)
-      AND job LIKE f.jobs_like
+    FROM unnest($1) AS job,
+         pgrelay._freezes_in_force(job, pgrelay._from_micros($2), pgrelay._from_micros($3)) AS f
     """,
     *("text[]", "bigint", "bigint"),
 )
@@ -32,8 +31,7 @@ _WORKFLOW = Statement(
            CASE WHEN EXISTS (SELECT FROM run WHERE pgrelay._is_manual_with_period(r))
                 THEN (SELECT * FROM pgrelay._settles_in(j)) END AS settles_in
     FROM pgrelay.queue AS q JOIN {row_with_id("j", "q.id")} JOIN pgrelay.channel AS c ON c.name = q.channel
-    WHERE q.id = (SELECT (r).workflow_id FROM run LIMIT 1)
-      AND ($2 OR q.options ? 'window' OR EXISTS (SELECT FROM run WHERE pgrelay._is_manual_with_period(r)))
+    WHERE q.id = (SELECT (r).workflow_id FROM run LIMIT 1) AND (SELECT $2 OR pgrelay._may_hold_tasks($1))
     """,
     *("bigint[]", "boolean"),
 )

@@ -3,7 +3,7 @@
 -- The task that this backend is running: one that its batch has locked, or that of its lease. A pooled worker is spared
 -- the look-up of its start time, which costs as much as the rest, and only guards against another role's backend
 -- with a dead one's pid.
--- pgspot: PS001, PS005, PS016, PS017 its callers have pinned the search_path, and every step would pay for doing it twice.
+-- pgspot: PS001, PS005, PS016 its callers have pinned the search_path, and every step would pay for doing it twice.
 CREATE OR REPLACE FUNCTION pgrelay._own_task(p_function text, p_phases text[] DEFAULT NULL) RETURNS pgrelay.queue
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -11,9 +11,8 @@ DECLARE
     v_task pgrelay.queue;
 BEGIN
     IF session_user = 'pgrelay' AND current_setting('pgrelay.task_id', true) <> '' THEN
-        SELECT * INTO v_task FROM pgrelay.queue
-        WHERE id = current_setting('pgrelay.task_id')::bigint AND xmax = pg_current_xact_id_if_assigned()::xid;
-        IF v_task.channel = 'pg_relay.step' AND v_task.options ->> 'phase' = ANY (coalesce(p_phases, '{work}')) THEN
+        SELECT * INTO v_task FROM pgrelay._batched_task();
+        IF v_task.options ->> 'phase' = ANY (coalesce(p_phases, '{work}')) THEN
             RETURN v_task;
         END IF;
     ELSIF session_user = 'pgrelay' THEN

@@ -17,11 +17,11 @@ BEGIN
     v_audit.skipped_slots := 0;
     v_audit.backend_pid := p_pid;
     FOR i, v_audit.queue_id, v_audit.scheduled_for, v_audit.attempt, v_audit.node_id, v_audit.channel, v_audit.owner,
-        v_audit.cause, v_audit.merged IN
+        v_audit.cause, v_audit.merged, v_audit.period IN
         -- ANY keeps stale statistics from turning the join into a scan of the whole queue.
         DELETE FROM pgrelay.queue AS q USING unnest(p_ids) WITH ORDINALITY AS e (id, place) WHERE q.id = ANY (ARRAY[e.id])
         RETURNING e.place, q.id, coalesce(q.scheduled_for, q.run_at), q.attempt, q.node_id,
-                  q.channel, q.owner, pgrelay._cause(q), q.merged
+                  q.channel, q.owner, pgrelay._cause(q), q.merged, q.period
     LOOP
         v_audit.id := p_run_ids[i];
         v_audit.started_at := p_started[i];

@@ -87,7 +87,28 @@ RETURN coalesce(p_row.job_name, (SELECT j.job_name FROM pgrelay.queue AS j WHERE
 -- A workflow's run that was given its period without a launch, so that its steps must wait for that period to be ready.
 CREATE OR REPLACE FUNCTION pgrelay._is_manual_with_period(p_run pgrelay.queue) RETURNS boolean
 LANGUAGE sql IMMUTABLE
-RETURN p_run.options ->> 'cause' = 'manual' AND (p_run.period).to_at IS NOT NULL;
+RETURN p_run.options ->> 'cause' = 'manual' AND (p_run.period).from_at < (p_run.period).to_at;
+
+-- The freezes of a job that were in force at some time from p_from to p_to.
+CREATE OR REPLACE FUNCTION pgrelay._freezes_in_force(p_job_name text, p_from timestamptz, p_to timestamptz)
+RETURNS SETOF pgrelay._freeze
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT * FROM pgrelay._freeze AS f WHERE f.to_at > p_from AND f.from_at <= p_to AND p_job_name LIKE f.jobs_like;
+END;
+
+-- Whether anything but a freeze may hold the tasks of these runs of one workflow. If so, a claim puts them through
+-- holds/gate.py, and a batch leaves them to a claim.
+CREATE OR REPLACE FUNCTION pgrelay._may_hold_tasks(p_run_rows bigint[]) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT CASE WHEN j.options ? 'window' THEN true
+                        WHEN runs.has_manual THEN j.options ? 'requires' OR EXISTS (SELECT FROM pgrelay._settles_in(j)) END
+            FROM (SELECT max(r.workflow_id) AS job_id, bool_or(pgrelay._is_manual_with_period(r)) AS has_manual
+                  FROM pgrelay.queue AS r WHERE r.id = ANY (p_run_rows)) AS runs
+            JOIN pgrelay.queue AS j ON j.id = ANY (ARRAY[runs.job_id])) IS TRUE;
+END
+$$;
 
 -- The live job of that name, whoever owns it: any role may require any job, as any may ask covered() of it.
 CREATE OR REPLACE FUNCTION pgrelay._job_named(p_name text) RETURNS pgrelay.queue

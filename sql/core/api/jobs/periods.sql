@@ -40,6 +40,16 @@ BEGIN
 END
 $$;
 
+-- The workflow's task that this backend is running in a batch, and so with no lease. The setting counts only if this
+-- transaction has locked that row.
+CREATE OR REPLACE FUNCTION pgrelay._batched_task() RETURNS SETOF pgrelay.queue
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT * FROM pgrelay.queue AS q
+    WHERE session_user = 'pgrelay' AND q.id = nullif(current_setting('pgrelay.task_id', true), '')::bigint
+      AND (q.xmax = pg_current_xact_id_if_assigned()::xid AND q.channel = 'pg_relay.step') IS TRUE;
+END;
+
 -- Remembers, once for each job, that the run which this backend is executing has called period().
 CREATE OR REPLACE FUNCTION pgrelay._note_call_of_period() RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
@@ -47,9 +57,12 @@ BEGIN
     IF current_setting('transaction_read_only') = 'off'
        AND NOT EXISTS (SELECT FROM pgrelay._period_caller WHERE name = current_setting('pgrelay.job_name', true)) THEN
         INSERT INTO pgrelay._period_caller (name)
-        SELECT job.name FROM pgrelay._own_lease() AS l JOIN pgrelay.queue AS q ON q.id = l.queue_id,
-                             coalesce(l.job_name, q.options ->> 'name') AS job (name)
-        WHERE (l.period).to_at IS NOT NULL AND NOT EXISTS (SELECT FROM pgrelay._period_caller AS c WHERE c.name = job.name);
+        SELECT run.name FROM (
+            SELECT coalesce(l.job_name, q.options ->> 'name'), l.period
+            FROM pgrelay._own_lease() AS l JOIN pgrelay.queue AS q ON q.id = l.queue_id
+            UNION ALL
+            SELECT t.options ->> 'name', t.period FROM pgrelay._batched_task() AS t) AS run (name, period)
+        WHERE (run.period).to_at IS NOT NULL AND NOT EXISTS (SELECT FROM pgrelay._period_caller AS c WHERE c.name = run.name);
     END IF;
     PERFORM set_config('pgrelay.period_noted', current_setting('pgrelay.run_id', true), true);
 END
