@@ -67,7 +67,7 @@ _LAST_RUN_ID = "SELECT last_value FROM pgrelay.log_id_seq"
 _REFUSED = re.compile(r"\] pgrelay FATAL: +(remaining connection slots|sorry, too many clients)")
 
 # What the statement contains, and what its answer contains if it committed some work.
-_CLAIM = POLL, b'"run_id"'
+_CLAIM = POLL, b'"runs": [['
 
 
 def _must_run_again(lease: Any) -> bool:
