@@ -103,3 +103,25 @@ def test_a_seed_does_not_reach_the_next_job(db, processor, seeding):
     db.execute(f"SELECT setseed(0.5); {draw}")
     drawn = column(db, "SELECT x FROM drawn")
     assert len(set(drawn)) == len(drawn) > 1
+
+
+@pytest.mark.sandbox
+def test_a_command_that_outlives_a_restart_of_the_server_has_time_to_be_stopped(
+    own_server, processor, tmp_path
+):
+    started = tmp_path / "started"
+    command = "--command", f"nap=sh -c 'test -e {started} && exit; touch {started}; sleep 300'"
+    with temporary_database(own_server.dsn()) as dsn:
+        with open_connection(dsn) as db:
+            call(db, "register_channel", "nap", "command", "nap")
+            job = due_job(db, payload=None, channel="nap", detached=True)
+        frozen = processor(*command, dsn=dsn)
+        wait_for(started.exists)
+        frozen.send_signal(signal.SIGSTOP)
+        own_server.restart()
+        processor(*command, dsn=dsn)
+        with open_connection(dsn) as db:
+            wait_for(lambda: column(db, "SELECT orphaned_at FROM pgrelay.lease") != [None])
+            assert statuses(db, job) == []
+            db.execute("UPDATE pgrelay.lease SET orphaned_at = orphaned_at - interval '17 s'")
+            assert [row.status for row in results(db, job, 2)] == ["interrupted", "ok"]

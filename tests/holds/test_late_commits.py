@@ -103,3 +103,14 @@ def test_how_long_each_kind_of_transaction_is_waited_for():
         until, hold = wait(now, ("writer", 0), before=hold)
         looks, now = looks + 1, (until - end) / SECOND
     assert looks < 100 and until - end < 3661 * SECOND
+
+
+def test_a_program_that_claims_and_writes_on_one_connection_is_waited_for(db, connect):
+    call(db, "register_channel", "mine", "worker", None)
+    program = connect()
+    call(program, "claim", channels="{mine}")
+    program.execute("BEGIN; SELECT pg_current_xact_id()")
+    due_job(db, "job", "1 hour", USES)
+    assert started(db) == []
+    program.execute("COMMIT")
+    assert started(db) == ["job"]

@@ -54,7 +54,8 @@ def recover(channels: Sequence[str] | None, hooks: Hooks) -> Recovery:
             dying += 1
 
     cut_short = [run_id for run_id, outcome in outcomes.items() if outcome.counts_as_interruption]
-    for run_id in policy.held_after_crash(suspects.crashes(cut_short)):
+    held = policy.held_after_crash(suspects.crashes(cut_short))
+    for run_id in {*held, *suspects.outliving(list(outcomes), policy.COMMAND_SECONDS)}:
         suspects.note_orphaned(run_id)
         del outcomes[run_id]
         orphaned += 1

@@ -13,6 +13,9 @@ ORPHAN_SECONDS = 10
 # longest that a run is kept waiting for others.
 CRASH_BACKOFF_SECONDS = 1
 APART_SECONDS = 60
+# A restart or failover ends a command's lease and not its program, which takes this long at most to be
+# stopped. See SILENCE_SECONDS in the Processor's command/runner.py.
+COMMAND_SECONDS = 17
 
 _COMMITTED = Result("ok", detail="It committed, but its Processor did not report that. Its notices are lost.")
 _UNKNOWN = Result(

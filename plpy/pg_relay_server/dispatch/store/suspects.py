@@ -50,12 +50,14 @@ _HOW_FAR_IT_GOT = Statement(
     "bigint[]",
 )
 
-# When a backend crashes, the postmaster lives on and starts every other process anew. When it has gone too,
-# that was more likely an operator's doing, so only a run that had been cut short before is suspected.
+# When a backend crashes, the postmaster lives on and starts every other process anew.
+_UP_AT = "SELECT backend_start AS up_at FROM pg_stat_activity WHERE backend_type = 'checkpointer'"
+
+# If the postmaster has gone too, that was more likely an operator's doing, so only a run that had been cut
+# short before is suspected.
 _CRASHED = Statement(
     f"""
-    WITH server AS MATERIALIZED (
-        SELECT backend_start AS up_at FROM pg_stat_activity WHERE backend_type = 'checkpointer')
+    WITH server AS MATERIALIZED ({_UP_AT})
     SELECT l.run_id, q.interruptions,
            coalesce(date_part('epoch', clock_timestamp() - l.orphaned_at), 0) AS held_seconds,
            EXISTS (SELECT FROM pgrelay.lease AS other
@@ -67,6 +69,17 @@ _CRASHED = Statement(
     ORDER BY l.run_id
     """,
     "bigint[]",
+)
+
+_OUTLIVING = Statement(
+    f"""
+    SELECT l.run_id FROM pgrelay.lease AS l JOIN pgrelay.channel AS c ON c.name = l.channel
+    WHERE l.run_id = ANY ($1) AND c.action_type = 'command' AND l.outcome IS NULL
+      AND (l.worker_started_at < ({_UP_AT}) OR l.origin <> pgrelay._origin())
+      AND coalesce(date_part('epoch', clock_timestamp() - l.orphaned_at), 0) < $2
+    """,
+    "bigint[]",
+    "float8",
 )
 
 note_orphaned = Statement(
@@ -104,3 +117,8 @@ def lock(channels: Sequence[str] | None) -> list[Suspect]:
 def crashes(run_ids: list[int]) -> list[Crashed]:
     """Those of some dead leases whose SQL was executing when the server went down, and may be to blame."""
     return [Crashed(**record) for record in _CRASHED(run_ids)] if run_ids else []
+
+
+def outliving(run_ids: list[int], seconds: float) -> list[int]:
+    """Those of some dead leases that the server took down under a command, if noticed within `seconds`."""
+    return _OUTLIVING.column(run_ids, seconds) if run_ids else []

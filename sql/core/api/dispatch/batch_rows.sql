@@ -9,7 +9,8 @@ RETURN (p_row.channel = p_line.channel AND p_row.track = p_line.track AND pgrela
         AND pgrelay._is_routine_event(p_row) AND p_row.merge_hash IS NULL AND NOT p_row.refire) IS TRUE;
 
 -- Takes the guards of the free keys at the front of a line, and returns those keys. A backlog of a few keys can fill the
--- front, so then the channel's other keys are tried too. Other keys share a guard, so a batch takes only 64 in 4,096.
+-- front, so then the channel's other keys are tried too. Unrelated keys hash to the same 4,096 guards, and wait while a
+-- batch has theirs, so a batch takes at most 64 keys.
 CREATE OR REPLACE FUNCTION pgrelay._take_keys(
     p_line pgrelay._line, p_from_at timestamptz, p_from_id bigint, p_now timestamptz, p_limit integer) RETURNS bigint[]
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_sort = off SET enable_hashjoin = off AS $$

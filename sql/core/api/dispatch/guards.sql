@@ -56,7 +56,7 @@ BEGIN
     ELSIF pgrelay._take_guard_of_limits(p_channel, 1) AND pgrelay._take_guard_of_limits(p_channel, 2)
           AND pgrelay._take_guard_of_limits(p_channel, 3) THEN
         SELECT r.* INTO runs, held_by, rises_at FROM pgrelay._room_on(p_channel, p_now) AS r;
-    ELSE  -- Another claim or a batch has a guard, and will soon let go.
+    ELSE  -- Another claim or a batch has a guard, and will soon let go. So wait as for a rate: until a time.
         SELECT 0, 'rate', p_now + interval '20 milliseconds' INTO runs, held_by, rises_at;
     END IF;
 END
@@ -75,7 +75,8 @@ BEGIN
     FOR v_place IN 1 .. pgrelay._places_for_batches(p_channel) LOOP
         CONTINUE WHEN NOT pgrelay._take_guard_of_limits(p_channel, v_place);
         EXIT WHEN (SELECT r.runs FROM pgrelay._room_on(p_channel, p_now) AS r) < v_place;
-        -- Past 60, events run in groups of up to eight, whose failures can make them start 4.5 times on average.
+        -- Past 60, events run in groups of up to eight, and a failure starts the earlier ones of its group again. That
+        -- can multiply the starts by 4.5, so such a batch takes only a fifth of the allowance.
         RETURN (SELECT least(a.starts, greatest(60, a.starts / 5)) FROM pgrelay._rate_allowance(p_channel.name, p_now) AS a
                 WHERE p_channel.options ? 'rate_limit');
     END LOOP;

@@ -25,8 +25,9 @@ BEGIN ATOMIC
     WHERE p_job.options ? 'settle' IS NOT TRUE AND uses;
 END;
 
--- The transactions that are open in those databases at p_at, which for an early claim is a moment away. Claims and
--- maintenance write none of the users' rows, and are left out. Oldest first; see Transaction in holds/policy.py.
+-- The transactions that are open in those databases at p_at, which for an early claim is a moment away. Maintenance
+-- and control connections, the claimers that have named their process, write none of the users' rows and are left out.
+-- Oldest first; see Transaction in holds/policy.py.
 CREATE OR REPLACE FUNCTION pgrelay._open_transactions(p_databases text[], p_at timestamptz)
 RETURNS TABLE (at timestamptz, is_prepared boolean, has_written boolean, job_name text, who text, hint text)
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
@@ -39,7 +40,7 @@ BEGIN
         SELECT a.pid, a.xact_start, a.backend_xid IS NOT NULL AS has_xid FROM pg_stat_get_activity(NULL) AS a
         WHERE a.xact_start < p_at AND a.datid = ANY (v_databases) AND a.pid <> pg_backend_pid()
           AND a.backend_type NOT IN ('autovacuum worker', 'walsender', 'parallel worker')
-          AND (SELECT true FROM pgrelay._claimer AS c WHERE (c.backend_pid, c.backend_started_at) = (a.pid, a.backend_start)) IS NULL),
+          AND (SELECT c.pid FROM pgrelay._claimer AS c WHERE (c.backend_pid, c.backend_started_at) = (a.pid, a.backend_start)) IS NULL),
     step AS MATERIALIZED (
         SELECT l.worker_pid AS pid, (SELECT q.options ->> 'name' FROM pgrelay.queue AS q WHERE q.id = l.queue_id) AS workflow
         FROM pgrelay._leases_here() AS l WHERE l.channel = 'pg_relay.step')

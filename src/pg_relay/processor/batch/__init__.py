@@ -1,1 +1,1 @@
-"""The fast path: plain events, many to a transaction."""
+"""Running events and workflows' steps many to a transaction, with no lease."""

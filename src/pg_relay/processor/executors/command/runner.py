@@ -19,7 +19,8 @@ from pg_relay_server.dispatch.protocol import Result, Run
 
 BEAT_SECONDS = 0.5
 # The runs of a Processor that is frozen or cut off fire again after about 20 s: CONTROL_IDLE_SECONDS, and
-# then recovery's ORPHAN_SECONDS. This and the guardian's TERM_SECONDS must be well within that.
+# then recovery's ORPHAN_SECONDS. This and the guardian's TERM_SECONDS must be well within that, and within
+# recovery's COMMAND_SECONDS.
 SILENCE_SECONDS = 14
 
 _GUARDIAN = str(Path(__file__).with_name("guardian.py"))
