@@ -8,6 +8,7 @@ from pg_relay_server.dispatch.finish import end_leases
 from pg_relay_server.dispatch.hooks import Hooks
 from pg_relay_server.dispatch.policy import launch, workers
 from pg_relay_server.dispatch.policy.changes import Changes
+from pg_relay_server.dispatch.policy.last_chance import LastChance
 from pg_relay_server.dispatch.policy.lines import COMMIT_LAG_US
 from pg_relay_server.dispatch.policy.rows import WORKFLOWS, Channel, Claimer, Due, Launch, Start
 from pg_relay_server.dispatch.policy.workers import IdleWorkers
@@ -34,7 +35,7 @@ class Claim:
         self, claimer: Claimer, hooks: Hooks, now_us: int, idle: IdleWorkers, has_last_chance: bool = False
     ) -> None:
         self._claimer, self._hooks, self._now_us, self._idle = claimer, hooks, now_us, idle
-        self._has_last_chance = has_last_chance
+        self._last_chance = LastChance(has_last_chance)
         self._bytes_left, self._merges_left = MAX_BYTES, MAX_MERGED
         self._merged_bytes = 0
         """Of the payloads that merging has brought in, which were not known when their rows were counted."""
@@ -61,7 +62,7 @@ class Claim:
         pass_over = due.PassOver(
             self._idle.roles_to_pass_over(),
             atomic_jobs=self._claimer.processor_id is None,
-            last_chances=self._has_last_chance and want.action_type == "worker",
+            most_interruptions=self._last_chance.most_interruptions(want.action_type),
         )
         locked = due.lock(want, self._now_us, count, pass_over) if count else due.Locked([], want.search)
         runs_before, settled_before = len(self.runs), self.settled
@@ -116,7 +117,8 @@ class Claim:
         launches = launch.advance_all(to_decide, self._now_us, calendar, changes)
         write(changes)
         self.settled += len(changes.audits)
-        decided = {each.candidate.row.id: workers.start_of(each) for each in self._admit(launches)}
+        admitted = self._last_chance.admit(_first_of_merge_keys(launches))
+        decided = {each.candidate.row.id: workers.start_of(each) for each in admitted}
         routine = template.session_kind, template.session_kind is not None and workers.can_wait(template)
         ready = [
             Start(row.id, row.run_id, *routine) if row.is_routine else decided.get(row.id) for row in rows
@@ -126,21 +128,6 @@ class Claim:
         ]
         if starts:
             self._lease(starts, template._replace(want=number, launched_us=self._now_us))
-
-    def _admit(self, launches: list[Launch]) -> list[Launch]:
-        """One event for each merge key, and one run on its last chance.
-
-        A handler that crashes its process interrupts every run there. With one such run at a time, only the
-        culprit fails.
-        """
-        admitted, merge_keys = [], set()
-        for each in launches:
-            key, is_last_chance = each.candidate.merge_hash, each.candidate.run.last_chance
-            if (key is None or key not in merge_keys) and not (is_last_chance and self._has_last_chance):
-                admitted.append(each)
-                merge_keys.add(key)
-                self._has_last_chance |= is_last_chance
-        return admitted
 
     def _merge(self, start: Start) -> bool:
         """Whether the row may go ahead: it has no merge key, or has absorbed all the key's others."""
@@ -168,6 +155,12 @@ class Claim:
                 self.runs.append(_run_of(start, lease, template))
         end_leases(refused, self._hooks)
         self.settled += len(refused)
+
+
+def _first_of_merge_keys(launches: list[Launch]) -> list[Launch]:
+    """Leaves out each event whose merge key an earlier one has."""
+    first = {each.candidate.merge_hash: each for each in reversed(launches)}
+    return [each for each in launches if (key := each.candidate.merge_hash) is None or first[key] is each]
 
 
 def _template(want: Want, channel: Channel) -> Run:

@@ -2,7 +2,6 @@
 
 import json
 
-from pg_relay_server.dispatch.policy.finish import MAX_INTERRUPTIONS
 from pg_relay_server.dispatch.policy.rows import Candidate, Due
 from pg_relay_server.dispatch.protocol import Run, read
 from pg_relay_server.dispatch.store.queue import ROW_COLUMNS, micros, read_row, row_with_id
@@ -66,7 +65,6 @@ def _candidate(record: Record, run_id: int, template: Run) -> Candidate:
         subject=row.options.get("subject"),
         attachment=row.options.get("attachment"),
         fail_on_rows=row.options.get("fail_on_rows", False),
-        last_chance=template.action_type == "worker" and row.interruptions >= MAX_INTERRUPTIONS - 1,
     )
     if record["target"]:  # There the role is the DSN's.
         run = run._replace(server=row.options["server"], run_as=None, login=False)

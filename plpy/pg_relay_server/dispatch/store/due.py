@@ -8,7 +8,6 @@ over the due rows, and is quick when those are few. The search is over when eith
 
 from typing import NamedTuple
 
-from pg_relay_server.dispatch.policy.finish import MAX_INTERRUPTIONS
 from pg_relay_server.dispatch.policy.rows import Due
 from pg_relay_server.dispatch.protocol import KeySearch, Want
 from pg_relay_server.dispatch.store.queue import is_free
@@ -46,7 +45,7 @@ def _locking(rows: str) -> str:
                    AND NOT q.refire AND (q.expire_at <= pgrelay._from_micros($2)) IS NOT TRUE AS is_routine
             FROM {rows}
               AND (q.login IS NOT TRUE OR q.run_as <> ALL ($6)) AND ($7 AND q.options ? 'atomic') IS NOT TRUE
-              AND NOT ($8 AND q.interruptions >= {MAX_INTERRUPTIONS - 1})
+              AND (q.interruptions > $8) IS NOT TRUE
               AND (coalesce(q.job_name, q.merge_key) IS NULL OR {is_free("q.job_name", "q.merge_hash")})
             ORDER BY q.run_at, q.id OFFSET 0 FOR UPDATE SKIP LOCKED) AS q
         WHERE (q.job_id IS NULL OR (
@@ -57,7 +56,7 @@ def _locking(rows: str) -> str:
         LIMIT $5) AS locked"""
 
 
-_LOCKING = (*_IN_LINE, "integer", "text[]", "boolean", "boolean", "text")
+_LOCKING = (*_IN_LINE, "integer", "text[]", "boolean", "integer", "text")
 _LOCK_FRONT = Statement(_locking(_DUE_ROWS), *_LOCKING)
 
 # For the keys $10, or else those at the front. IS TRUE hides the test from the planner, which could
@@ -101,7 +100,8 @@ class PassOver(NamedTuple):
     logins: list[str]
     """Jobs that log in as these roles."""
     atomic_jobs: bool
-    last_chances: bool
+    most_interruptions: int
+    """Rows that have had more."""
 
 
 class Locked(NamedTuple):
