@@ -243,6 +243,24 @@ def test_jobs_share_a_worker_if_a_reset_undoes_their_settings(db, processor):
     assert [pids.count(pid) for pid in pids[2::4]] == [1] * 4
 
 
+def test_a_function_is_planned_under_the_settings_of_the_run_that_calls_it(db, processor):
+    """A plan keeps what its literals meant when it was made."""
+    db.execute("""
+        CREATE FUNCTION midnight() RETURNS void LANGUAGE plpgsql AS $$
+        BEGIN
+            INSERT INTO seen (what) VALUES ('1970-01-01'::timestamptz = '1970-01-01'::date);
+        END $$""")
+    call(db, "register_channel", "chan", "sql", "SELECT midnight()")
+    processor("--workers", 1)
+    for n, zone in enumerate(["Pacific/Chatham", "America/Lima", None, "Asia/Kabul"]):
+        settings = zone and f'{{"timezone": "{zone}"}}'
+        job = schedule(db, str(n), payload="SELECT midnight()", settings=settings)
+        call(db, "run_job_now", str(n))
+        results(db, job)
+    results(db, call(db, "notify", "chan")[0][0])
+    assert column(db, "SELECT what FROM seen") == ["true"] * 5
+
+
 def test_state_that_no_reset_clears_outlives_neither_a_failure_nor_a_jobs_settings(db, processor):
     jobs = [
         due_job(db, "temporary", payload="CREATE TEMP TABLE scratch AS SELECT 1"),

@@ -295,9 +295,10 @@ class Poll(NamedTuple):
     """Lines of jobs that will soon be due, in which to look for a burst."""
 
 
-# RESET undoes every setting but these. A custom one would stay defined, and temp_buffers is fixed by its
-# first use. A read-only run leaves no commit mark, which the runs that are queued behind it depend on.
-_NEEDS_OWN_SESSION = re.compile(r"\.|temp_buffers|read_only", re.IGNORECASE)
+# Settings that a reset does not undo. A custom one stays defined, temp_buffers is fixed by its first use, and
+# functions stay parsed under standard_conforming_strings. A read-only run leaves no commit mark, which the
+# runs that are queued behind it depend on.
+_NEEDS_OWN_SESSION = re.compile(r"\.|temp_buffers|conforming_strings|read_only", re.IGNORECASE)
 
 
 class Run(NamedTuple):

@@ -10,6 +10,7 @@ from pg_relay.processor.context import Context
 from pg_relay.processor.notices import Notices
 from pg_relay.processor.postgres.allowance import FIRST_FEW, Crowded
 from pg_relay.processor.postgres.connecting import Refused, Server, Unreachable
+from pg_relay.processor.postgres.pool import match_plans
 from pg_relay.processor.postgres.session import ConnectionLost, Session, cancel
 from pg_relay_server.dispatch.protocol import (
     POOLED,
@@ -144,6 +145,7 @@ class Attempt:
             self.worker = self.worker or await self.wait_for_connection(self._open_worker)
         except (Unreachable, Refused) as error:
             raise _CannotStart(await self._without_worker(error)) from None
+        await match_plans(self.worker, self.run.settings or {})
         if self.worker.closed:
             raise _CannotStart(UNSTARTED)
         return self.worker

@@ -21,6 +21,7 @@ from pg_relay.processor.postgres.connecting import (
     Unreachable,
     without_our_schema,
 )
+from pg_relay.processor.postgres.pool import match_plans
 from pg_relay.processor.postgres.session import (
     ConnectionLost,
     Session,
@@ -74,7 +75,7 @@ class Batch:
         self.cancels = 0
         """Requests to give way that were sent to its worker."""
         self.checked = asyncio.Event()
-        """Clear while it is not yet known whether one was."""
+        """Clear while `make_way` may be sending it a cancel."""
         self.checked.set()
         self._entry, self._pace, self._channel = entry, pace, entry.line.channel
         self._context = context
@@ -109,6 +110,7 @@ class Batch:
         except (Unreachable, Refused) as error:
             await self._back_off("cannot open a worker connection", str(error))
             return False
+        await match_plans(worker, {})
         if self._verdict:
             context.pool.put(worker)
             return False

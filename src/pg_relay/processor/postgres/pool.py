@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
 from pg_relay.processor.postgres.allowance import FIRST_FEW, Idle
@@ -38,6 +39,19 @@ async def reset(worker: Session) -> None:
             await worker.call(sql, *arguments)
     except (ConnectionLost, SqlError):
         worker.close()
+
+
+async def match_plans(worker: Session, settings: Mapping[str, object]) -> None:
+    """Discards the plans that were made under other p_settings than these, or else closes the worker.
+
+    A function's plan outlives a reset, and keeps the planner settings and the time zone of its first call.
+    """
+    if worker.settings_of_plans != settings:
+        worker.settings_of_plans = settings
+        try:
+            await within(ANSWER_SECONDS, worker, "DISCARD PLANS")
+        except (ConnectionLost, SqlError):
+            worker.close()
 
 
 async def warm_up(worker: Session) -> None:

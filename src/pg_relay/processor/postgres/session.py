@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -95,6 +95,8 @@ class Session:
         """Its backend, if that is on another server. `pid` is then a negative handle, and no real pid."""
         self.settings_of_runs: dict[str, str] = {}
         """The settings that are applied for each run, as they were not known at its login."""
+        self.settings_of_plans: Mapping[str, object] = {}
+        """The p_settings under which its backend made the plans that it has cached."""
         self.search_path = ""
         """What its role and database start with."""
         self.hidden_lock_timeout: str | None = None
