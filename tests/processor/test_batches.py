@@ -22,7 +22,7 @@ def count_of(db, rows):
 
 def test_every_kind_of_backlog_shares_transactions_unless_it_opts_out(db, processor):
     db.execute(
-        "CREATE TABLE ran (kind text, n int, at timestamptz DEFAULT now()); GRANT ALL ON ran TO pgrelay"
+        "CREATE TABLE ran (kind text, n int, xact bigint DEFAULT txid_current()); GRANT ALL ON ran TO pgrelay"
     )
     kinds = {
         "keyed": (1000, KEYS, {}),
@@ -34,9 +34,13 @@ def test_every_kind_of_backlog_shares_transactions_unless_it_opts_out(db, proces
     for name, (count, keys, options) in kinds.items():
         call(db, "register_channel", name, "sql", f"INSERT INTO ran VALUES ('{name}', $1::int)", **options)
         fill(db, name, count, keys)
-    assert [each.wait() for each in [processor("--once"), processor("--once")]] == [0, 0]
-    found = db.execute("SELECT kind, count(*), count(DISTINCT n) n, count(DISTINCT at) t FROM ran GROUP BY 1")
-    assert {kind: (rows, numbers, times < rows) for kind, rows, numbers, times in found} == {
+    processor()
+    assert processor("--once").wait() == 0
+    wait_for(lambda: not count_of(db, "pgrelay.queue"), interval=0.1)
+    found = db.execute(
+        "SELECT kind, count(*), count(DISTINCT n) n, count(DISTINCT xact) x FROM ran GROUP BY 1"
+    )
+    assert {kind: (rows, numbers, xacts < rows) for kind, rows, numbers, xacts in found} == {
         name: (count, count, name != "apart") for name, (count, _, _) in kinds.items()
     }
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.jobs import call, claim, column, due_job, finish, notify, statuses, value
+from pg_relay_server.dispatch.protocol import LostBatch, Result
+from tests.jobs import call, claim, column, due_job, finish, notify, poll, statuses, value
 
 
 @pytest.fixture(autouse=True)
@@ -132,6 +133,15 @@ def test_batches_and_leases_together_keep_to_a_rate_even_when_events_run_again(d
     assert value(db, "SELECT last_value FROM starts") + 2 + len(claim(db)) == 700
 
 
+def test_a_lost_batch_counts_against_the_rate(db, connect):
+    channel(db, rate_limit=5, rate_period="1 hour")
+    events = fill(db, 10)
+    now_us = value(db, "SELECT pgrelay._to_micros(clock_timestamp())")
+    lost = LostBatch(ids=events[:3], started_us=now_us, timeout_seconds=300, pid=1, result=Result("error"))
+    poll(connect(), lost_batches=[lost])
+    assert len(claim(db)) == 2
+
+
 @pytest.mark.parametrize("keys", [None, 3])
 def test_events_that_fail_in_a_large_batch_change_nothing_for_the_others(db, keys):
     failing = [1, 7, 8, 9, 100, 102, 480]
@@ -155,6 +165,15 @@ def test_an_action_that_is_planned_once_for_its_batch_does_and_says_what_it_woul
     db.execute("""
         CREATE TABLE ruled (what text);
         CREATE RULE elsewhere AS ON INSERT TO ruled DO INSTEAD INSERT INTO seen VALUES (new.what);
+        -- As a foreign table does that takes no RETURNING, it refuses the prepared form only when that runs.
+        CREATE FUNCTION is_plain() RETURNS boolean LANGUAGE plpgsql AS $$
+        DECLARE
+            stack text;
+        BEGIN
+            GET DIAGNOSTICS stack = PG_CONTEXT;
+            IF stack ~ 'pg_relay_action' THEN RAISE fdw_unable_to_create_execution; END IF;
+            RETURN true;
+        END $$;
         CREATE FUNCTION forget() RETURNS boolean LANGUAGE plpgsql
         AS $$ BEGIN EXECUTE 'DEALLOCATE ALL'; RETURN true; END $$""")
     payloads = ["", " '\\ é\n", *map(str, range(98))]
@@ -164,6 +183,7 @@ def test_an_action_that_is_planned_once_for_its_batch_does_and_says_what_it_woul
         ("insert into seen values ($1) returning n -- so", "INSERT 0 1", []),
         ("INSERT INTO seen SELECT $1 WHERE 'returning' <> '' -- so", "INSERT 0 1", []),
         ("INSERT INTO ruled VALUES ($1)", "INSERT 0 1", []),
+        ("INSERT INTO seen SELECT $1 WHERE is_plain()", "INSERT 0 1", []),
         ("INSERT INTO seen VALUES ($1); SELECT", None, []),
     ]:
         channel(db, action=action)

@@ -5,7 +5,7 @@ from pg_relay_server.dispatch.policy import finish as policy
 from pg_relay_server.dispatch.policy.changes import Changes
 from pg_relay_server.dispatch.policy.finish import Outcome
 from pg_relay_server.dispatch.protocol import LostBatch, Result, read
-from pg_relay_server.dispatch.store import calendar, ended, leases
+from pg_relay_server.dispatch.store import calendar, ended, leases, lines
 from pg_relay_server.dispatch.store.changes import write
 from pg_relay_server.dispatch.store.statement import Record
 
@@ -50,7 +50,10 @@ def end_events(reports: list[Record], hooks: Hooks) -> None:
 def end_lost_batch(batch: LostBatch, hooks: Hooks) -> None:
     """For a batch that was rolled back, once its backend has let go of the rows."""
     changes = Changes()
-    for run in ended.lock_events(batch.ids, untouched_since_us=batch.started_us):
+    runs = ended.lock_events(batch.ids, untouched_since_us=batch.started_us)
+    if runs:  # Any of them may have started.
+        lines.note_batch_starts(runs[0].channel, len(runs))
+    for run in runs:
         run = run._replace(run_id=ended.new_run_id(), started_us=batch.started_us, pid=batch.pid)
         policy.end_batched_event(run, policy.of_lost_batch(batch), calendar, changes)
     _write(changes, hooks)

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 
 # The claim between two spells costs about 5 ms.
 SPELL_SECONDS = 0.25
-# With one slot it would never search behind the front. With all, the next spell would start on a cold worker.
+# The slots of that claim. With one, it would never search behind the front of the line. With all, the next
+# spell would start on a cold worker.
 SLOTS_BETWEEN_SPELLS = 2
-# A leased event costs about a millisecond, which is worth paying to run four such milliseconds at once.
+# A lease costs about a millisecond. It pays when the events that could run side by side add up to this.
 WORTH_A_LEASE_SECONDS = 0.004
 # After a slow batch the line stays with claims, twice as long each time.
 FIRST_REST_SECONDS, LONGEST_REST_SECONDS = 0.01, 5.0
-# Otherwise a backlog that no batch can take, such as one of merge keys, would try one after every run.
+# The rest after an empty batch. A backlog that no batch can take would otherwise try one after every run.
 EMPTY_REST_SECONDS = 0.05
 
 

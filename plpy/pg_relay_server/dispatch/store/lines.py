@@ -69,6 +69,7 @@ _OPEN_CHANNEL = Statement(
     *("text[]", "text[]", "pgrelay._line", "text", "bigint"),
 )
 
+note_batch_starts = Statement("SELECT pgrelay._note_batch_starts($1, $2)", "text", "integer")
 note_starts = Statement(
     "SELECT pgrelay._note_starts($1, $2, pgrelay._from_micros($3))", "text", "integer", "bigint"
 )

@@ -46,7 +46,7 @@ LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_sqlstate text := p_error ->> 'sqlstate';
     v_is_cancel boolean := v_sqlstate = '57014';
-    -- An earlier start, perhaps its own, left a cursor or a prepared statement behind, or removed ours.
+    -- An earlier event, or this one before its group ran again, left a cursor or a prepared statement behind, or removed ours.
     v_met_litter boolean := v_sqlstate IN ('42P03', '42P05', '26000') AND p_starts > 1;
 BEGIN
     -- The Processor cancels a batch that waits for a lock at once, and evicts a slow event after a second.
@@ -57,7 +57,7 @@ BEGIN
         -- The Processor's timer starts with the statement, so measure the first event from there.
         WHEN v_is_cancel AND clock_timestamp() >= CASE p_place WHEN 1 THEN statement_timestamp() ELSE p_started END + p_timeout
             THEN jsonb_build_object('status', 'timeout', 'timeout_seconds', date_part('epoch', p_timeout))
-        -- It stays as it is, and will be first in a later batch, with no earlier event's locks.
+        -- The event stays as it is, and will be first in a later batch, with no earlier event's locks.
         WHEN gave_way AND p_place > 1 THEN NULL
         WHEN gave_way OR v_met_litter THEN '{"status": "unstarted"}'
         WHEN v_is_cancel AND p_size > 1
@@ -117,7 +117,7 @@ BEGIN
         RETURN NULL;
     END IF;
 
-    v_unused := pg_catalog.set_config('pgrelay.job_name', '', true);  -- RESET ALL leaves it so.
+    v_unused := pg_catalog.set_config('pgrelay.job_name', '', true);  -- Once is enough: RESET ALL leaves it empty.
     v_tag := pgrelay._tag_prefix(v_action);
     v_last := pg_catalog.cardinality(v_ids);
     v_group_size := (v_last + 59) / 60;
@@ -129,7 +129,8 @@ BEGIN
         i := v_first;
         v_now := pg_catalog.clock_timestamp();
         BEGIN
-            -- In here, because it may wait for a lock. A setting cannot be NULL, and a step has a search_path of its own.
+            -- PREPARE may wait for a lock, so it is in this block, which catches a cancel. It is no use for a NULL payload,
+            -- which a setting cannot hold, or for tasks, which set their own search_path.
             IF v_starts = 0 AND v_group_size > 1 AND v_prepared IS NULL AND v_settings IS NULL
                AND pg_catalog.array_position(v_payloads, NULL) IS NULL THEN
                 v_prepared := pgrelay._prepare_action(v_action);
@@ -182,11 +183,15 @@ BEGIN
                 'sqlstate', SQLSTATE, 'message', pg_catalog.left(SQLERRM, 10000), 'detail', pg_catalog.left(v_detail, 10000),
                 'hint', pg_catalog.left(v_hint, 10000), 'context', pg_catalog.left(v_context, 10000)),
                 i, pg_catalog.cardinality(v_ids), v_starts, v_started[i], v_timeout);
-            v_failures[i] := v_verdict.failure;
-            v_failed := greatest(v_failed, i);
-            v_gave_way := v_gave_way OR v_verdict.gave_way;
-            IF v_verdict.ends_batch OR v_finished[i] > v_deadline THEN
-                v_last := i - (v_verdict.failure IS NULL)::integer;
+            IF v_prepared IS NOT NULL AND pg_catalog.left(SQLSTATE, 2) = ANY ('{0A,HV,XX}'::text[]) THEN
+                v_prepared := NULL;  -- mysql_fdw and others refuse our RETURNING only now. Run the action as it was written.
+            ELSE
+                v_failures[i] := v_verdict.failure;
+                v_failed := greatest(v_failed, i);
+                v_gave_way := v_gave_way OR v_verdict.gave_way;
+                IF v_verdict.ends_batch OR v_finished[i] > v_deadline THEN
+                    v_last := i - (v_verdict.failure IS NULL)::integer;
+                END IF;
             END IF;
             -- The Processor drops the notices of the events that will run again.
             RAISE INFO USING ERRCODE = 'RL003', MESSAGE = pg_catalog.to_json(ARRAY(

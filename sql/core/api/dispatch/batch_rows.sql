@@ -60,7 +60,7 @@ END
 $$;
 
 -- Locks the next events of a channel's line, up to 8 MiB of them. It looks from p_cursor, a [run_at, id].
--- A batch that needs guards is never of one event: a claim leases that, so it holds up no other key or run.
+-- A batch that needs guards leaves a lone event to a claim, since a lease holds no guard however long its run takes.
 -- With p_source they are a workflow's tasks, each with `settings`. p_role_path is the search_path for p_run_as.
 CREATE OR REPLACE FUNCTION pgrelay._take_events(
     p_channel text, p_limit integer, p_cursor jsonb, p_track pgrelay.track DEFAULT 'event',
@@ -162,9 +162,7 @@ BEGIN
     IF v_others IS NOT NULL THEN
         PERFORM pgrelay._dispatch('end_events', v_others::text);
     END IF;
-    -- The limit may have been set since the batch began, and then the batch has yet to take the guard.
-    PERFORM pgrelay._note_starts(c.name, p_starts, clock_timestamp()) FROM pgrelay.channel AS c
-    WHERE c.name = p_channel AND CASE WHEN c.options ? 'rate_limit' THEN pgrelay._take_guard_of_limits(c, 1) END;
+    PERFORM pgrelay._note_batch_starts(p_channel, p_starts);
     RETURN jsonb_path_query_array(coalesce(v_others, '[]'), '$[*].status');
 END
 $$;

@@ -83,3 +83,13 @@ BEGIN
     RETURN 0;
 END
 $$;
+
+-- Counts a batch's starts against its channel's rate limit, if there is one. The caller lacks the guard if the batch was
+-- lost, or began before the limit was set. If another transaction has it then, the starts go uncounted.
+CREATE OR REPLACE FUNCTION pgrelay._note_batch_starts(p_channel text, p_starts integer) RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pgrelay._note_starts(c.name, p_starts, clock_timestamp()) FROM pgrelay.channel AS c
+    WHERE c.name = p_channel AND CASE WHEN c.options ? 'rate_limit' THEN pgrelay._take_guard_of_limits(c, 1) END;
+END
+$$;

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 MAX_BATCH = 480
 # A batch should take about this long, since it keeps its events' locks until it ends.
 BATCH_SECONDS = 0.025
-# And as long again for each so many that its channel runs at once, or starting batches would fill the CPU.
+# Every CROWD batches running on a channel add BATCH_SECONDS to each, or their starts would fill the CPU.
 CROWD = 15
 # Actions this quick are bound by CPU and WAL, where more than a few workers only contend.
 QUICK_EVENT_SECONDS = 0.001
