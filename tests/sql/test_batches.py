@@ -218,6 +218,17 @@ def test_a_batch_follows_a_changed_table_function_and_search_path(db, connect):
         assert db.execute(counts.format(table)).fetchall() == [("new", 100)]
 
 
+def test_a_batch_says_when_its_events_have_run_and_it_turns_to_auditing_failures(db):
+    """Its Processor then stops timing them."""
+    channel(db, action="SELECT 1 / $1::int")
+    said = []
+    db.add_notice_handler(lambda notice: said.append(notice.sqlstate))
+    for payload in "1", "0":
+        notify(db, "chan", payload)
+        drain(db, "event")
+    assert [code for code in said if code != "RL001"] == ["RL003", "RL004"]
+
+
 def test_no_payload_reaches_the_servers_log(db, connect):
     """At the level `log`, a client is sent what the server's log is."""
     db.execute(

@@ -160,6 +160,8 @@ BEGIN
     END IF;
     PERFORM pgrelay._consume_events(v_ok, p_run_ids, p_started, p_finished, p_tags, NULL, pg_backend_pid());
     IF v_others IS NOT NULL THEN
+        -- A new backend must first load Python, slowly on a busy server. The Processor must not take that for a slow event.
+        RAISE INFO USING ERRCODE = 'RL004', MESSAGE = 'auditing';
         PERFORM pgrelay._dispatch('end_events', v_others::text);
     END IF;
     PERFORM pgrelay._note_batch_starts(p_channel, p_starts);

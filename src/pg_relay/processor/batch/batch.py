@@ -50,6 +50,8 @@ _END_BACKEND = """
     SELECT pg_catalog.pg_terminate_backend(pid, 2000) FROM pg_catalog.pg_stat_get_activity($1)
     WHERE pg_catalog.int8(pg_catalog.numeric_mul(extract(epoch FROM backend_start), 1000000)) = $2
 """
+# The SQLSTATEs of the notices by which a batch says how it stands.
+_TAKEN, _ROLLED_BACK, _AUDITING = b"RL001", b"RL003", b"RL004"
 _NUMBER = re.compile(rb"\d+")
 _RUN_COMMENT = re.compile(rb"/\*pg_relay (\d+)\*/")
 
@@ -150,17 +152,20 @@ class Batch:
         return self._taken is not None
 
     def _notice(self, result: PGresult) -> None:
+        sqlstate = result.error_field(DiagnosticField.SQLSTATE)
         if self._taken is None:
-            if result.error_field(DiagnosticField.SQLSTATE) == b"RL001":
+            if sqlstate == _TAKEN:
                 self._begin(json.loads(diagnostic(result, DiagnosticField.MESSAGE_PRIMARY) or ""))
-        elif result.error_field(DiagnosticField.SQLSTATE) == b"RL003" and not _run_id_of(result):
-            for run_id in _NUMBER.findall(result.error_field(DiagnosticField.MESSAGE_PRIMARY) or b""):
-                self._notices.pop(int(run_id), None)  # It was rolled back, and will say it all again.
-            if self._verdict and self._worker:
-                # The cancel has worked. Auditing that may first load Python, slowly on a busy server.
+        elif run_id := _run_id_of(result):
+            if run_id in self._notices or len(self._notices) < MAX_BATCH:
+                collect(self._notices[run_id], result)
+        elif sqlstate == _ROLLED_BACK:
+            for undone in _NUMBER.findall(result.error_field(DiagnosticField.MESSAGE_PRIMARY) or b""):
+                self._notices.pop(int(undone), None)  # It will raise them all again.
+            if self._verdict and self._worker:  # The cancel has worked, so the batch may finish.
                 self._watch(ANSWER_SECONDS, self._worker.close)
-        elif (run_id := _run_id_of(result)) and (run_id in self._notices or len(self._notices) < MAX_BATCH):
-            collect(self._notices[run_id], result)
+        elif sqlstate == _AUDITING:
+            self._watch(ANSWER_SECONDS, self._cancel)
 
     def _begin(self, taken: dict[str, Any]) -> None:
         """In a backlog the line is due again at once, so batches multiply until they have their share."""
