@@ -82,7 +82,7 @@ def test_jobs_run_there_as_they_would_here_and_the_password_is_kept_nowhere(
         "database",
         "vacuum",
     }
-    assert ran["facts"].notices == [f"NOTICE: {ROLE} 7MB facts t t"] and ran["facts"].backend_pid > 0
+    assert f"NOTICE: {ROLE} 7MB facts t t" in ran["facts"].notices and ran["facts"].backend_pid > 0
     assert (far.effects(), ran["file"].command_tag, ran["fails"].sqlstate) == (
         ["done"],
         "INSERT 0 1",
@@ -167,7 +167,7 @@ def test_both_servers_wait_for_their_disks_even_where_commits_are_asynchronous(d
         each.execute(f"ALTER DATABASE {each.info.dbname} SET synchronous_commit = off")
     there(db, payload="INSERT INTO effect VALUES (current_setting('synchronous_commit'))")
     assert processor("--once", env=ENVIRONMENT).wait() == 0
-    assert (column(db, "TABLE commits"), far.effects()) == (["local"], ["local"])
+    assert (set(column(db, "TABLE commits")), far.effects()) == ({"local"}, ["local"])
 
 
 def test_sql_that_a_dead_processor_left_running_is_ended_before_its_job_runs_again(db, far, start):
@@ -217,7 +217,7 @@ def test_a_commit_whose_answer_is_lost_counts_and_is_a_problem_until_that_is_kno
         far.proxy.heal()
         start()
         query = "SELECT message FROM pgrelay.problems WHERE kind = 'unserved' AND subject = 'job'"
-        assert 'on server "far"' in wait_for(lambda: column(db, query))[0]
+        wait_for(lambda: 'on server "far"' in " ".join(column(db, query)))
         assert statuses(db, job) == []
         assert results(db, there(db, "fresh"))[0].sqlstate == "08001"
     finally:

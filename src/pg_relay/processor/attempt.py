@@ -61,6 +61,8 @@ class Attempt:
         self._launched_at = time.monotonic()
         self.attached_at: float | None = None
         """When its SQL could begin."""
+        self.poll_seconds = 0.0
+        """On another server, how long it waited for its attachment. It is infinite while it waits."""
         self.aborted: Result | None = None
         self.notices = Notices()
         self._task: asyncio.Task[object] | None = None
@@ -182,7 +184,7 @@ class Attempt:
         remote = worker.remote and worker.remote._replace(xact_id=xact_id)
         attachment = Attachment(self.run.run_id, worker.pid, xact_id, remote)
         is_attached = self._attached and xact_id is None and remote is None
-        if is_attached or (not self.aborted and await self.context.attach(attachment)):
+        if is_attached or (not self.aborted and await self._attach(attachment)):
             self.attached_at = time.monotonic()
             return
         timeout = self.run.timeout_seconds
@@ -191,6 +193,14 @@ class Attempt:
         # Giving back a run whose timeout passed while it connected would only repeat that, unaudited.
         self.abort("lost", "it timed out while connecting")
         raise ConnectionLost
+
+    async def _attach(self, attachment: Attachment) -> bool:
+        if not attachment.remote:
+            return await self.context.attach(attachment)
+        asked_at, self.poll_seconds = time.monotonic(), float("inf")
+        is_attached = await self.context.attach(attachment)
+        self.poll_seconds = time.monotonic() - asked_at
+        return is_attached
 
     def cannot_have_committed(self, worker: Session, xact_id: str) -> None:
         """The worker was lost before COMMIT was sent. Recovery may be unable to learn that there."""

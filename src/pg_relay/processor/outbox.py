@@ -10,8 +10,7 @@ from pg_relay.processor.notices import Notices
 from pg_relay.processor.postgres.session import Session
 from pg_relay_server.dispatch.protocol import Attachment, LostBatch, Note, Report, Sighting
 
-# Each run on another server waits for a poll. One with 300 reports takes so long that the run would count as
-# slow, and its worker's queue would be given back.
+# Each run on another server waits for a poll, so a poll with 300 reports would leave its workers idle.
 _REPORTS_BESIDE_ATTACHMENTS = 32
 
 

@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 
 from pg_relay.processor.attempt import RECORDED, UNSTARTED, Attempt
 from pg_relay.processor.context import Context
@@ -83,11 +84,12 @@ class Runs:
                 attempt.abort("lost", "the server has no lease for it")
 
     async def _work_through(self, queue: deque[Attempt], entry: Entry) -> None:
-        context, loop, first = self._context, asyncio.get_running_loop(), queue[0].run
+        context, first = self._context, queue[0].run
         login = queue[0].worker if first.login else None
         is_awaited = len(queue) > 1 or login is not None  # Other jobs may be waiting for this worker.
         seconds = 0.0
         ended: _Ended = []
+        give_back = partial(self._give_back, ended, queue, entry)
         report_at = time.monotonic() + REPORT_SECONDS
         give_back_at = time.monotonic() + QUEUE_SECONDS
         while queue:
@@ -95,20 +97,19 @@ class Runs:
             run, started = attempt.run, time.monotonic()
             if login:
                 context.logins.note_pace(login, seconds, QUICK_SECONDS)
-            timer = (
-                loop.call_later(QUICK_SECONDS, self._give_back, ended, queue, entry) if is_awaited else None
-            )
+            timer = self._give_back_if_slow(attempt, started, give_back) if is_awaited else None
             self.step_pace.began(entry, attempt)
             result = await attempt.perform(self._executors[run.action_type].execute)
             if timer:
                 timer.cancel()
             seconds = time.monotonic() - started
-            self._quick_in_a_row = self._quick_in_a_row + 1 if seconds < QUICK_SECONDS else 0
+            is_quick = seconds - attempt.poll_seconds < QUICK_SECONDS
+            self._quick_in_a_row = self._quick_in_a_row + 1 if is_quick else 0
             self.step_pace.ended(entry, attempt)
             ended.append((attempt, result))
             context.counters.run_ended(run, result, seconds)
             if queue and (result.status not in ("ok", "recorded") or time.monotonic() > give_back_at):
-                self._give_back(ended, queue, entry)
+                give_back()
             elif not queue or time.monotonic() > report_at:
                 self._report(ended, entry)
                 report_at = time.monotonic() + REPORT_SECONDS
@@ -120,6 +121,21 @@ class Runs:
         self._last_chances -= first.last_chance
         self._release_worker(attempt, result)
         self._gather(entry)
+
+    def _give_back_if_slow(
+        self, attempt: Attempt, started: float, give_back: Callable[[], None]
+    ) -> asyncio.TimerHandle:
+        """A wait for a poll does not count. Queues that were given back for it would make polls slower."""
+
+        def look() -> None:
+            if attempt.over:
+                return
+            if attempt.poll_seconds and time.monotonic() - started - attempt.poll_seconds < QUICK_SECONDS:
+                self._give_back_if_slow(attempt, started, give_back)
+            else:
+                give_back()
+
+        return asyncio.get_running_loop().call_later(QUICK_SECONDS, look)
 
     def _give_back(self, ended: _Ended, queue: deque[Attempt], entry: Entry) -> None:
         self._quick_in_a_row = 0

@@ -9,7 +9,8 @@ BEGIN
         SELECT * FROM pgrelay._leases_here() AS l WHERE l.remote ? 'trouble' AND pgrelay._may_run_remotely(l))
     SELECT DISTINCT ON (said.name) 'unserved', said.name, 'problem', l.launched_at, said.lead || '.',
            format('It goes on by itself once a Processor can log in there. If that server is gone for good, point '
-                  'pgrelay.register_server(%L, ...) at its successor.', l.remote ->> 'server'),
+                  'pgrelay.register_server(%L, ...) at its successor, or unschedule its jobs and drop it.',
+                  l.remote ->> 'server'),
            pgrelay._owning_user(q.owner, q.by_admin), NULL::text, said.lead || ': ' || (l.remote ->> 'trouble'), NULL::text
     FROM held AS l
     CROSS JOIN LATERAL (SELECT * FROM pgrelay.queue WHERE id = l.queue_id LIMIT 1) AS q

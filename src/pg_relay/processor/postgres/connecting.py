@@ -51,6 +51,8 @@ _IDENTITY = f"""
     FROM pg_catalog.pg_stat_get_activity(CASE
         WHEN pg_catalog.set_config('role', 'none', true) IS NOT NULL THEN pg_catalog.pg_backend_pid() END)
 """
+# Counting the server's connections costs a new backend 0.7 ms, a tenth of a login.
+_IDENTITY_WITHOUT_SPARE = _IDENTITY.replace(SPARE, "NULL")
 _INSTALLED = "SELECT true FROM pg_catalog.pg_proc WHERE proname OPERATOR(pg_catalog.=) '_register_processor'"
 
 
@@ -91,8 +93,9 @@ def settings_for(kind: SessionKind, settings: dict[str, str]) -> dict[str, str]:
 
 
 async def open_session(
-    parameters: dict[str, Any], settings: dict[str, str], name: str
+    parameters: dict[str, Any], settings: dict[str, str], name: str, *, counts: bool = True
 ) -> tuple[Session, dict[str, Any]]:
+    """Unless it `counts` the server's connections, the identity's `spare` is None."""
     try:
         connection = await connect_async(
             with_settings(parameters, settings) | {"application_name": name}, name
@@ -102,9 +105,9 @@ async def open_session(
         if "unsupported startup parameter" in failure.reason:
             raise _pooler() from None
         raise Unreachable(failure.reason) from None
-    session = Session(connection)
+    session, query = Session(connection), _IDENTITY if counts else _IDENTITY_WITHOUT_SPARE
     try:
-        identity: dict[str, Any] = json.loads((await within(ANSWER_SECONDS, session, _IDENTITY)).value or b"")
+        identity: dict[str, Any] = json.loads((await within(ANSWER_SECONDS, session, query)).value or b"")
     except (ConnectionLost, SqlError) as error:
         session.close()
         raise Unreachable(str(error)) from None

@@ -25,6 +25,8 @@ from pg_relay_server.dispatch.protocol import RemoteBackend, SessionKind, Target
 # A login that fails after this long has timed out. For as long again as it took, others fail at once:
 # otherwise 1,000 jobs that are due on a silent server would take twenty minutes to say so.
 _SILENCE_SECONDS = 1.9
+# After a login has found this many connections to spare, those within this time do not count again.
+_PLENTY, _PLENTY_SECONDS = 50, 0.1
 
 # pg_control_checkpoint() has a promoted server's timeline only after its next checkpoint.
 _HISTORY = """
@@ -46,6 +48,7 @@ class RemoteServer:
         """pg_relay's own server."""
         self.workers = Allowance[Session]()
         self._silence, self._silent_until = "", 0.0
+        self._spare, self._count_at = 0, 0.0
         self._learnt: dict[float, tuple[str, dict[str, str]]] = {}
         """The answer of `_learn`, by the server's start time, so that it is asked again after a restart."""
 
@@ -60,7 +63,9 @@ class RemoteServer:
             raise Unreachable(self._silence)
         settings = SETTINGS | {"idle_in_transaction_session_timeout": f"{WORKER_IDLE_SECONDS}s"}
         try:
-            session, identity = await open_session(self._parameters(kind), settings_for(kind, settings), name)
+            session, identity = await open_session(
+                self._parameters(kind), settings_for(kind, settings), name, counts=began >= self._count_at
+            )
         except Unreachable as error:
             if (seconds := time.monotonic() - began) > _SILENCE_SECONDS and "timeout expired" in str(error):
                 self._silence, self._silent_until = str(error), time.monotonic() + seconds
@@ -85,7 +90,10 @@ class RemoteServer:
         session.settings_of_runs = settings_for(kind, later_settings)
         if identity["synchronous_commit"] == "off":  # A crash there would undo runs that are audited as ok.
             session.settings_of_runs["synchronous_commit"] = "local"
-        return session, identity["spare"]
+        if identity["spare"] is not None:
+            self._spare = identity["spare"]
+            self._count_at = began + _PLENTY_SECONDS if self._spare >= _PLENTY else 0
+        return session, self._spare
 
     def _parameters(self, kind: SessionKind) -> Parameters:
         try:
