@@ -128,6 +128,12 @@ def test_run_as_switches_role_or_logs_in(db, processor, role, login):
     assert column(db, "SELECT what FROM seen") == [f"{role} {role if login else 'pgrelay'} {role}"]
 
 
+def test_a_login_whose_sessions_start_as_another_role_runs_its_job(db, processor, role):
+    db.execute(f"CREATE ROLE {role}_owner ROLE {role}; ALTER ROLE {role} SET role = {role}_owner")
+    run_each(db, processor, "SELECT work(current_user, 0)", run_as=role, login=True)
+    assert column(db, "SELECT what FROM seen") == [f"{role}_owner"]
+
+
 def test_a_job_runs_in_another_database_and_fails_alone_once_that_is_dropped(db, dsn, processor):
     processor()
     with temporary_database(dsn) as other_dsn, open_connection(other_dsn) as other:
