@@ -33,7 +33,7 @@ def test_the_engine_agrees_with_the_reference(dsn, surveys, zone):
     assert not comparison.wrong, "\n\n".join(map(str, comparison.examples))
     assert comparison.compared == cases.count
     assert len(cases.by_form) == 7
-    assert {"skip_past", "last_within", "period"} < cases.by_call.keys()
+    assert {"skip_past", "last_within", "whole_periods"} < cases.by_call.keys()
 
 
 def test_a_seed_decides_the_cases(surveys):

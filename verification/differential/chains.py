@@ -175,7 +175,7 @@ def _dispatch_probes(
             probes.append(Probe("skip_past", at, runs[end], until, end - first))
             probes.append(Probe("last_within", at, runs[end - 1] if end > first else None, until))
         if 0 < first < end:
-            probes.append(Probe("period", at, runs[first - 1], until, end - first))
+            probes.append(Probe("whole_periods", at, runs[first - 1], until, end - first))
     return probes
 
 

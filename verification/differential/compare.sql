@@ -46,11 +46,15 @@ BEGIN
             v_right := ARRAY(SELECT pgrelay.preview(v_spec, cardinality(p_runs), v_at)) = p_runs;
         WHEN 'runs_between' THEN
             v_right := ARRAY(SELECT pgrelay.runs_between(v_value, v_at, p_runs[cardinality(p_runs)])) = p_runs;
-        WHEN 'skip_past', 'last_within', 'period' THEN
-            v_reply := pgrelay._ask(replace(p_calls[i], 'period', 'backfill'), v_spec, pgrelay._instant(v_at),
-                                    pgrelay._instant(p_untils[i]), current_setting('TimeZone'));
+        WHEN 'skip_past', 'last_within', 'whole_periods' THEN
+            v_reply := pgrelay._ask(p_calls[i], v_spec, pgrelay._instant(v_at), pgrelay._instant(p_untils[i]),
+                                    current_setting('TimeZone'));
             IF p_calls[i] = 'last_within' THEN
                 v_reply := NULL::text || v_reply;
+            ELSIF p_calls[i] = 'whole_periods' THEN  -- As backfill() does, count the periods between the two edges.
+                v_reply := pgrelay._ask('count_periods', v_spec, pgrelay._instant(v_at),
+                                        pgrelay._to_micros(v_reply[1]::timestamptz) || ' ' || pgrelay._to_micros(v_reply[2]::timestamptz),
+                                        current_setting('TimeZone')) || v_reply[1];
             END IF;
             v_right := (v_reply[1]::bigint, v_reply[2]::timestamptz) IS NOT DISTINCT FROM (p_counts[i], p_expected[i]);
         WHEN 'refusal' THEN

@@ -53,13 +53,16 @@ class _Question:
                 call = f"pgrelay.preview({spec}, {len(self.answer)}, {at})"
             case "runs_between":
                 call = f"pgrelay.runs_between({subject}, {at}, '{self.answer[-1]}+00')"
-            case "skip_past" | "last_within" | "period":
-                window = f"pgrelay._instant({at}), pgrelay._instant('{self.until}+00')"
-                question = self.call.replace("period", "backfill")
-                columns = (
-                    "r[1]::timestamptz" if question == "last_within" else "r[1]::bigint, r[2]::timestamptz"
-                )
-                reply = f"pgrelay._ask('{question}', {spec}, {window}, {literal(self.session.zone)})"
+            case "skip_past" | "last_within" | "whole_periods":
+                after, zone = f"{spec}, pgrelay._instant({at})", literal(self.session.zone)
+                edges = " || ' ' || ".join(f"pgrelay._to_micros(r[{n}]::timestamptz)" for n in (1, 2))
+                count = f"(pgrelay._ask('count_periods', {after}, {edges}, {zone}))[1]::bigint"
+                columns = {
+                    "skip_past": "r[1]::bigint, r[2]::timestamptz",
+                    "last_within": "r[1]::timestamptz",
+                    "whole_periods": f"{count}, r[1]::timestamptz",
+                }[self.call]
+                reply = f"pgrelay._ask('{self.call}', {after}, pgrelay._instant('{self.until}+00'), {zone})"
                 return f"SELECT {columns} FROM {reply} AS r;"
             case name:
                 call = f"pgrelay.{name}({subject}, {at})"
