@@ -27,6 +27,12 @@ def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="run the slow tests at their full size")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since a test spends a fifth of its time waiting."""
+    return (yield) + 1
+
+
 def pytest_collection_modifyitems(config, items):
     if EXTERNAL_DSN:
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("sandbox")])
@@ -38,7 +44,9 @@ def server():
     if EXTERNAL_DSN:
         yield ExternalServer()
     else:
-        with Server(settings={"max_connections": "200", "max_prepared_transactions": "4"}) as sandbox:
+        # Autovacuum would make sessions plan again at any moment, in tests that count pages.
+        settings = {"max_connections": "200", "max_prepared_transactions": "4", "autovacuum_naptime": "1d"}
+        with Server(settings=settings) as sandbox:
             yield sandbox
 
 

@@ -100,7 +100,7 @@ def test_jobs_run_there_as_they_would_here_and_the_password_is_kept_nowhere(
 
     dump = server.run("pg_dump", "--data-only", dsn)
     assert "${FAR}" in dump
-    logs = process.log_text(), server.log_path.read_text(), far.server.log_path.read_text()
+    logs = process.log_text(), *(each.log_path.read_text(errors="replace") for each in (server, far.server))
     assert not any("battery" in text for text in (dump, doctor.stdout, doctor.stderr, *logs))
 
 

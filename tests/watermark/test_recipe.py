@@ -116,5 +116,5 @@ def test_a_relay_pairs_no_row_with_every_other_when_statistics_say_the_tables_ar
     for setting in "min_duration = 0", "analyze = on", "nested_statements = on", "level = notice":
         db.execute(f"SET auto_explain.log_{setting}")
     assert value(db, relay) == 500
-    assert any("Update on queue" in plan for plan in plans)
+    assert any("Insert on queue" in plan for plan in plans)
     assert re.findall(r"Join Filter: (.*)\n *Rows Removed by Join Filter: \d{3}", "".join(plans)) == []
