@@ -44,6 +44,7 @@ def orm(app_dsn):
 def work(python, app_dsn, tmp_path):
     def start(*flags, dsn=app_dsn, assume_role=""):
         env = {"PROBE_DSN": dsn, "FOLDER": str(tmp_path), "DJANGO_SETTINGS_MODULE": probe.__name__}
+        env["PG_RELAY_DSN"] = f"{app_dsn} user=not_the_projects"  # The Processor's login, to be ignored.
         return python("-m", "django", "pg_relay_work", *flags, env=env | {"PROBE_ROLE": assume_role})
 
     return start

@@ -30,7 +30,7 @@ FAREWELL_SECONDS = 5.0
 # With `once`, how often the control connection may fail with no run ending in between.
 ONCE_FAILURES = 3
 
-_CONNECTION_HINT = "Check --dsn or PGHOST, that the server is up, and that pg_hba.conf admits pgrelay."
+_CONNECTION_HINT = "Check --dsn or PGHOST, that the server is up, and that pg_hba.conf admits the role."
 
 
 class Loop:

@@ -35,13 +35,13 @@ class Command(BaseCommand):
         worker.declare_tasks()
         app.choose_channels = partial(worker.choose, queues)
 
-        arguments = ["pg_relay.django:app"]
+        # As a flag, it outranks PG_RELAY_DSN, which is the Processor's login. The user's --dsn comes later.
+        arguments = ["pg_relay.django:app", f"--dsn={worker.default_dsn()}"]
         for option in _passed_on():
             value, flag = given[option.name], option.opts[0]
             arguments += [flag] * value if option.is_flag else [f"{flag}={each}" for each in value or []]
-        defaults = {"dsn": worker.default_dsn()}
         _close_before_forking()
-        work.main(arguments, "manage.py pg_relay_work", default_map=defaults)
+        work.main(arguments, "manage.py pg_relay_work")
 
 
 def _passed_on() -> list[Any]:
