@@ -124,6 +124,7 @@ def test_views_are_not_refreshed_from_one_that_failed(db, etl, as_typed, process
 def test_a_failed_backup_leaves_the_last_one(db, server, etl, as_typed, processor, tmp_path):
     typed = re.search(r"^pg_relay run (.*)", (ROOT / "docs/recipes.md").read_text(encoding="utf-8"), re.M)[1]
     typed = typed.replace("/backups", str(tmp_path)).replace(" app ", f" {db.info.dbname} ")
+    typed = typed.replace("-h localhost", f"-h {db.info.host}")
     (dump := tmp_path / "app.dump").write_bytes(b"yesterday's")
     db.execute(f"ALTER ROLE {etl} LOGIN")
     job = as_typed(BACKUP)
