@@ -72,7 +72,7 @@ $$;
 
 CREATE OR REPLACE FUNCTION pgrelay.unschedule_job(p_name text)
 RETURNS TABLE (job_id bigint, name text, state text, next_run_at timestamptz)
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     job_id := pgrelay._job_id(p_name);
     PERFORM pgrelay.cancel(job_id);
@@ -92,7 +92,7 @@ $$;
 
 CREATE OR REPLACE FUNCTION pgrelay.pause_job(p_name text)
 RETURNS TABLE (job_id bigint, name text, state text, next_run_at timestamptz)
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     IF NOT pgrelay._apply_skips_pause(p_name, true) THEN
         PERFORM pgrelay._set_paused(pgrelay._job_id(p_name), true);
@@ -104,7 +104,7 @@ COMMENT ON FUNCTION pgrelay.pause_job IS 'Stops a job from launching. A run in p
 
 CREATE OR REPLACE FUNCTION pgrelay.resume_job(p_name text)
 RETURNS TABLE (job_id bigint, name text, state text, next_run_at timestamptz)
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     IF NOT pgrelay._apply_skips_pause(p_name, false) THEN
         PERFORM pgrelay._set_paused(pgrelay._job_id(p_name), false), pgrelay._wake();
@@ -116,7 +116,7 @@ COMMENT ON FUNCTION pgrelay.resume_job IS 'Lets a paused job launch again. If it
 
 CREATE OR REPLACE FUNCTION pgrelay.run_job_now(p_name text)
 RETURNS TABLE (job_id bigint, name text, state text, next_run_at timestamptz)
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     v_id bigint := pgrelay._job_id(p_name);
     v_job pgrelay.queue := (SELECT j FROM pgrelay.queue AS j WHERE j.id = v_id);

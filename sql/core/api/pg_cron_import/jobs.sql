@@ -34,7 +34,7 @@ LANGUAGE sql STABLE
 RETURN coalesce(
     (SELECT j.id FROM pgrelay._pg_cron_job AS c, pgrelay._pg_cron_job_by_id(c.job_id) AS j
      WHERE c.jobname = p_jobname AND c.username = p_username AND j.options ->> 'server' IS NOT DISTINCT FROM p_server
-       AND (p_username IN (j.owner, j.run_as) OR p_server IS NOT NULL) LIMIT 1),
+       AND (p_username = j.owner OR p_username = j.run_as OR p_server IS NOT NULL) LIMIT 1),
     (SELECT (pgrelay._pg_cron_job_by_id(j.id)).id FROM pgrelay.queue AS j
      WHERE j.job_name = p_jobname AND pgrelay._is_live_job(j) AND j.owner = p_username
        AND j.options ->> 'server' IS NOT DISTINCT FROM p_server
