@@ -44,6 +44,22 @@ def test_a_row_that_commits_after_its_period_has_ended_is_counted_once(db, conne
     wait_for(lambda: value(db, counted) == sorted(names + names[1:]))
 
 
+def test_a_sql_channel_step_waits_here_wherever_its_workflow_runs(db, connect, processor, empty_dsn):
+    call(db, "register_channel", "count", "sql", "SELECT $1, pgrelay.period()")
+    call(db, "register_server", "far", empty_dsn)
+    places = {"database": conninfo_to_dict(empty_dsn)["dbname"], "server": "far"}
+    writer = connect(autocommit=False)
+    writer.execute("SELECT pg_current_xact_id()")
+    for option, place in places.items():
+        job_id = register(
+            db, step("count", "all", channel="count"), name=option, spec="1 hour", **{option: place}
+        )
+        make_due(db, job_id, "5 minutes")
+    processor()
+    blamed = f"pid {writer.info.backend_pid} "
+    wait_for(lambda: [row.name for row in held(db) if blamed in row.reason] == ["database", "server"])
+
+
 def test_only_writers_in_the_jobs_own_database_keep_it_waiting_for_long(db, connect, empty_dsn):
     writer, reader = connect(autocommit=False), connect(autocommit=False)
     other_database = conninfo_to_dict(empty_dsn)["dbname"]

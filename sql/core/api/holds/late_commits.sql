@@ -11,9 +11,15 @@ BEGIN
     IF p_job.channel = 'pg_relay.workflow' THEN
         SELECT steps INTO v_places FROM pgrelay._workflow_graph WHERE id = (p_job.options -> 'graph')::bigint;
     END IF;
-    RETURN (SELECT array_agg(DISTINCT coalesce(pgrelay._as_like(place ->> 'databases'), regexp_replace(
-                       coalesce(place ->> 'database', p_job.database, current_database()), E'[\\\\%_]', E'\\\\\\&', 'g')))
-            FROM jsonb_array_elements(v_places) AS place WHERE NOT place ? 'server' AND p_job.options ? 'server' IS NOT TRUE);
+    RETURN (SELECT array_agg(DISTINCT coalesce(
+                       pgrelay._as_like(pattern), regexp_replace(coalesce(name, current_database()), E'[\\\\%_]', E'\\\\\\&', 'g')))
+            FROM (SELECT place ->> 'databases', coalesce(place ->> 'database', p_job.database)
+                  FROM jsonb_array_elements(v_places) AS place WHERE NOT place ? 'server' AND p_job.options ? 'server' IS NOT TRUE
+                  UNION ALL
+                  -- A channel's action runs here, wherever the rest of its workflow does.
+                  SELECT NULL, NULL FROM jsonb_array_elements(v_places) AS place
+                  WHERE (SELECT c.action_type FROM pgrelay.channel AS c WHERE c.name = place ->> 'channel') = 'sql'
+            ) AS places (pattern, name));
 END
 $$;
 

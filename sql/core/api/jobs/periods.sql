@@ -95,14 +95,15 @@ CREATE OR REPLACE FUNCTION pgrelay._names_period(p_sql text) RETURNS boolean
 LANGUAGE sql IMMUTABLE
 RETURN (p_sql COLLATE "C" ~* '[[:<:]]period(_from|_to)?[[:>:]]') IS TRUE;
 
--- Whether the steps of a workflow, or the action of a job's channel, name the period.
+-- Whether the steps of a workflow, or the action of a job's or a step's channel, name the period.
 CREATE OR REPLACE FUNCTION pgrelay._work_names_period(p_job pgrelay.queue) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF p_job.channel = 'pg_relay.workflow' THEN
-        RETURN EXISTS (SELECT FROM pgrelay._workflow_graph
-                       WHERE id = (p_job.options -> 'graph')::bigint AND pgrelay._names_period(
-                           regexp_replace(steps::text, E'\\\\[nrt]', ' ', 'g')));  -- As JSON spells white space.
+        RETURN EXISTS (SELECT FROM pgrelay._workflow_graph WHERE id = (p_job.options -> 'graph')::bigint AND (
+            pgrelay._names_period(regexp_replace(steps::text, E'\\\\[nrt]', ' ', 'g'))  -- As JSON spells white space.
+            OR EXISTS (SELECT FROM jsonb_array_elements(steps) AS step WHERE step ? 'channel' AND pgrelay._names_period(
+                (SELECT c.action FROM pgrelay.channel AS c WHERE c.name = step ->> 'channel')))));
     END IF;
     RETURN EXISTS (SELECT FROM pgrelay.channel WHERE name = p_job.channel AND pgrelay._names_period(action));
 END
