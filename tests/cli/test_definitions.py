@@ -263,6 +263,16 @@ def test_pruning_drops_alerts_and_those_channels_that_nothing_needs(apply, db):
     assert left == ["app-listed", "app-used", "other"]
 
 
+def test_pruning_keeps_the_jobs_that_a_remaining_job_requires(apply, db):
+    stays = job("app-report", ", p_requires := '{app-sum}'")
+    sums = job("app-sum", ", p_requires := '{app-load}'")
+    apply(job("app-load") + sums + stays + job("app-old") + job("app-older", ", p_requires := '{app-old}'"))
+    result = apply(stays, "--prune", "app-*")
+    assert sorted(re.findall(r"kept +job (\S+)", result.stdout)) == ["app-load", "app-sum"]
+    assert names(db) == ["app-load", "app-report", "app-sum"]
+    assert apply(stays, "--prune", "app-*", "--check").exit_code == 0
+
+
 def test_check_shows_changed_sql_as_a_diff_and_exits_with_1(apply, db):
     lines = [f"SELECT {number}; " for number in range(200)]
     file = job("long").replace("SELECT 1", "\n".join(lines))

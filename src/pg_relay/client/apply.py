@@ -44,14 +44,15 @@ def apply(db: Database, files: list[list[Statement]], prune: str | None, dry_run
         connection.execute("SET CONSTRAINTS ALL IMMEDIATE")
         kept = []
         if prune is not None:
-            matching = _matching(db, definitions.read(db), prune)
+            present = definitions.read(db)
+            matching = _matching(db, present, prune)
             if not matching:
                 script.remarks.append(
                     f"warning: --prune {prune} matches nothing. * is any text, and ? one character."
                 )
             # What someone else has registered meanwhile was never weighed against the files.
             unlisted = {each.key for each in before} - script.listed
-            kept = _prune(db, [each for each in matching if each.key in unlisted])
+            kept = _prune(db, [each for each in matching if each.key in unlisted], present)
         after = definitions.read(db)
         if dry_run:
             raise psycopg.Rollback
@@ -132,8 +133,10 @@ def _matching(db: Database, found: list[Definition], pattern: str) -> list[Defin
     return [each for each in found if each.name in names]
 
 
-def _prune(db: Database, unlisted: list[Definition]) -> list[Change]:
-    """Channels and servers go last, once their users have. Returns those that must be kept."""
+def _prune(db: Database, unlisted: list[Definition], present: list[Definition]) -> list[Change]:
+    """Channels and servers go last, once their users have. Returns what must be kept."""
+    required = _still_required(unlisted, present)
+    unlisted = [each for each in unlisted if each.key not in required]
     for kind, call in (
         ("alert", "pgrelay.drop_alert(name)"),
         ("freeze", "pgrelay.drop_freeze(name)"),
@@ -142,11 +145,26 @@ def _prune(db: Database, unlisted: list[Definition]) -> list[Change]:
         if names := [each.name for each in unlisted if each.key[0] == kind]:
             db.rows(f"SELECT {call} FROM unnest(%(names)s::text[]) AS name", names=names)
     used = definitions.in_working_order([each for each in unlisted if each.kind in ("channel", "server")])
-    return [
+    return [*required.values()] + [
         Change("kept", each.kind, each.name, [reason], is_drift=False)
         for each in reversed(used)
         if (reason := _drop(db, each.kind, each.name))
     ]
+
+
+def _still_required(unlisted: list[Definition], present: list[Definition]) -> dict[Key, Change]:
+    """The unlisted jobs without which a job that stays would never run again."""
+    going = {each.key: each for each in unlisted}
+    staying = [each for each in present if each.key not in going]
+    kept = {}
+    while staying:
+        job = staying.pop()
+        for name in job.requires:
+            if other := going.pop(("job", name), None):
+                reason = f'job "{job.name}" requires it'
+                kept[other.key] = Change("kept", other.kind, name, [reason], is_drift=False)
+                staying.append(other)
+    return kept
 
 
 def _drop(db: Database, kind: str, name: str) -> str | None:
