@@ -3,7 +3,7 @@
 import ast
 import re
 import threading
-from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from pg_relay.install.errors import InstallError
@@ -74,15 +74,17 @@ def _source(module: str, plpy_root: Path) -> str | None:
     return "" if path.is_dir() else None
 
 
-def _imported_names(module: str, source: str) -> Iterator[str]:
+@cache
+def _imported_names(module: str, source: str) -> list[str]:
     """Every dotted name that an import statement might mean as a module."""
     with _PARSING:
         tree = ast.parse(source, module)
+    names = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             if node.level:
                 raise InstallError(f"{module} has a relative import on line {node.lineno}; make it absolute")
-            yield f"{node.module}"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            names += [f"{node.module}", *(f"{node.module}.{alias.name}" for alias in node.names)]
+    return names

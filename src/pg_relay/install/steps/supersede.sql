@@ -30,9 +30,10 @@ BEGIN
     FOREACH v_class IN ARRAY '{pg_class,pg_proc}'::regclass[] LOOP
         FOR v_old IN
             SELECT s.objid, s.name, i.type, i.identity
-            FROM pg_temp.api_shape AS s JOIN pg_temp.tracked AS t USING (classid, objid),
-                 pg_identify_object(s.classid, s.objid, 0) AS i
-            WHERE s.classid = v_class AND t.part = p_part AND t.from_api AND s.name !~ '^_former_\d+_'
+            FROM pg_temp.api_shape AS s, pg_identify_object(s.classid, s.objid, 0) AS i
+            -- A join could work out every shape again for each tracked object, which made an upgrade take 20 s.
+            WHERE s.classid = v_class AND s.name !~ '^_former_\d+_' AND s.objid = ANY (ARRAY(
+                SELECT t.objid FROM pg_temp.tracked AS t WHERE t.classid = v_class AND t.part = p_part AND t.from_api))
               AND NOT EXISTS (SELECT FROM unnest(p_shapes) AS new (shape) WHERE starts_with(new.shape, s.shape))
             ORDER BY i.identity
         LOOP
