@@ -50,6 +50,24 @@ def test_one_event_when_a_problem_opens_and_one_when_it_clears(db, told):
     assert (news(told()), told()) == ([("cleared", "failing", "close")], [])
 
 
+def test_an_alert_that_waits_for_its_retry_does_not_arrive_after_its_problem_has_cleared(db, present):
+    call(db, "register_channel", "pager", "sql", "SELECT 1", max_retries=5, retry_delay="1 hour")
+    for name in "close", "other":
+        schedule(db, name)
+        run_by_hand(db, name, "error")
+    call(db, "set_alert", "ops", "pager")
+    present.execute("SELECT pgrelay._check_alerts()")
+    for _ in range(2):
+        (run,) = claim(db)
+        finish(db, run, "error")
+    run_by_hand(db, "close")
+    present.execute("SELECT pgrelay._check_alerts()")
+    waiting = column(
+        db, "SELECT payload::json FROM pgrelay.queue WHERE channel = 'pager' AND resolution IS NULL"
+    )
+    assert news(waiting) == [("cleared", "failing", "close"), ("open", "failing", "other")]
+
+
 def test_an_alert_carries_the_detail_of_a_job_an_event_a_period_and_a_step(db, told, processor):
     fail = "DO $$ BEGIN RAISE 'unbalanced' USING DETAIL = 'Account 7 is short.'; END $$"
     call(db, "register_channel", "orders", "sql", fail)

@@ -101,6 +101,25 @@ RETURN p_problem.severity || coalesce(regexp_replace(
     substring(replace(coalesce(p_problem.full_message, p_problem.message), '"' || p_problem.subject || '"', '') FROM '[:.] .*'),
     E'\\S*\\d\\S*', '', 'g'), '');
 
+-- A retry does not hold back later events of its key, so it would bring old news after the new. This withdraws the
+-- waiting retries that have these options, which name the alert and its subjects.
+CREATE OR REPLACE FUNCTION pgrelay._withdraw_old_alerts(p_key_hash bigint, p_options jsonb) RETURNS void
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_row pgrelay.queue;
+BEGIN
+    FOR v_row IN
+        SELECT * FROM pgrelay.queue AS q
+        WHERE q.node_id = pgrelay._this_node() AND q.key_hash = p_key_hash AND pgrelay._is_waiting(q) AND q.attempt > 1
+          AND q.options @> p_options
+        FOR UPDATE SKIP LOCKED
+    LOOP
+        UPDATE pgrelay.queue SET resolved_at = clock_timestamp(), resolution = 'cancelled' WHERE id = v_row.id;
+        PERFORM pgrelay._audit_withdrawal(v_row, 'replaced by a newer alert');
+    END LOOP;
+END
+$$;
+
 -- Queues one event for one problem, or for over 20 of one kind, worst first. p_state is open, changed or cleared.
 CREATE OR REPLACE FUNCTION pgrelay._send_alert(p_alert pgrelay._alert, p_state text, p_problems pgrelay._problem[])
 RETURNS void
@@ -122,9 +141,12 @@ DECLARE
         v_first.severity, format('database "%s" on %s', current_database(), v_server));
     -- Sharing a key keeps "cleared" behind "open", also when only one of the two is sent in a group.
     v_key text := 'alert ' || encode(sha256(convert_to(ROW(p_alert.name, v_first.kind)::text, 'UTF8')), 'hex');
-    v_options jsonb := jsonb_build_object('alert', p_alert.name);
+    v_key_hash bigint := pgrelay._key_hash(v_key, 'pgrelay', true);
+    v_options jsonb := jsonb_build_object(
+        'alert', p_alert.name, 'about', (SELECT sum(hashtextextended(p.subject, 0)) FROM unnest(p_problems) AS p));
     v_payload text;
 BEGIN
+    PERFORM pgrelay._withdraw_old_alerts(v_key_hash, v_options);
     IF v_count > 1 THEN
         v_subject := format('%s %s', v_count, CASE WHEN v_first.channel IS NULL THEN 'jobs' ELSE 'channels' END);
         v_message := format('%s are %s: %s and %s more. The first: %s', v_subject, translate(v_first.kind, '_', ' '),
@@ -149,7 +171,7 @@ BEGIN
     END IF;
     PERFORM pgrelay._enqueue(
         v_channel.name, 'pgrelay', true, pgrelay._payload_saying(v_channel, v_payload), p_track := 'keyed',
-        p_concurrency_key := v_key, p_key_hash := pgrelay._key_hash(v_key, 'pgrelay', true),
+        p_concurrency_key := v_key, p_key_hash := v_key_hash,
         p_pinned := v_channel.node_restricted, p_options := v_options);
 END
 $$;
