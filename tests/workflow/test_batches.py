@@ -14,9 +14,27 @@ TABLE = """
     CREATE TABLE done (what text, facts text, xact xid8 DEFAULT pg_current_xact_id());
     GRANT ALL ON done TO PUBLIC"""
 MOST_IN_ONE = "SELECT max(count) FROM (SELECT count(*) FROM done WHERE what ~ %s GROUP BY xact) AS each"
+RUN_BATCH = "SELECT pgrelay._run_batch('pg_relay.step', 10, NULL, 'event', %s)"
+START_40 = "SELECT pgrelay.start_workflow('flow', to_jsonb(n)) FROM generate_series(1, 40) AS n"
 
 
-def test_runs_in_batches_each_see_their_own_input_outputs_period_and_role(db, processor):
+def wait_in_line(db, processor, which, count, start_runs):
+    """Leaves `count` such tasks due, with no Processor running. Returns the source of those that batch."""
+    db.execute(f"""
+        CREATE FUNCTION shut() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN NEW.paused := true; RETURN NEW; END';
+        CREATE TRIGGER shut BEFORE INSERT ON pgrelay.queue
+        FOR EACH ROW WHEN ({which}) EXECUTE FUNCTION shut()""")
+    first = processor()
+    start_runs()
+    wait_for(lambda: value(db, "SELECT count(*) FROM pgrelay.queue WHERE paused") == count)
+    first.stop()
+    db.execute("UPDATE pgrelay.queue SET paused = false WHERE paused")
+    waiting = "SELECT pgrelay._source(queue) FROM pgrelay.queue WHERE track = 'event' AND resolved_at IS NULL"
+    return value(db, waiting)
+
+
+def test_runs_in_batches_each_see_their_own_input_outputs_period_and_role(db, connect, processor):
     role = f"etl_{uuid.uuid4().hex[:8]}"
     db.execute(f"{TABLE}; CREATE ROLE {role}; GRANT {role} TO pgrelay; CREATE SCHEMA AUTHORIZATION {role}")
     facts = (
@@ -35,16 +53,14 @@ def test_runs_in_batches_each_see_their_own_input_outputs_period_and_role(db, pr
         batch=True,
         run_as=role,
     )
+    # A Processor batches only what is quick on this machine, so the test runs the batches of "b" itself.
+    source = wait_in_line(db, processor, "NEW.options ->> 'step' = '1'", 40, lambda: db.execute(START_40))
+    worker = connect("pgrelay")
+    while value(db, "SELECT count(*) FROM done") < 40:
+        assert value(worker, RUN_BATCH, source)["ok"]
+    assert value(db, MOST_IN_ONE, "b") > 1
     processor()
-
-    def a_backlog_shares_a_transaction():
-        """On a busy machine, leases may take all of one."""
-        db.execute("""SELECT pgrelay.start_workflow('flow', to_jsonb(n + (SELECT count(*) FROM done)))
-                      FROM generate_series(1, 150) AS n""")
-        wait_for(lambda: not column(db, "SELECT id FROM pgrelay.queue WHERE workflow_id IS NOT NULL"))
-        return value(db, MOST_IN_ONE, "b") > 1
-
-    wait_for(a_backlog_shares_a_transaction)
+    wait_for(lambda: not column(db, "SELECT id FROM pgrelay.queue WHERE workflow_id IS NOT NULL"))
     periods = dict(db.execute("SELECT input, period::text FROM pgrelay.workflow_runs").fetchall())
     assert Counter(map(tuple, db.execute("SELECT what, facts FROM done"))) == Counter(
         (what, f"{role} {role} flow {periods[n]}") for n in periods for what in (f"b{n}={2 * n}", f"c{n}")
@@ -90,21 +106,16 @@ def test_a_batch_takes_no_task_that_a_claim_would_hold_and_notes_a_call_of_perio
     register(db, items, batch=True)
     register(db, items, name="tuned", batch=True, settings='{"work_mem": "8MB"}')
     register(login("pgrelay_user"), items, name="users", batch=True)
-    db.execute("""
-        CREATE FUNCTION shut() RETURNS trigger LANGUAGE plpgsql
-        AS 'BEGIN NEW.paused := true; RETURN NEW; END';
-        CREATE TRIGGER shut BEFORE INSERT ON pgrelay.queue
-        FOR EACH ROW WHEN (NEW.options ->> 'phase' = 'work') EXECUTE FUNCTION shut()""")
-    first = processor()
-    for name in ("flow", "tuned", "users"):
-        start(db, name)
-    wait_for(lambda: value(db, "SELECT count(*) FROM pgrelay.queue WHERE paused") == 9)
-    first.stop()
-    db.execute("UPDATE pgrelay.queue SET paused = false")
+    source = wait_in_line(
+        db,
+        processor,
+        "NEW.options ->> 'phase' = 'work'",
+        9,
+        lambda: [start(db, name) for name in ("flow", "tuned", "users")],
+    )
     in_line = "SELECT DISTINCT options ->> 'name' FROM pgrelay.queue WHERE track = 'event'"
     assert column(db, in_line) == ["flow"]
 
-    source = value(db, "SELECT pgrelay._source(queue) FROM pgrelay.queue WHERE track = 'event' LIMIT 1")
     take = "SELECT cardinality(ids) FROM pgrelay._take_events('pg_relay.step', 10, NULL, 'event', %s)"
     for change, taken in [
         ("SELECT", 3),
@@ -128,9 +139,7 @@ def test_a_batch_takes_no_task_that_a_claim_would_hold_and_notes_a_call_of_perio
         UPDATE pgrelay.queue SET period = (make_date(2020, 1, (options -> 'item')::int), now(), true)
         WHERE track = 'event'""")
     while value(db, "SELECT count(*) FROM done") < 2:  # A batch that passes 100 ms stops early.
-        assert value(worker, "SELECT pgrelay._run_batch('pg_relay.step', 10, NULL, 'event', %s)", source)[
-            "ok"
-        ]
+        assert value(worker, RUN_BATCH, source)["ok"]
     assert all(row.what == row.facts for row in db.execute("TABLE done"))
     assert column(db, "SELECT name FROM pgrelay._period_caller") == ["flow"]
 
