@@ -38,6 +38,7 @@ _HURRY_RETRIES = """
         WHERE j.job_name ~ '^ledger' AND r.run_id IS NULL AND r.run_at > now() FOR UPDATE OF r SKIP LOCKED)"""
 _GAPS = "SELECT name, gaps FROM pgrelay.coverage WHERE name ~ '^ledger' AND NOT isempty(gaps)"
 _MISSED = "SELECT subject, hint FROM pgrelay.problems WHERE kind = 'missed' AND subject ~ '^ledger'"
+_TOLD = "SELECT kind, array_agg(subject) FROM pgrelay.problems GROUP BY kind"
 _REFUSALS = (
     *(errors.InvalidParameterValue, errors.UndefinedObject),
     *(errors.ObjectInUse, errors.ObjectNotInPrerequisiteState),
@@ -81,9 +82,11 @@ class Ledger:
     def check(self) -> None:
         note = "INSERT INTO ledger.violation {} ON CONFLICT DO NOTHING"
         self._sql(note.format("TABLE ledger.wrong"))
-        before, missed, after = self._sql(_GAPS), dict(self._sql(_MISSED)), self._sql(_GAPS)
+        before, told, after = self._sql(_GAPS), dict(self._sql(_TOLD)), self._sql(_GAPS)
+        if told.keys() == {"cannot_launch"}:  # A locked table hides every other problem.
+            return
         for name, gaps in before:
-            if name not in missed and (name, gaps) in after:
+            if name not in told.get("missed", ()) and (name, gaps) in after:
                 self._sql(note.format("VALUES (%s)"), f"{name}: it has a gap, and is not `missed`")
 
     def stop(self) -> None:

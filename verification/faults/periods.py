@@ -36,4 +36,6 @@ class Periods(Workload):
             self._rig.sql("SELECT pgrelay.unschedule_job(name) FROM ledger.job")
             for client in (self._sql, *self._writers):
                 client.close()
-        return self._is_closed and super().has_drained(since)
+        # A result that met the lock of unschedule_job() stays on its lease until a later poll.
+        has_leases = self._rig.sql("SELECT FROM pgrelay.lease WHERE job_name ~ '^ledger'")
+        return self._is_closed and not has_leases and super().has_drained(since)
