@@ -41,7 +41,7 @@ class Stepper:
 
     def poll(self, **told: Any) -> Answer:
         """The next poll that a Processor would make. `told` are further fields of it."""
-        self.lines.ripen(time.monotonic())
+        self.lines.fire_timers(time.monotonic())
         dealt, sweeping = self.lines.deal(), self._sweeps.take(time.monotonic())
         wants = [self.lines.want(entry, slots) for entry, slots in dealt]
         answer, clock = self._ask(**{"wants": wants, "sweep": sweeping and sweeping[1]} | told)

@@ -16,14 +16,14 @@ def test_a_spell_needs_a_backlog_and_ends_in_time_for_a_claim():
     spells.batch_ended(SPELL_SECONDS / 2, 480, 0.02, 8)
     assert (idle.is_on, spells.is_on) == (False, True)
     spells.batch_ended(SPELL_SECONDS, 480, 0.02, 8)
-    assert (spells.is_on, spells.has_paid) == (False, True)
+    assert (spells.is_on, spells.was_quick) == (False, True)
 
 
 def test_a_slow_action_is_batched_only_where_leases_could_not_run_side_by_side():
     narrow, wide = begun(), begun()
     narrow.batch_ended(0.02, 10, 0.02, 1)
     wide.batch_ended(0.02, 10, 0.02, 8)
-    assert [(each.is_on, each.has_failed) for each in (narrow, wide)] == [(True, False), (False, True)]
+    assert [(each.is_on, each.prefers_leases) for each in (narrow, wide)] == [(True, False), (False, True)]
 
 
 def test_slow_batches_are_tried_ever_more_rarely_but_never_given_up():

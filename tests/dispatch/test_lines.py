@@ -65,9 +65,9 @@ def test_a_line_counts_against_one_lane_and_source(lines, of, lane, source):
 
 def test_a_line_is_due_at_its_time_by_our_own_clock_and_once(lines, capacity):
     lines.swept([head(in_seconds=5)], NOW)
-    lines.ripen(104.9)
+    lines.fire_timers(104.9)
     assert (claim(lines, capacity), lines.next_timer_at) == ([], 105)
-    lines.ripen(105)
+    lines.fire_timers(105)
     assert (claim(lines, capacity), claim(lines, capacity)) == ([EVENTS], [])
 
 
@@ -98,17 +98,17 @@ def test_a_wake_up_of_an_unknown_line_makes_nothing_due(lines):
 
 def test_a_place_under_a_limit_is_offered_to_the_line_that_has_waited_for_it(lines, capacity):
     lines.swept([head(), head(JOB)], NOW)
-    assert len(claim(lines, capacity, held_by="limit")) == 2
-    lines.vacated(Line("another channel", "event"))
+    assert len(claim(lines, capacity, blocked_by="limit")) == 2
+    lines.run_ended(Line("another channel", "event"))
     assert not lines.has_due
-    lines.vacated(Line("chan", "event"))
+    lines.run_ended(Line("chan", "event"))
     assert set(claim(lines, capacity)) == {EVENTS, JOB}
 
 
 def test_the_end_of_a_run_frees_the_other_lines_of_its_own_source(lines, capacity):
     lines.swept([head(), head(JOB), head(JOB._replace(source="user:jobs:bob"))], NOW)
-    assert len(claim(lines, capacity, held_by="rows")) == 3
-    lines.vacated(JOB._replace(track="keyed"))
+    assert len(claim(lines, capacity, blocked_by="rows")) == 3
+    lines.run_ended(JOB._replace(track="keyed"))
     assert claim(lines, capacity) == [JOB]
 
 
@@ -118,7 +118,7 @@ def test_a_long_search_that_finds_no_free_key_is_followed_by_a_rest(capacity, ma
     lines.swept([head()], NOW)
     for _ in range(100):
         claim(lines, capacity, more=True, search=KeySearch(1, 1, 1))
-    claim(lines, capacity, held_by="rows")
+    claim(lines, capacity, blocked_by="rows")
     lines.swept([head()], NOW._replace(local_at=103.9))
     ((entry, slots),) = lines.deal()
     assert lines.want(entry, slots).front_only == may_rest
@@ -129,7 +129,7 @@ def test_a_long_search_that_finds_no_free_key_is_followed_by_a_rest(capacity, ma
 @pytest.mark.parametrize(("seconds", "is_throttled"), [(30, True), (3600, False)])
 def test_a_rate_limit_is_waited_for_only_within_the_horizon(lines, capacity, seconds, is_throttled):
     lines.swept([head()], NOW)
-    claim(lines, capacity, held_by="rate", next_us=NOW.server_us + seconds * SECOND_US)
+    claim(lines, capacity, blocked_by="rate", next_us=NOW.server_us + seconds * SECOND_US)
     assert lines.is_throttled is is_throttled
 
 

@@ -7,7 +7,7 @@ from pg_relay_server.dispatch.policy import finish, launch, recover
 from pg_relay_server.dispatch.policy.changes import Changes
 from pg_relay_server.dispatch.policy.finish import Outcome
 from pg_relay_server.dispatch.policy.rows import SECOND_US
-from pg_relay_server.dispatch.policy.workers import IdleWorkers, start_of
+from pg_relay_server.dispatch.policy.sessions import IdleSessions, start_of
 from pg_relay_server.dispatch.protocol import Backend, Poll, Report, Result
 from tests.dispatch.rows import MINUTE, EveryMinute, candidate, ended, event, job, suspect
 
@@ -40,7 +40,7 @@ def test_max_lateness_never_drops_a_run_that_was_cut_short(refire, expected):
 def test_only_trusted_runs_are_queued_behind_one_another():
     due = [candidate(job(id=n, history_id=n, refire=n == 3)) for n in range(1, 6)]
     ready = list(map(start_of, launch.advance_all(due, MINUTE, EveryMinute, Changes())))
-    starts = IdleWorkers([Backend(7, 0)], prefetch=3).assign(ready, slots=1)
+    starts = IdleSessions([Backend(7, 0)], prefetch=3).assign(ready, slots=1)
     assert [(each.row_id, each.prefetched) for each in starts] == [(1, False), (2, True), (4, True)]
 
 

@@ -18,19 +18,19 @@ from tests.dispatch.rows import MINUTE, EveryMinute, ended, event, job, make, su
         (suspect(claimer_alive=True, overdue=True, ending="stop"), "stop"),
     ],
 )
-def test_a_live_worker_is_ended_only_for_a_reason(lease, ending):
+def test_a_live_session_is_ended_only_for_a_reason(lease, ending):
     assert (recover.ending_of(lease) or [None])[0] == ending
 
 
 @pytest.mark.parametrize(("interruptions", "seconds"), [(0, 1), (1, 4), (2, 16)])
 def test_a_run_waits_four_times_as_long_after_each_crash(interruptions, seconds):
-    assert recover.held_after_crash([Crashed(1, interruptions, seconds - 0.1, False)]) == [1]
-    assert recover.held_after_crash([Crashed(1, interruptions, seconds, False)]) == []
+    assert recover.delayed_after_crash([Crashed(1, interruptions, seconds - 0.1, False)]) == [1]
+    assert recover.delayed_after_crash([Crashed(1, interruptions, seconds, False)]) == []
 
 
 def test_after_a_crash_runs_go_one_at_a_time_the_latest_first_for_a_minute():
     def held(seconds, repeat_in_progress):
-        return recover.held_after_crash([Crashed(n, 0, seconds, repeat_in_progress) for n in (1, 2, 3)])
+        return recover.delayed_after_crash([Crashed(n, 0, seconds, repeat_in_progress) for n in (1, 2, 3)])
 
     assert (held(5, False), held(5, True), held(60, True)) == ([1, 2], [1, 2, 3], [])
 

@@ -20,35 +20,35 @@ def dealt(lane, running, *sources):
 
 
 def test_a_flood_leaves_the_reserve_and_an_admins_jobs_may_have_it_all():
-    assert dealt(Lane.of_workers(8), {}, A) == [6]
-    assert dealt(Lane.of_workers(8), {A: 6}, A, ADMIN) == [0, 2]
-    assert dealt(Lane.of_workers(8), {}, ADMIN) == [8]
+    assert dealt(Lane.of_sessions(8), {}, A) == [6]
+    assert dealt(Lane.of_sessions(8), {A: 6}, A, ADMIN) == [0, 2]
+    assert dealt(Lane.of_sessions(8), {}, ADMIN) == [8]
 
 
 def test_one_slot_of_the_reserve_is_lent_and_admins_still_have_their_two():
-    assert dealt(Lane.of_workers(8), {A: 6}, A, B, C) == [0, 1, 0]
-    assert dealt(Lane.of_workers(8), {A: 6, B: 1}, C, ADMIN) == [0, 2]
+    assert dealt(Lane.of_sessions(8), {A: 6}, A, B, C) == [0, 1, 0]
+    assert dealt(Lane.of_sessions(8), {A: 6, B: 1}, C, ADMIN) == [0, 2]
 
 
 def test_an_admins_fan_out_leaves_room_for_another_admins_workflow():
     big, small = (Source(WORKFLOW, name, by_admin=True) for name in ("big", "small"))
-    assert dealt(Lane.of_workers(32), {}, big) == [28]
-    assert dealt(Lane.of_workers(32), {big: 28}, big, small) == [0, 1]
+    assert dealt(Lane.of_sessions(32), {}, big) == [28]
+    assert dealt(Lane.of_sessions(32), {big: 28}, big, small) == [0, 1]
 
 
 def test_one_admins_source_may_start_beside_another_that_has_filled_the_lane():
     first, second = (Source(WORKFLOW, name, by_admin=True) for name in ("first", "second"))
-    assert dealt(Lane.of_workers(32), {ADMIN: 32}, ADMIN, first, second, A) == [0, 1, 0, 0]
-    assert dealt(Lane.of_workers(1), {ADMIN: 1}, first) == [0]
+    assert dealt(Lane.of_sessions(32), {ADMIN: 32}, ADMIN, first, second, A) == [0, 1, 0, 0]
+    assert dealt(Lane.of_sessions(1), {ADMIN: 1}, first) == [0]
 
 
 def test_sources_that_arrive_together_get_equal_shares():
-    assert dealt(Lane.of_workers(8), {}, A, B, C) == [2, 2, 2]
+    assert dealt(Lane.of_sessions(8), {}, A, B, C) == [2, 2, 2]
 
 
-def test_a_batch_takes_one_slot_and_only_if_there_is_a_worker_for_it():
+def test_a_batch_takes_one_slot_and_only_if_there_is_a_session_for_it():
     asks = [Ask(A, is_batch=True), Ask(B, is_batch=True), Ask(C)]
-    assert deal(Lane.of_workers(8), {}, asks, Rota(), most_batches=1)[0] == [1, 0, 5]
+    assert deal(Lane.of_sessions(8), {}, asks, Rota(), most_batches=1)[0] == [1, 0, 5]
 
 
 def test_a_handler_process_keeps_a_slot_for_each_of_its_idle_channels():
@@ -98,7 +98,7 @@ def random_heads(rng):
 @pytest.mark.parametrize("seed", range(10, 40))
 def test_the_sharing_rules_hold_for_any_mix_of_floods(seed):
     rng = random.Random(seed)
-    lane, heads = Lane.of_workers(rng.choice([1, 2, 4, 8, 32])), random_heads(rng)
+    lane, heads = Lane.of_sessions(rng.choice([1, 2, 4, 8, 32])), random_heads(rng)
     capacity = Capacity({INLINE: lane})
     lines, running, in_progress, served = Lines(capacity), capacity.running[INLINE], [], Counter()
     lines.swept(heads, Clock(0, 0))

@@ -8,7 +8,7 @@ from itertools import count
 import psycopg
 import pytest
 
-from pg_relay_server.dispatch.policy.recover import held_after_crash
+from pg_relay_server.dispatch.policy.recover import delayed_after_crash
 from pg_relay_server.dispatch.policy.rows import Crashed
 from tests.jobs import call, column, due_job, history, notify, results, statuses
 from tests.support import open_connection, temporary_database, wait_for
@@ -68,7 +68,7 @@ def test_a_job_that_crashes_the_server_does_not_take_an_innocent_one_with_it(own
     ],
 )
 def test_after_a_crash_repeats_back_off_and_take_turns_for_at_most_a_minute(runs, held):
-    assert held_after_crash([Crashed(*run) for run in runs]) == held
+    assert delayed_after_crash([Crashed(*run) for run in runs]) == held
 
 
 def test_an_error_that_ends_its_own_session_is_one_error(db, processor):

@@ -437,7 +437,7 @@ def healthz(site):
 @way
 def password_is_changed(site):
     site.db.execute("ALTER ROLE pgrelay PASSWORD 'new'")
-    site.end_sessions("pg_relay worker")
+    site.end_sessions("pg_relay session")
     site.job()
     hint = yield "cannot_launch", f"pid {site.processor.pid}", "password authentication failed"
     assert ("password" in hint, healthz(site)) == (True, 503)
@@ -448,7 +448,7 @@ def password_is_changed(site):
 @way
 def no_connection_is_left(site):
     site.db.execute("ALTER ROLE pgrelay CONNECTION LIMIT 1")
-    site.end_sessions("pg_relay worker")
+    site.end_sessions("pg_relay session")
     site.job()
     hint = yield "cannot_launch", f"pid {site.processor.pid}", "too many connections"
     assert "free connections" in hint

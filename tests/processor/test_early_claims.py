@@ -3,7 +3,7 @@
 import pytest
 
 from pg_relay_server.dispatch.policy.rows import ADHOC
-from pg_relay_server.dispatch.policy.workers import early_claim
+from pg_relay_server.dispatch.policy.sessions import early_claim
 from pg_relay_server.dispatch.protocol import INLINE, POOLED, Burst, Line, Want
 from tests.jobs import call, schedule, value
 from tests.support import wait_for

@@ -3,7 +3,7 @@
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
-from pg_relay_server.dispatch.policy.workers import Burst, logins_for
+from pg_relay_server.dispatch.policy.sessions import Burst, logins_for
 from pg_relay_server.dispatch.protocol import DETACHED, POOLED, SessionKind
 from tests.jobs import call, column, due_job, schedule, value
 from tests.support import wait_for

@@ -184,7 +184,7 @@ def test_a_processor_sweeps_on_a_worker_and_finds_what_commits_late(
     bury_events(db, 200_000, keys=100)
     processor()
     sweeping = """SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
-                  AND application_name = 'pg_relay worker' AND query LIKE '%pgrelay._poll(%'"""
+                  AND application_name = 'pg_relay session' AND query LIKE '%pgrelay._poll(%'"""
     wait_for(lambda: value(db, sweeping))
     late = notify(db, "c1", run_at="2021-01-01", concurrency_key="late")
     assert [row.status for row in results(db, late)] == ["ok"]

@@ -327,7 +327,7 @@ class Injector:
             fill()
             lease, _ = self._aim(self._targets())
             query = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-                       WHERE pid = %s OR (application_name = 'pg_relay worker' AND state = 'idle')"""
+                       WHERE pid = %s OR (application_name = 'pg_relay session' AND state = 'idle')"""
             self._sql(query, lease.claimer_pid if lease else 0)
             wait_until(fill, 1.2, interval=0.02)
         self.await_processors()

@@ -6,12 +6,12 @@ channel, lock ready rows, decide on those that are not routine, lease them, and 
 
 from pg_relay_server.dispatch.finish import end_leases
 from pg_relay_server.dispatch.hooks import Hooks
-from pg_relay_server.dispatch.policy import launch, workers
+from pg_relay_server.dispatch.policy import launch, sessions
 from pg_relay_server.dispatch.policy.changes import Changes
 from pg_relay_server.dispatch.policy.last_chance import LastChance
 from pg_relay_server.dispatch.policy.lines import COMMIT_LAG_US
 from pg_relay_server.dispatch.policy.rows import WORKFLOWS, Channel, Claimer, Due, Launch, Start
-from pg_relay_server.dispatch.policy.workers import IdleWorkers
+from pg_relay_server.dispatch.policy.sessions import IdleSessions
 from pg_relay_server.dispatch.protocol import Front, Run, Want
 from pg_relay_server.dispatch.store import calendar, candidates, due, leases, lines, merging
 from pg_relay_server.dispatch.store.changes import write
@@ -32,7 +32,7 @@ class Claim:
     """One claim, in the caller's transaction."""
 
     def __init__(
-        self, claimer: Claimer, hooks: Hooks, now_us: int, idle: IdleWorkers, has_last_chance: bool = False
+        self, claimer: Claimer, hooks: Hooks, now_us: int, idle: IdleSessions, has_last_chance: bool = False
     ) -> None:
         self._claimer, self._hooks, self._now_us, self._idle = claimer, hooks, now_us, idle
         self._last_chance = LastChance(has_last_chance)
@@ -40,7 +40,7 @@ class Claim:
         self._merged_bytes = 0
         """Of the payloads that merging has brought in, which were not known when their rows were counted."""
         self.runs: list[Run] = []
-        self.settled = 0
+        self.handled = 0
         """Rows that became no run: held, skipped, expired, refused, merged, or a workflow's."""
 
     @property
@@ -65,7 +65,7 @@ class Claim:
             most_interruptions=self._last_chance.most_interruptions(want.action_type),
         )
         locked = due.lock(want, self._now_us, count, pass_over) if count else due.Locked([], want.search)
-        runs_before, settled_before = len(self.runs), self.settled
+        runs_before, handled_before = len(self.runs), self.handled
         if locked.rows:
             self._start(
                 self._within_bytes(locked.rows, channel, want.is_brief),
@@ -73,7 +73,7 @@ class Claim:
                 _template(want, channel),
                 number,
             )
-        leased, settled = len(self.runs) - runs_before, self.settled - settled_before
+        leased, handled = len(self.runs) - runs_before, self.handled - handled_before
         if leased and channel.has_rate_limit:
             lines.note_starts(want.line.channel, leased, self._now_us)
 
@@ -82,15 +82,15 @@ class Claim:
         is_at_limit = channel.room is not None and slots == max(channel.room, 0) and leased >= slots
         left_some = leased > 0 and (len(locked.rows) == count or leased < len(locked.rows))
         searches_on = locked.search not in (None, want.search)
-        more = is_due and not is_at_limit and (left_some or settled > 0 or searches_on)
-        held_by = None if more or not is_due else channel.held_by if is_at_limit else "rows"
+        more = is_due and not is_at_limit and (left_some or handled > 0 or searches_on)
+        blocked_by = None if more or not is_due else channel.held_by if is_at_limit else "rows"
         recently = self._now_us - COMMIT_LAG_US, 0
         return Front(
-            was_served=leased + settled > 0,
+            was_served=leased + handled > 0,
             more=more,
-            held_by=held_by,
+            blocked_by=blocked_by,
             cursor=min(head or recently, recently),
-            next_us=channel.rises_us if held_by == "rate" else next_us,
+            next_us=channel.rises_us if blocked_by == "rate" else next_us,
             search=locked.search,
         )
 
@@ -105,10 +105,10 @@ class Claim:
     def _start(self, rows: list[Due], slots: int, template: Run, number: int) -> None:
         locked = candidates.of([row for row in rows if not row.is_routine], template, self._now_us)
         to_decide = let_through(locked, self._now_us)
-        self.settled += len(locked) - len(to_decide)
+        self.handled += len(locked) - len(to_decide)
         if template.channel == WORKFLOWS:
             self._hooks().serve(to_decide, self._now_us)
-            self.settled += len(to_decide)
+            self.handled += len(to_decide)
             return
         if to_decide and to_decide[0].row.kind == "task":  # A line with one task has nothing else.
             to_decide = self._hooks().prepare_tasks(to_decide)
@@ -116,10 +116,10 @@ class Claim:
         changes = Changes()
         launches = launch.advance_all(to_decide, self._now_us, calendar, changes)
         write(changes)
-        self.settled += len(changes.audits)
+        self.handled += len(changes.audits)
         admitted = self._last_chance.admit(_first_of_merge_keys(launches))
-        decided = {each.candidate.row.id: workers.start_of(each) for each in admitted}
-        routine = template.session_kind, template.session_kind is not None and workers.can_wait(template)
+        decided = {each.candidate.row.id: sessions.start_of(each) for each in admitted}
+        routine = template.session_kind, template.session_kind is not None and sessions.can_wait(template)
         ready = [
             Start(row.id, row.run_id, *routine) if row.is_routine else decided.get(row.id) for row in rows
         ]
@@ -138,7 +138,7 @@ class Claim:
         self._merges_left -= absorbed
         self._merged_bytes += size
         has_absorbed_all = absorbed < limit
-        self.settled += not has_absorbed_all
+        self.handled += not has_absorbed_all
         return has_absorbed_all
 
     def _lease(self, starts: list[Start], template: Run) -> None:
@@ -154,7 +154,7 @@ class Claim:
             else:
                 self.runs.append(_run_of(start, lease, template))
         end_leases(refused, self._hooks)
-        self.settled += len(refused)
+        self.handled += len(refused)
 
 
 def _first_of_merge_keys(launches: list[Launch]) -> list[Launch]:
@@ -178,9 +178,9 @@ def _template(want: Want, channel: Channel) -> Run:
 
 def _run_of(start: Start, lease: Record, template: Run) -> Run:
     row_id = lease.pop("id")
-    worker_pid = start.worker and start.worker.pid
+    session_pid = start.session and start.session.pid
     if start.launch is None:
-        return template._replace(**lease, queue_id=row_id, worker_pid=worker_pid)
+        return template._replace(**lease, queue_id=row_id, session_pid=session_pid)
     candidate, period = start.launch.candidate, start.launch.period
     if candidate.merge_hash is None:
         del lease["payload"]
@@ -189,5 +189,5 @@ def _run_of(start: Start, lease: Record, template: Run) -> Run:
         period=period and (sendable(period.from_us), sendable(period.to_us)),
         want=template.want,
         launched_us=template.launched_us,
-        worker_pid=worker_pid,
+        session_pid=session_pid,
     )

@@ -8,8 +8,8 @@ from pg_relay_server.dispatch.hooks import Hooks
 from pg_relay_server.dispatch.policy.capacity import Capacity
 from pg_relay_server.dispatch.policy.lines import WORKFLOW_LANE, Clock, Lines
 from pg_relay_server.dispatch.policy.rows import Claimer
+from pg_relay_server.dispatch.policy.sessions import IdleSessions
 from pg_relay_server.dispatch.policy.turns import WORKFLOW, Lane, Rota, Source
-from pg_relay_server.dispatch.policy.workers import IdleWorkers
 from pg_relay_server.dispatch.protocol import WORKFLOW_ROWS, Head, Line, Run, Sweep
 from pg_relay_server.dispatch.recover import recover
 from pg_relay_server.dispatch.store import lines
@@ -32,7 +32,7 @@ def claim(claimer: Claimer, limits: Mapping[str, int], hooks: Hooks) -> list[Run
     capacity.rotas |= {lane: Rota(*rota) for lane, rota in rotas.items()}
 
     clock, places = Clock(0, now_us()), {line: place for place, line in enumerate(served)}
-    table, claim = Lines(capacity), Claim(claimer, hooks, clock.server_us, IdleWorkers())
+    table, claim = Lines(capacity), Claim(claimer, hooks, clock.server_us, IdleSessions())
     heads = _heads(claimer, clock.server_us)
     heads.sort(key=lambda head: (places.get(head.line, -1), not head.line.source, head.run_at_us))
     table.swept(heads, clock)

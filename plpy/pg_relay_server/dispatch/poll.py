@@ -6,7 +6,7 @@ from pg_relay_server.dispatch.claim import Claim
 from pg_relay_server.dispatch.hooks import Hooks
 from pg_relay_server.dispatch.policy.finish import reported
 from pg_relay_server.dispatch.policy.rows import Claimer
-from pg_relay_server.dispatch.policy.workers import FORESIGHT_US, MAX_LEAD_US, IdleWorkers
+from pg_relay_server.dispatch.policy.sessions import FORESIGHT_US, MAX_LEAD_US, IdleSessions
 from pg_relay_server.dispatch.protocol import Answer, Poll
 from pg_relay_server.dispatch.recover import Recovery, recover
 from pg_relay_server.dispatch.store import ended, leases, lines, remote
@@ -14,7 +14,7 @@ from pg_relay_server.dispatch.store.statement import now_us
 
 
 def answer(poll: Poll, hooks: Hooks) -> Answer:
-    """Finishing comes before claiming, so a worker that has just finished can be given its next run."""
+    """Finishing comes before claiming, so a session that has just finished can be given its next run."""
     began_us = now_us()
     told = _take_results(poll, hooks, began_us)
 
@@ -22,9 +22,9 @@ def answer(poll: Poll, hooks: Hooks) -> Answer:
     claim_us = poll.as_of_us if poll.as_of_us and is_early else now_us()
     claimer = Claimer(poll.processor_id, poll.abilities, poll.last_resorts, poll.channels)
     still_leased = {report.pid for report in poll.reports if report.run_id in told.deferred}
-    idle = [worker for worker in poll.idle_workers if worker.pid not in still_leased]
+    idle = [session for session in poll.idle_sessions if session.pid not in still_leased]
     claim = Claim(
-        claimer, hooks, claim_us, IdleWorkers(idle, poll.prefetch, poll.quick_roles), poll.has_last_chance
+        claimer, hooks, claim_us, IdleSessions(idle, poll.prefetch, poll.quick_roles), poll.has_last_chance
     )
     fronts = [claim.take(want, number) for number, want in enumerate(poll.wants)]
     return told._replace(
@@ -32,7 +32,7 @@ def answer(poll: Poll, hooks: Hooks) -> Answer:
         fronts=fronts,
         as_of_us=claim_us if is_early else None,
         swept=poll.sweep and lines.sweep(claimer, poll.sweep, claim_us),
-        may_have_queued=told.may_have_queued or claim.settled > 0,
+        may_have_queued=told.may_have_queued or claim.handled > 0,
         bursts=lines.bursts(poll.foresee, claim_us + FORESIGHT_US),
     )
 

@@ -11,12 +11,12 @@ VERSION = 3
 """pgrelay._require_protocol() refuses any other. Raise both in each release that changes this module."""
 
 INLINE, DETACHED, DELIVERY, WORKFLOW_ROWS = "inline", "detached", "delivery", "workflow rows"
-"""The lanes. Deliveries take no worker, and a workflow's own rows are dealt with inside the poll."""
+"""The lanes. Deliveries take no session, and a workflow's own rows are dealt with inside the poll."""
 
 SQL_ACTION_TYPES = ("adhoc", "sql", "health")
-"""Their runs need a worker."""
-WORKER_LANE_TYPES = (*SQL_ACTION_TYPES, "command")
-"""Their runs take a slot of the inline or the detached lane. A command's worker only holds its lease."""
+"""Their runs need a session."""
+SESSION_LANE_TYPES = (*SQL_ACTION_TYPES, "command")
+"""Their runs take a slot of the inline or the detached lane. A command's session only holds its lease."""
 BASIC_ABILITIES = (*SQL_ACTION_TYPES, "notify")
 """What a claimer is taken to be able to run if it does not say."""
 
@@ -42,7 +42,7 @@ class Line(NamedTuple):
 
 
 class SessionKind(NamedTuple):
-    """How a worker has logged in. Runs of one kind can follow one another on it."""
+    """How a session has logged in. Runs of one kind can follow one another on it."""
 
     role: str | None = None
     database: str | None = None
@@ -110,7 +110,7 @@ class Result(NamedTuple):
 
     unstarted   it never began, so the row goes back as it was
     postponed   it asked to run again after retry_after_seconds, as the same attempt
-    lost        the worker's connection is gone, and its SQL may still be executing
+    lost        the session's connection is gone, and its SQL may still be executing
     shutdown    the same, because the Processor is stopping
     timeout     the same, because the Processor's own timer ran out
     """
@@ -178,7 +178,7 @@ class LostBatch(NamedTuple):
 
 
 class Attachment(NamedTuple):
-    """A worker that was opened for a run after its claim, and is to be put on its lease."""
+    """A session that was opened for a run after its claim, and is to be put on its lease."""
 
     run_id: int
     pid: int
@@ -243,7 +243,7 @@ class Front(NamedTuple):
     was_served: bool = False
     more: bool = False
     """Another claim, made at once, may find more."""
-    held_by: str | None = None
+    blocked_by: str | None = None
     """Why due rows were left: the channel's "limit", its "rate", or "rows" that are running or locked."""
     cursor: Position | None = None
     next_us: int | None = None
@@ -280,9 +280,9 @@ class Poll(NamedTuple):
     clock: ClockWatch | None = None
 
     wants: Sequence[Want] = ()
-    idle_workers: Sequence[Backend] = ()
+    idle_sessions: Sequence[Backend] = ()
     prefetch: int = 1
-    """How many quick runs one worker may be given, to run one after another."""
+    """How many quick runs one session may be given, to run one after another."""
     quick_roles: Sequence[str] = ()
     """Roles whose sessions are getting through their jobs in less time each than a login takes."""
     has_last_chance: bool = False
@@ -333,8 +333,8 @@ class Run(NamedTuple):
     """With run_id it names this launch, even after a failover has handed the id out again."""
     last_chance: bool = False
     """One more interruption would fail it."""
-    worker_pid: int | None = None
-    """The idle worker that is on its lease already."""
+    session_pid: int | None = None
+    """The idle session that is on its lease already."""
     period: Sequence[str] | None = None
     """Its start and its end."""
     accepted: Sequence[str] | None = None
@@ -369,7 +369,7 @@ class Run(NamedTuple):
 
     @property
     def session_kind(self) -> SessionKind | None:
-        """None if it needs no worker, or one of its own."""
+        """None if it needs no session, or one of its own."""
         is_alone = self.ends_session or any(map(_NEEDS_OWN_SESSION.search, self.settings or ()))
         return self.login_kind if self.action_type in SQL_ACTION_TYPES and not is_alone else None
 
@@ -391,7 +391,7 @@ class Burst(NamedTuple):
 class Answer(NamedTuple):
     now_us: int
     runs: Sequence[Run] = ()
-    """Those of one worker are in the order in which it must run them."""
+    """Those of one session are in the order in which it must run them."""
     fronts: Sequence[Front] = ()
     """One for each want."""
     as_of_us: int | None = None
@@ -407,14 +407,14 @@ class Answer(NamedTuple):
     recover_seconds: float | None = None
     """How soon to look at leases again, if sooner than usual."""
     dying: int = 0
-    """Workers that have been told to end and still exist."""
+    """Sessions that have been told to end and still exist."""
     deferred: Sequence[int] = ()
     """Runs to report again, because another transaction had their leases locked."""
     endings: Sequence[tuple[int, str]] = ()
     """Why each run that was reported lost or shut down really ended."""
     attached: Sequence[int] = ()
     to_abort: Sequence[int] = ()
-    """Runs that the database has ended, or whose workers it has found gone."""
+    """Runs that the database has ended, or whose sessions it has found gone."""
     lookups: Sequence[Lookup] = ()
 
 

@@ -1,4 +1,4 @@
-"""Leases that will not be reported: ending their workers, and their runs once both backends are gone."""
+"""Leases that will not be reported: ending their sessions, and their runs once both backends are gone."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,16 +8,16 @@ from pg_relay_server.dispatch.hooks import Hooks
 from pg_relay_server.dispatch.policy import recover as policy
 from pg_relay_server.dispatch.store import leases, suspects
 
-# How soon to look again at a worker that has been signalled, and at one whose Processor has gone.
+# How soon to look again at a session that has been signalled, and at one whose Processor has gone.
 _DYING_SECONDS = 0.05
 _ORPHANED_SECONDS = 0.5
 
 
 class Recovery(NamedTuple):
     dying: int = 0
-    """Workers that have been told to end and still exist."""
+    """Sessions that have been told to end and still exist."""
     orphaned: int = 0
-    """Leases that are waiting for their worker to end, for a lock on their rows, or for their turn."""
+    """Leases that are waiting for their session to end, for a lock on their rows, or for their turn."""
     ended: int = 0
 
     @property
@@ -54,15 +54,15 @@ def recover(channels: Sequence[str] | None, hooks: Hooks) -> Recovery:
             dying += 1
 
     cut_short = [run_id for run_id, outcome in outcomes.items() if outcome.counts_as_interruption]
-    held = policy.held_after_crash(suspects.crashes(cut_short))
-    for run_id in {*held, *suspects.outliving(list(outcomes), policy.COMMAND_SECONDS)}:
+    delayed = policy.delayed_after_crash(suspects.crashes(cut_short))
+    for run_id in {*delayed, *suspects.outliving(list(outcomes), policy.COMMAND_SECONDS)}:
         suspects.note_orphaned(run_id)
         del outcomes[run_id]
         orphaned += 1
 
     locked = end_leases(outcomes, hooks)
     for run_id in locked:
-        # We know that this run never began from the lease ahead of it on its worker, which may soon be gone.
+        # We know that this run never began from the lease ahead of it on its session, which may soon be gone.
         if not outcomes[run_id].started:
             leases.keep(run_id, outcomes[run_id])
     return Recovery(dying, orphaned + len(locked), len(outcomes) - len(locked))

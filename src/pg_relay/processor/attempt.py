@@ -25,7 +25,7 @@ from pg_relay_server.dispatch.protocol import (
 # Holding the run this long before giving it back keeps a full server from being asked in a tight loop.
 NO_CONNECTION_SECONDS = 1.0
 _TRY_AGAIN_SECONDS = 0.02
-# The database has signalled the worker; a result that was already on its way should still be believed.
+# The database has signalled the session; a result that was already on its way should still be believed.
 LAST_WORDS_SECONDS = 1.0
 
 # The database ends a run at its timeout. If it has not by this much later, its tables may be locked.
@@ -49,15 +49,15 @@ class _CannotStart(Exception):
 
 class Attempt:
     def __init__(
-        self, run: Run, is_urgent: bool, context: Context, server: Server, worker: Session | None
+        self, run: Run, is_urgent: bool, context: Context, server: Server, session: Session | None
     ) -> None:
         self.run = run
         self._is_urgent = is_urgent
         self.context = context
-        self.worker = worker
+        self.session = session
         self._begun = self.over = False
         self.server = server
-        self._attached = worker is not None
+        self._attached = session is not None
         self._launched_at = time.monotonic()
         self.attached_at: float | None = None
         """When its SQL could begin."""
@@ -75,7 +75,7 @@ class Attempt:
         return timeout is not None and time.monotonic() - self._launched_at >= timeout - OWN_TIMEOUT_SECONDS
 
     async def perform(self, execute: Callable[["Attempt"], Awaitable[Result]]) -> Result:
-        """SQL is cut short by closing its worker, and anything else by cancelling its task."""
+        """SQL is cut short by closing its session, and anything else by cancelling its task."""
         self._begun = True
         if self.run.timeout_seconds is not None:
             self._timer = asyncio.get_running_loop().call_later(self.run.timeout_seconds, self._overdue)
@@ -96,7 +96,7 @@ class Attempt:
         except _CannotStart as refusal:
             return refusal.result
         except ConnectionLost as error:
-            result = self.aborted or Result("lost", f"its worker was lost: {error}")
+            result = self.aborted or Result("lost", f"its session was lost: {error}")
             return result._replace(notices=self.notices.lines(), context=error.context)
         finally:
             self.over = True
@@ -104,8 +104,8 @@ class Attempt:
             if self._timer:
                 self._timer.cancel()
             # After an abort, a cancel may still be on its way.
-            if self.worker and (self.aborted or self.worker.single_use):
-                self.worker.close()
+            if self.session and (self.aborted or self.session.single_use):
+                self.session.close()
 
     def _overdue(self) -> None:
         self.context.want_recovery()
@@ -118,50 +118,52 @@ class Attempt:
         if self.over or self.aborted:
             return
         self.aborted = _TIMED_OUT
-        if self.worker and not self.worker.closed:
-            await cancel(self.worker)
+        if self.session and not self.session.closed:
+            await cancel(self.session)
         if not self.over:
             self.abort("timeout", "it timed out")
 
     def abort(self, status: str, message: str) -> None:
         self.aborted = self.aborted or Result(status, message)
-        if self.worker:
-            self.worker.close(message)
+        if self.session:
+            self.session.close(message)
         if self._task:
             self._task.cancel()
 
     def give_up(self) -> None:
-        """The database has ended the run, or found its worker gone."""
+        """The database has ended the run, or found its session gone."""
         if not self._begun:  # It is waiting behind other runs, which may go on.
             self.aborted = UNSTARTED
             return
-        asyncio.get_running_loop().call_later(LAST_WORDS_SECONDS if self.worker else 0, self._abort_if_active)
+        asyncio.get_running_loop().call_later(
+            LAST_WORDS_SECONDS if self.session else 0, self._abort_if_active
+        )
 
     def _abort_if_active(self) -> None:
         if not self.over:
-            self.abort("lost", "its worker went silent")
+            self.abort("lost", "its session went silent")
 
     async def connect(self) -> Session:
-        """The run's worker. It must be attached before it executes anything of the user's."""
+        """The run's session. It must be attached before it executes anything of the user's."""
         try:
-            self.worker = self.worker or await self.wait_for_connection(self._open_worker)
+            self.session = self.session or await self.wait_for_connection(self._open_session)
         except (Unreachable, Refused) as error:
-            raise _CannotStart(await self._without_worker(error)) from None
-        await match_plans(self.worker, self.run.settings or {})
-        if self.worker.closed:
+            raise _CannotStart(await self._without_session(error)) from None
+        await match_plans(self.session, self.run.settings or {})
+        if self.session.closed:
             raise _CannotStart(UNSTARTED)
-        return self.worker
+        return self.session
 
-    async def _open_worker(self) -> Session:
+    async def _open_session(self) -> Session:
         run, urgent = self.run, self._is_urgent
         if run.server and run.target:
             remote = self.context.remote(run.server, Target(*run.target))
-            return await remote.open_worker(run.login_kind, urgent=urgent)
+            return await remote.open_session(run.login_kind, urgent=urgent)
         if self.run.session_kind == POOLED:
             return await self.context.pool.take_or_open(self.server, urgent=urgent)
         # A process may always have its first few connections, but the pool's are no use to a login.
-        urgent |= self.server.workers.count <= FIRST_FEW
-        return await self.server.open_worker(self.run.login_kind, urgent=urgent)
+        urgent |= self.server.sessions.count <= FIRST_FEW
+        return await self.server.open_session(self.run.login_kind, urgent=urgent)
 
     async def wait_for_connection(self, take: Callable[[], Awaitable[_Connection]]) -> _Connection:
         """On a crowded server, another run may soon free one. The wait uses little of this run's timeout."""
@@ -179,10 +181,10 @@ class Attempt:
             await asyncio.sleep(self._launched_at + NO_CONNECTION_SECONDS - time.monotonic())
         return UNSTARTED
 
-    async def attach(self, worker: Session, xact_id: str | None = None) -> None:
-        """Puts the worker on the lease, so that the lease lasts as long as the SQL may be executing."""
-        remote = worker.remote and worker.remote._replace(xact_id=xact_id)
-        attachment = Attachment(self.run.run_id, worker.pid, xact_id, remote)
+    async def attach(self, session: Session, xact_id: str | None = None) -> None:
+        """Puts the session on the lease, so that the lease lasts as long as the SQL may be executing."""
+        remote = session.remote and session.remote._replace(xact_id=xact_id)
+        attachment = Attachment(self.run.run_id, session.pid, xact_id, remote)
         is_attached = self._attached and xact_id is None and remote is None
         if is_attached or (not self.aborted and await self._attach(attachment)):
             self.attached_at = time.monotonic()
@@ -202,12 +204,12 @@ class Attempt:
         self.poll_seconds = time.monotonic() - asked_at
         return is_attached
 
-    def cannot_have_committed(self, worker: Session, xact_id: str) -> None:
-        """The worker was lost before COMMIT was sent. Recovery may be unable to learn that there."""
-        if backend := worker.remote and worker.remote._replace(xact_id=xact_id):
+    def cannot_have_committed(self, session: Session, xact_id: str) -> None:
+        """The session was lost before COMMIT was sent. Recovery may be unable to learn that there."""
+        if backend := session.remote and session.remote._replace(xact_id=xact_id):
             self.context.outbox.sightings.append(Sighting(self.run.run_id, backend, {"xact_id": None}))
 
-    async def _without_worker(self, error: Exception) -> Result:
+    async def _without_session(self, error: Exception) -> Result:
         """A login that fails is the job's error, unless nobody could have connected."""
         reason = str(error)
         is_full = isinstance(error, Crowded) or any(words in reason for words in _SERVER_IS_FULL)
@@ -220,7 +222,7 @@ class Attempt:
             )
         if (self.run.login or self.run.database) and not is_full:
             with suppress(Unreachable, Refused):
-                self.context.pool.put(await self.server.open_worker())
+                self.context.pool.put(await self.server.open_session())
                 hint = "Check the role, the database, pg_hba.conf and the Processor's password file."
                 return Result("error", reason, "08001", hint=hint)
-        return await self.give_back("cannot open a worker connection", reason)
+        return await self.give_back("cannot open a session connection", reason)

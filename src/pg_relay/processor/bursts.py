@@ -1,6 +1,6 @@
-"""Getting ready for many jobs that are due together: workers are opened, and the claim starts early.
+"""Getting ready for many jobs that are due together: sessions are opened, and the claim starts early.
 
-A claim takes 0.2 ms a job, during which no worker has anything to do. With the early claim 1,000 jobs take
+A claim takes 0.2 ms a job, during which no session has anything to do. With the early claim 1,000 jobs take
 179 ms, and without it 327.
 """
 
@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from pg_relay.processor.context import Context
 from pg_relay.processor.postgres.connecting import Server
-from pg_relay_server.dispatch.policy import workers
+from pg_relay_server.dispatch.policy import sessions
 from pg_relay_server.dispatch.policy.lines import Clock
 from pg_relay_server.dispatch.policy.rows import SECOND_US
 from pg_relay_server.dispatch.protocol import INLINE, Burst, Line
@@ -31,7 +31,7 @@ class Bursts:
         """The lines of jobs that will soon be due, a few times a second."""
         if time.monotonic() < self._look_at:
             return []
-        soon = self._context.lines.due_soon(time.monotonic() + workers.FORESIGHT_US / SECOND_US)
+        soon = self._context.lines.due_soon(time.monotonic() + sessions.FORESIGHT_US / SECOND_US)
         lines = [each.line for each in soon if each.share.lane.partition("@")[0] == each.line.track][
             :_MAX_LINES
         ]
@@ -40,16 +40,16 @@ class Bursts:
 
     def prepare(self, bursts: Sequence[Burst], clock: Clock, server: Server) -> None:
         context, free = self._context, self._context.capacity.free
-        if (wanted := min(workers.pooled_for(bursts), free[INLINE])) > 0:
-            context.spawn(context.pool.grow(server, context.busy_workers + wanted))
+        if (wanted := min(sessions.pooled_for(bursts), free[INLINE])) > 0:
+            context.spawn(context.pool.grow(server, context.busy_sessions + wanted))
         for name, target in {(burst.kind.server, burst.target) for burst in bursts}:
             there = context.remote(name, target) if name and target else server
             theirs = [burst for burst in bursts if burst.kind.server == name and (target or not name)]
-            if logins := workers.logins_for(theirs, free):
-                context.spawn(context.logins.prepare(there, logins, context.config.max_connections))
+            if logins := sessions.logins_for(theirs, free):
+                context.spawn(context.logins.prepare(there, logins, context.config.max_sessions))
         # An early claim holds up all else, which jobs on a server that does not answer are not worth.
         ready = [each for each in bursts if not each.kind.server or context.logins.has_ready(each.kind)]
-        if early := workers.early_claim(ready):
+        if early := sessions.early_claim(ready):
             self._due_us, lead_us = early
             self._due_at, self.claim_at = clock.local(self._due_us), clock.local(self._due_us - lead_us)
 
@@ -58,5 +58,5 @@ class Bursts:
         if time.monotonic() < self.claim_at:
             return None
         self.claim_at = float("inf")
-        self._context.lines.ripen(self._due_at + _TIMER_SLACK_SECONDS)
+        self._context.lines.fire_timers(self._due_at + _TIMER_SLACK_SECONDS)
         return self._due_us

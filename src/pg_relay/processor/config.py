@@ -32,11 +32,11 @@ class Config:
     """Then each delivery may hold a connection."""
 
     @property
-    def max_connections(self) -> int:
-        """For workers. The control connection comes on top."""
+    def max_sessions(self) -> int:
+        """For sessions. The control connection comes on top."""
         return self.workers + self.detached_workers
 
     @property
     def most_connections(self) -> int:
         """With the control connection."""
-        return 1 + self.max_connections + (self.deliveries if self.has_atomic_handlers else 0)
+        return 1 + self.max_sessions + (self.deliveries if self.has_atomic_handlers else 0)

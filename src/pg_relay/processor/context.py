@@ -36,8 +36,8 @@ class Context:
         self.processor_id = str(uuid.uuid4())
         self.capacity = Capacity(
             {
-                INLINE: Lane.of_workers(config.workers),
-                DETACHED: Lane.of_workers(config.detached_workers),
+                INLINE: Lane.of_sessions(config.workers),
+                DETACHED: Lane.of_sessions(config.detached_workers),
                 DELIVERY: Lane.of_channels(config.deliveries, channels),
                 WORKFLOW_ROWS: WORKFLOW_LANE,
             }
@@ -75,7 +75,7 @@ class Context:
         return self.capacity.lanes[lane].size - self.capacity.free[lane] - self.promised[lane]
 
     @property
-    def busy_workers(self) -> int:
+    def busy_sessions(self) -> int:
         return self.busy(INLINE) + self.busy(DETACHED)
 
     @property
@@ -97,7 +97,7 @@ class Context:
         self.want_poll()
 
     async def attach(self, attachment: Attachment) -> bool:
-        """True once the worker is on the run's lease, committed."""
+        """True once the session is on the run's lease, committed."""
         answer: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self.outbox.attachments.append((attachment, answer))
         self.want_poll()

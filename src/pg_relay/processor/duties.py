@@ -23,7 +23,7 @@ from pg_relay.processor.postgres.session import Session, SqlError, within
 from pg_relay.version import __version__
 from pg_relay_server.dispatch import protocol
 
-# After "more to do" comes all that decides a new worker's default settings.
+# After "more to do" comes all that decides a new session's default settings.
 _TIDY = """
     SELECT json_build_array(pgrelay._tidy(), pg_conf_load_time(), (
                SELECT sum(hashtext(s::text)) FROM pg_db_role_setting AS s
@@ -56,7 +56,7 @@ class Duties(Protocol):
 
 
 class ProcessorDuties:
-    """Besides running work, a Processor keeps house in the database, and reports its own troubles."""
+    """Besides running work, a Processor keeps house in the database, and publishes its own troubles."""
 
     login = PROCESSOR_LOGIN
 
@@ -86,7 +86,7 @@ class ProcessorDuties:
     async def tidy(self, control: Session, server: Server) -> bool:
         reply = await within(ANSWER_SECONDS, control, _TIDY, f"{CONTROL_IDLE_SECONDS} s")
         more, *defaults = json.loads(reply.value or b"")
-        await self.watch.report(control)
+        await self.watch.publish(control)
         if not more:
             self._context.spawn(self._maintain_pool(server, defaults))
         return bool(more)
@@ -95,7 +95,7 @@ class ProcessorDuties:
         context = self._context
         with suppress(Refused, Unreachable):
             await context.pool.follow_defaults(server, defaults)
-        await context.pool.maintain(server, context.config.max_connections)
+        await context.pool.maintain(server, context.config.max_sessions)
         if await self.watch.probe(server):
             context.tidy_at = 0
             context.wake.set()

@@ -112,7 +112,7 @@ class Loop:
         )
         if context.server:
             server.succeed(context.server)
-            if server.workers is not context.server.workers:
+            if server.sessions is not context.server.sessions:
                 context.outbox.notes.clear()  # They name audit rows by id alone.
         context.server = server
         control.on_notify = lambda payload: self._notified(payload.decode(server.encoding, "replace"))
@@ -151,7 +151,7 @@ class Loop:
         return is_known
 
     def _deal(self) -> None:
-        """Also called while a poll is on its way, so that a batch that ends hands its worker to the next."""
+        """Also called while a poll is on its way, so that a batch that ends hands its session to the next."""
         if self.context.server and self.context.polled_at is not None:
             self._polls.deal(self.context.server)
 

@@ -10,15 +10,15 @@ from pg_relay.processor.notices import Notices
 from pg_relay.processor.postgres.session import Session
 from pg_relay_server.dispatch.protocol import Attachment, LostBatch, Note, Report, Sighting
 
-# Each run on another server waits for a poll, so a poll with 300 reports would leave its workers idle.
+# Each run on another server waits for a poll, so a poll with 300 reports would leave its sessions idle.
 _REPORTS_BESIDE_ATTACHMENTS = 32
 
 
 @dataclass
 class Outbox:
     reports: list[Report] = field(default_factory=list)
-    workers: dict[int, Session] = field(default_factory=dict)
-    """By run: clean workers that are still on that run's lease."""
+    sessions: dict[int, Session] = field(default_factory=dict)
+    """By run: clean sessions that are still on that run's lease."""
     notes: list[Note] = field(default_factory=list)
     lost_batches: list[LostBatch] = field(default_factory=list)
     attachments: list[tuple[Attachment, "asyncio.Future[bool]"]] = field(default_factory=list)
@@ -32,12 +32,14 @@ class Outbox:
         self.notes.append(Note(run_id, notices.lines(), notices.warning))
 
     def take(self, max_reports: int) -> "Outbox":
-        """A worker goes with the last report, so that it is on no lease when it is offered again."""
+        """A session goes with the last report, so that it is on no lease when it is offered again."""
         if any(attachment.remote for attachment, _ in self.attachments):
             max_reports = min(max_reports, _REPORTS_BESIDE_ATTACHMENTS)
         reports, rest = self.reports[:max_reports], self.reports[max_reports:]
-        taken = Outbox(reports, {} if rest else self.workers, self.notes, self.lost_batches, self.attachments)
-        self.reports, self.workers = rest, self.workers if rest else {}
+        taken = Outbox(
+            reports, {} if rest else self.sessions, self.notes, self.lost_batches, self.attachments
+        )
+        self.reports, self.sessions = rest, self.sessions if rest else {}
         self.notes, self.lost_batches, self.attachments = [], [], []
         taken.sightings, self.sightings = self.sightings, []
         return taken
@@ -52,8 +54,8 @@ class Outbox:
     def drop(self, run_ids: Sequence[int]) -> None:
         """Says nothing more of these runs."""
         self.reports = [report for report in self.reports if report.run_id not in run_ids]
-        for run_id in self.workers.keys() & run_ids:
-            self.workers.pop(run_id).close()
+        for run_id in self.sessions.keys() & run_ids:
+            self.sessions.pop(run_id).close()
         refused = [each for each in self.attachments if each[0].run_id in run_ids]
         self.attachments = [each for each in self.attachments if each not in refused]
         Outbox(attachments=refused).answer_attachments([])

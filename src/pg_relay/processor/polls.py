@@ -67,7 +67,7 @@ class Polls:
         context = self._context
         if context.stopping:
             return
-        context.lines.ripen(time.monotonic())
+        context.lines.fire_timers(time.monotonic())
         while dealt := context.lines.deal(self._batches.startable):
             for entry, slots in dealt:
                 if entry.is_batch:
@@ -99,16 +99,16 @@ class Polls:
         told = context.outbox.take(self.times.limit)
         told.reports, self._deferred = told.reports + self._deferred, []
         dealt, self._dealt = sorted(self._dealt.items(), key=lambda each: each[0].turn), Counter()
-        offered = self._workers_for(dealt, told)
+        offered = self._sessions_for(dealt, told)
         sweeping = self._sweep_to_ask(server)
         poll = self._question(told, dealt, offered, sweeping and sweeping[1])
         context.poll_wanted, context.recovery_wanted = bool(context.outbox), False
         try:
             answer = await self._ask(control, server, poll)
         except (ConnectionLost, SqlError):
-            # The poll may have committed. With these workers gone, leases we never heard of are recovered.
-            for worker in offered:
-                worker.close()
+            # The poll may have committed. With these sessions gone, leases we never heard of are recovered.
+            for session in offered:
+                session.close()
             context.outbox.put_back(told)
             self._give_back_slots(dealt, [Front(more=True, cursor=want.cursor) for want in poll.wants], None)
             if sweeping:
@@ -124,22 +124,22 @@ class Polls:
             self._swept(sweeping[0], answer, clock)
         if answer.may_have_queued and not (poll.sweep == Sweep() and context.sweeps.is_complete):
             context.sweeps.hurry()
-        self._launch(answer, dealt, server, {worker.pid: worker for worker in offered})
+        self._launch(answer, dealt, server, {session.pid: session for session in offered})
         if answer.bursts and not context.stopping:
             self._bursts.prepare(answer.bursts, clock, server)
         self._lookouts.ask(answer.lookups)
         self.times.answered(answer, recovered=poll.recover)
         self._clock_watch = answer.clock
 
-    def _workers_for(self, dealt: list[tuple[Entry, int]], told: Outbox) -> list[Session]:
-        """The idle workers to offer. One whose run this poll reports can be given its next."""
+    def _sessions_for(self, dealt: list[tuple[Entry, int]], told: Outbox) -> list[Session]:
+        """The idle sessions to offer. One whose run this poll reports can be given its next."""
         context = self._context
-        finished = [worker for worker in told.workers.values() if not worker.closed]
+        finished = [session for session in told.sessions.values() if not session.closed]
         offered = context.pool.take(
             sum(slots for entry, slots in dealt if entry.share.lane in (INLINE, DETACHED))
         )
-        offered += [worker for worker in finished if worker.kind == POOLED]
-        return offered + context.logins.offer([worker for worker in finished if worker.kind != POOLED])
+        offered += [session for session in finished if session.kind == POOLED]
+        return offered + context.logins.offer([session for session in finished if session.kind != POOLED])
 
     def _question(
         self, told: Outbox, dealt: list[tuple[Entry, int]], offered: list[Session], sweep: Sweep | None
@@ -160,7 +160,7 @@ class Polls:
             running=list(self._runs.active) if recover or told.reports else (),  # Only recovery reads it.
             clock=self._clock_watch,
             wants=[context.lines.want(entry, min(slots, limit)) for entry, slots in dealt],
-            idle_workers=[Backend(worker.pid, worker.started_us, worker.kind) for worker in offered],
+            idle_sessions=[Backend(session.pid, session.started_us, session.kind) for session in offered],
             prefetch=EARLY_PREFETCH if burst_us else self._runs.prefetch(entry for entry, _ in dealt),
             quick_roles=context.logins.quick_roles,
             has_last_chance=self._runs.has_last_chance,
@@ -179,8 +179,8 @@ class Polls:
                 self._deferred.append(report)
             else:
                 context.launched_us.pop(report.run_id, None)
-        for run_id in told.workers.keys() & answer.deferred:
-            told.workers[run_id].close()
+        for run_id in told.sessions.keys() & answer.deferred:
+            told.sessions[run_id].close()
 
     def _give_back_slots(
         self, dealt: list[tuple[Entry, int]], fronts: Sequence[Front], clock: Clock | None
@@ -196,45 +196,45 @@ class Polls:
         self, answer: Answer, dealt: list[tuple[Entry, int]], server: Server, offered: dict[int, Session]
     ) -> None:
         context = self._context
-        by_worker: defaultdict[int, list[Run]] = defaultdict(list)
+        by_session: defaultdict[int, list[Run]] = defaultdict(list)
         for run in answer.runs:
-            if run.worker_pid:
-                by_worker[run.worker_pid].append(run)
+            if run.session_pid:
+                by_session[run.session_pid].append(run)
             else:
                 self._runs.launch([run], dealt[run.want][0], server, None)
-        for pid, runs in by_worker.items():
+        for pid, runs in by_session.items():
             self._runs.launch(runs, dealt[runs[0].want][0], server, offered.pop(pid))
-        for worker in offered.values():
-            if worker.kind == POOLED:
-                context.pool.put(worker)
+        for session in offered.values():
+            if session.kind == POOLED:
+                context.pool.put(session)
             else:
-                context.logins.declined(worker, more_is_due=context.lines.has_due_jobs)
+                context.logins.declined(session, more_is_due=context.lines.has_due_jobs)
         for run_id in self._runs.active.keys() & answer.to_abort:
             self._runs.active[run_id].give_up()
 
     def _sweep_to_ask(self, server: Server) -> tuple[Round, Sweep] | None:
-        """An index scan cannot stop partway through dead rows, so a slow sweep goes to a worker instead.
+        """An index scan cannot stop partway through dead rows, so a slow sweep goes to a session instead.
 
         On the control connection, each 100,000 of them would hold up every launch for 17 ms.
         """
         context = self._context
         sweeping = None if context.stopping or self._burst_us else context.sweeps.take(time.monotonic())
-        if sweeping and sweeping[0].is_slow and context.config.max_connections:
-            context.spawn(self._sweep_on_worker(*sweeping, server))
+        if sweeping and sweeping[0].is_slow and context.config.max_sessions:
+            context.spawn(self._sweep_on_session(*sweeping, server))
             return None
         return sweeping
 
-    async def _sweep_on_worker(self, round_: Round, sweep: Sweep, server: Server) -> None:
+    async def _sweep_on_session(self, round_: Round, sweep: Sweep, server: Server) -> None:
         context, duties = self._context, self._duties
         poll = Poll(context.processor_id, duties.abilities, duties.last_resorts, sweep=sweep)
         with suppress(Refused, Unreachable):
-            worker, asked_at = await context.pool.take_or_open(server), time.monotonic()
+            session, asked_at = await context.pool.take_or_open(server), time.monotonic()
             try:
-                answer = await self._ask(worker, server, poll, _SWEEP_SECONDS)
+                answer = await self._ask(session, server, poll, _SWEEP_SECONDS)
                 self._swept(round_, answer, Clock(asked_at, answer.now_us))
             except (ConnectionLost, SqlError):
-                worker.close()
-            context.pool.put(worker)
+                session.close()
+            context.pool.put(session)
         if round_.is_asking:
             round_.failed()
         context.wake.set()

@@ -19,10 +19,10 @@ from pg_relay_server.dispatch.protocol import DELIVERY, INLINE, POOLED, Report, 
 
 MAX_PREFETCH = 32
 STEP_PREFETCH = 96
-"""Quick steps have few workers, and a poll's own statements cost as much as eight tasks."""
+"""Quick steps have few sessions, and a poll's own statements cost as much as eight tasks."""
 EARLY_PREFETCH = 128
-"""For a claim that is made ahead of a burst, when no worker is kept waiting for it."""
-# A worker with a queue reports this often, and gives back what it has not started after the longer time.
+"""For a claim that is made ahead of a burst, when no session is kept waiting for it."""
+# A session with a queue reports this often, and gives back what it has not started after the longer time.
 REPORT_SECONDS, QUEUE_SECONDS = 0.3, 1.0
 QUICK_RUNS_BEFORE_PREFETCH = 4
 QUICK_SECONDS = 0.05
@@ -35,9 +35,9 @@ _Ended = list[tuple[Attempt, Result]]
 
 
 class Runs:
-    """While jobs are quick, a poll costs more than a run, so each worker is given a queue of several.
+    """While jobs are quick, a poll costs more than a run, so each session is given a queue of several.
 
-    Each has its own lease, which names that worker. If one is slow or fails, those behind it are given back.
+    Each has its own lease, which names that session. If one is slow or fails, those behind it are given back.
     Results are held for a moment, so that one poll reports many. A burst of 1,000 jobs takes 179 ms with
     this prefetching, and 805 without.
     """
@@ -62,7 +62,7 @@ class Runs:
             return 1
         return STEP_PREFETCH if all(each.share.source.kind == WORKFLOW for each in entries) else MAX_PREFETCH
 
-    def launch(self, runs: list[Run], entry: Entry, server: Server, worker: Session | None) -> None:
+    def launch(self, runs: list[Run], entry: Entry, server: Server, session: Session | None) -> None:
         """The runs of one slot."""
         context, queue = self._context, deque[Attempt]()
         context.capacity.take(entry.share)
@@ -71,7 +71,7 @@ class Runs:
         is_urgent = lane == INLINE or (source.by_admin and context.capacity.running[lane][source] == 1)
         self._last_chances += runs[0].last_chance
         for run in runs:
-            attempt = self.active[run.run_id] = Attempt(run, is_urgent, context, server, worker)
+            attempt = self.active[run.run_id] = Attempt(run, is_urgent, context, server, session)
             context.launched_us[run.run_id] = run.launched_us
             queue.append(attempt)
         context.spawn(self._work_through(queue, entry))
@@ -85,8 +85,8 @@ class Runs:
 
     async def _work_through(self, queue: deque[Attempt], entry: Entry) -> None:
         context, first = self._context, queue[0].run
-        login = queue[0].worker if first.login else None
-        is_awaited = len(queue) > 1 or login is not None  # Other jobs may be waiting for this worker.
+        login = queue[0].session if first.login else None
+        is_awaited = len(queue) > 1 or login is not None  # Other jobs may be waiting for this session.
         seconds = 0.0
         ended: _Ended = []
         give_back = partial(self._give_back, ended, queue, entry)
@@ -114,12 +114,12 @@ class Runs:
                 self._report(ended, entry)
                 report_at = time.monotonic() + REPORT_SECONDS
 
-        if first.login and attempt.worker:
-            context.logins.note_pace(attempt.worker, seconds, QUICK_SECONDS)
+        if first.login and attempt.session:
+            context.logins.note_pace(attempt.session, seconds, QUICK_SECONDS)
         if result.status in ("ok", "recorded") and seconds < QUICK_SECONDS:
             entry.spells.run_was_quick(time.monotonic())
         self._last_chances -= first.last_chance
-        self._release_worker(attempt, result)
+        self._release_session(attempt, result)
         self._gather(entry)
 
     def _give_back_if_slow(
@@ -147,7 +147,7 @@ class Runs:
         """Moves all of `ended` to the outbox."""
         context = self._context
         for attempt, result in ended:
-            run, worker = attempt.run, attempt.worker
+            run, session = attempt.run, attempt.session
             attempt.over = True
             if self.active.get(run.run_id) is not attempt:  # It has been disowned.
                 continue
@@ -155,7 +155,7 @@ class Runs:
             if result is RECORDED:
                 del context.launched_us[run.run_id]
             else:
-                context.outbox.reports.append(Report(run.run_id, result, worker.pid if worker else None))
+                context.outbox.reports.append(Report(run.run_id, result, session.pid if session else None))
             if result.status not in ("ok", "recorded"):  # Its row may go back to where it stood.
                 context.lines.look_again(entry.line, (run.due_us, 0))
         ended.clear()
@@ -187,24 +187,24 @@ class Runs:
             self._gathering = None
         for entry, slots in self._gathered.items():
             context.capacity.release(entry.share, slots)
-            context.lines.vacated(entry.line)
+            context.lines.run_ended(entry.line)
             context.lines.look_again(entry.line)
             # Other lines may now be due: --once must be sure, a job may have queued a retry or a message
             # with no poll to say so, and another line may have been waiting for this run's key.
-            if context.config.once or entry.line.source or context.lines.has_held(besides=entry.line):
+            if context.config.once or entry.line.source or context.lines.has_blocked(besides=entry.line):
                 context.sweeps.hurry([entry.line.channel, *BUILT_IN])
         self._gathered.clear()
         context.want_poll()
 
-    def _release_worker(self, attempt: Attempt, result: Result) -> None:
-        worker = attempt.worker
-        if worker is None:
+    def _release_session(self, attempt: Attempt, result: Result) -> None:
+        session = attempt.session
+        if session is None:
             return
-        worker.used_at = time.monotonic()
+        session.used_at = time.monotonic()
         if attempt.run.session_kind is None or result is UNSTARTED or attempt.aborted:
-            worker.close()
-        elif result is RECORDED and worker.kind == POOLED:
-            self._context.pool.put(worker)
-        elif not worker.closed:
+            session.close()
+        elif result is RECORDED and session.kind == POOLED:
+            self._context.pool.put(session)
+        elif not session.closed:
             # It is on the lease until a poll has reported the run, and that poll can give it the next.
-            self._context.outbox.workers[attempt.run.run_id] = worker
+            self._context.outbox.sessions[attempt.run.run_id] = session

@@ -1,6 +1,6 @@
-"""How many workers a workflow's steps are worth.
+"""How many sessions a workflow's steps are worth.
 
-Every leased step passes through the control backend. Workers beyond those that it can keep busy only cost a
+Every leased step passes through the control backend. Sessions beyond those that it can keep busy only cost a
 login each, and take CPU from it.
 """
 
@@ -15,7 +15,7 @@ from pg_relay_server.dispatch.policy.lines import Entry
 from pg_relay_server.dispatch.policy.rows import STEPS
 
 # With four, the control backend stood idle a third of the time. A line with batches leases only a few tasks.
-FEWEST_WORKERS, FEWEST_BESIDE_BATCHES = 8, 3
+FEWEST_SESSIONS, FEWEST_BESIDE_BATCHES = 8, 3
 # About what the control backend needs to lease a task, end it and queue the next.
 TASK_SECONDS = 0.0004
 RUNS_MEASURED = 32
@@ -24,7 +24,7 @@ NOISE_SECONDS = 0.1
 STATEMENTS_KEPT = 2000
 # A run is slow once its SQL has taken this long, or it has waited that long for a connection.
 SLOW_SECONDS, SLOW_LOGIN_SECONDS = NOISE_SECONDS, 0.5
-WORKERS_FOR_A_SLOW_RUN = 4
+SESSIONS_FOR_A_SLOW_RUN = 4
 
 
 class _Line:
@@ -35,13 +35,13 @@ class _Line:
         self.in_progress: dict[Attempt, float] = {}
         self.timer: asyncio.TimerHandle | None = None
 
-    def useful_workers(self, now: float) -> int:
+    def useful_sessions(self, now: float) -> int:
         slow = sum(
             now >= min((attempt.attached_at or now) + SLOW_SECONDS, began_at + SLOW_LOGIN_SECONDS)
             for attempt, began_at in self.in_progress.items()
         )
         mean = sum(self.seconds) / RUNS_MEASURED
-        return max(self._fewest, int(mean / TASK_SECONDS)) + WORKERS_FOR_A_SLOW_RUN * slow
+        return max(self._fewest, int(mean / TASK_SECONDS)) + SESSIONS_FOR_A_SLOW_RUN * slow
 
     def learn(self, sql: str | None, seconds: float) -> None:
         if len(self.quickest) >= STATEMENTS_KEPT:
@@ -69,10 +69,10 @@ class StepPace:
         if entry.line.channel != STEPS:
             return slots
         if entry not in self._lines:
-            self._lines[entry] = _Line(FEWEST_BESIDE_BATCHES if entry.may_batch else FEWEST_WORKERS)
+            self._lines[entry] = _Line(FEWEST_BESIDE_BATCHES if entry.may_batch else FEWEST_SESSIONS)
         line, capacity = self._lines[entry], self._context.capacity
         running = capacity.running[entry.share.lane][entry.share.source] - slots
-        kept = min(max(line.useful_workers(time.monotonic()) - running, 0), slots)
+        kept = min(max(line.useful_sessions(time.monotonic()) - running, 0), slots)
         capacity.release(entry.share, slots - kept)
         if not kept and line.timer is None:
             line.timer = asyncio.get_running_loop().call_later(SLOW_SECONDS / 3, self._ask_again, entry)

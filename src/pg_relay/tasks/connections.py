@@ -68,7 +68,7 @@ class Connections:
 
     def put(self, held: HandlersConnection, server: Server) -> None:
         is_clean = held.connection.pgconn.transaction_status == TransactionStatus.IDLE
-        if not is_clean or server.workers is not self._server:
+        if not is_clean or server.sessions is not self._server:
             held.close()
         held.used_at = time.monotonic()
         self._idle.put(held)
@@ -77,9 +77,9 @@ class Connections:
         self._idle.close()
 
     def _take_idle(self, server: Server, is_async: bool) -> HandlersConnection | None:
-        if server.workers is not self._server:  # After a failover, these lead to the old primary.
+        if server.sessions is not self._server:  # After a failover, these lead to the old primary.
             self.close()
-            self._server, self._allowance = server.workers, Allowance()
+            self._server, self._allowance = server.sessions, Allowance()
         idle = self._idle.connections
         for held in reversed(idle):
             if isinstance(held.connection, psycopg.AsyncConnection) == is_async:
@@ -103,7 +103,7 @@ class Connections:
 
 async def _log_in(server: Server, is_async: bool) -> tuple[Connection, tuple[int, int]]:
     """The connection, and its answer to _SPARE_AND_WORKERS."""
-    settings = {name: value for name, value in server.worker_settings.items() if name == _CHECK_INTERVAL}
+    settings = {name: value for name, value in server.session_settings.items() if name == _CHECK_INTERVAL}
     parameters = with_settings(server.parameters, settings)
 
     def for_a_thread() -> tuple[Connection, tuple[int, int]]:

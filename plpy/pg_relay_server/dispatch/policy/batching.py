@@ -11,7 +11,7 @@ from dataclasses import dataclass
 # The claim between two spells costs about 5 ms.
 SPELL_SECONDS = 0.25
 # The slots of that claim. With one, it would never search behind the front of the line. With all, the next
-# spell would start on a cold worker.
+# spell would start on a cold session.
 SLOTS_BETWEEN_SPELLS = 2
 # A lease costs about a millisecond. It pays when the events that could run side by side add up to this.
 WORTH_A_LEASE_SECONDS = 0.004
@@ -26,9 +26,9 @@ class Spells:
     is_on: bool = False
     has_backlog: bool = False
     """The last claim left rows that were due."""
-    has_paid: bool = False
+    was_quick: bool = False
     """The last spell had a quick batch and no slow one, so the claim after it need take only a few rows."""
-    has_failed: bool = False
+    prefers_leases: bool = False
     """The last spell was slow or took nothing, so the line's backlog is one for leases."""
     _ends_at: float = 0
     _rests_until: float = 0
@@ -36,7 +36,7 @@ class Spells:
 
     def run_was_quick(self, now_at: float) -> None:
         if self.has_backlog and not self.is_on and now_at >= self._rests_until:
-            self.is_on, self.has_paid = True, False
+            self.is_on, self.was_quick = True, False
             self._ends_at = now_at + SPELL_SECONDS
 
     def batch_ended(self, now_at: float, ran: int, seconds: float, width: int) -> None:
@@ -44,16 +44,16 @@ class Spells:
         if seconds / ran * width > WORTH_A_LEASE_SECONDS:
             self.rest(now_at)
         elif self.is_on:
-            self.is_on, self.has_paid, self._rest_seconds = now_at < self._ends_at, True, FIRST_REST_SECONDS
-            self.has_failed = False
+            self.is_on, self.was_quick, self._rest_seconds = now_at < self._ends_at, True, FIRST_REST_SECONDS
+            self.prefers_leases = False
 
     def found_nothing(self, now_at: float) -> None:
         self.is_on = False
-        if not self.has_paid:
-            self.has_failed = True
+        if not self.was_quick:
+            self.prefers_leases = True
             self._rests_until = max(self._rests_until, now_at + EMPTY_REST_SECONDS)
 
     def rest(self, now_at: float) -> None:
-        self.has_failed = True
-        self.is_on, self.has_paid, self._rests_until = False, False, now_at + self._rest_seconds
+        self.prefers_leases = True
+        self.is_on, self.was_quick, self._rests_until = False, False, now_at + self._rest_seconds
         self._rest_seconds = min(self._rest_seconds * 2, LONGEST_REST_SECONDS)

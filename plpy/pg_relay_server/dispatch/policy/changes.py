@@ -62,7 +62,7 @@ class Notification(NamedTuple):
     result: Result
 
 
-class Hold(NamedTuple):
+class ChannelHold(NamedTuple):
     """Nothing more is to start on a channel for a while."""
 
     channel: str
@@ -84,9 +84,9 @@ class Changes:
         self.extra_runs: list[ExtraRun] = []
         self.coverage: list[Coverage] = []
         self.notifications: list[Notification] = []
-        self.reports: list[int] = []
+        self.rows_to_send: list[int] = []
         """The runs whose rows, if they left any, are to be sent."""
-        self.holds: list[Hold] = []
+        self.holds: list[ChannelHold] = []
         self.ended_steps: list[Audit] = []
         """For the workflow package, once the rest has been written."""
 

@@ -7,7 +7,7 @@ import random
 from typing import NamedTuple
 
 from pg_relay_server.dispatch.policy import periods
-from pg_relay_server.dispatch.policy.changes import Audit, Changes, ExtraRun, Hold, Notification
+from pg_relay_server.dispatch.policy.changes import Audit, Changes, ChannelHold, ExtraRun, Notification
 from pg_relay_server.dispatch.policy.rows import SECOND_US, EndedRun
 from pg_relay_server.dispatch.policy.timetable import Calendar, Timetable
 from pg_relay_server.dispatch.protocol import FAILED_CHECK, LostBatch, Result
@@ -107,7 +107,7 @@ def end_run(run: EndedRun, outcome: Outcome, calendar: Calendar, changes: Change
         return
     if result.holds_channel and result.retry_after_seconds:
         held_us = min(round(result.retry_after_seconds * SECOND_US), MAX_HOLD_US)
-        changes.holds.append(Hold(run.channel, run.finished_us + held_us, run.run_id))
+        changes.holds.append(ChannelHold(run.channel, run.finished_us + held_us, run.run_id))
     retry_us = _retry_time(run, result)
     if retry_us is not None and run.waiting_retries >= MAX_WAITING_RETRIES:
         hint = (
@@ -154,8 +154,8 @@ def _makes_up(run: EndedRun) -> bool:
 
 def _users_part(context: str) -> str | None:
     """Without our own frames, which start with the line that quotes a channel's action after its run id."""
-    inner, marker, _ = context.rpartition("/*pg_relay ")
-    if marker:
+    inner, found, _ = context.rpartition("/*pg_relay ")
+    if found:
         return inner.rpartition("\n")[0] or None
     return "\n".join(line for line in context.split("\n") if "pgrelay._run_" not in line) or None
 
@@ -175,7 +175,7 @@ def _tell_of_success(run: EndedRun, result: Result, changes: Changes) -> None:
 def _send_rows(run: EndedRun, result: Result, changes: Changes) -> None:
     stands = result.status == "ok" or result.committed or result.sqlstate == FAILED_CHECK
     if stands and "on_rows" in run.row.options:
-        changes.reports.append(run.run_id)
+        changes.rows_to_send.append(run.run_id)
 
 
 def _tell_workflow(run: EndedRun, result: Result, changes: Changes) -> None:

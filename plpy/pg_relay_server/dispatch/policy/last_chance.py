@@ -29,8 +29,8 @@ class LastChance:
                 admitted.append(each)
             elif not self.is_taken:
                 self.is_taken = True
-                marked = each.candidate._replace(run=run._replace(last_chance=True))
-                admitted.append(each._replace(candidate=marked))
+                candidate = each.candidate._replace(run=run._replace(last_chance=True))
+                admitted.append(each._replace(candidate=candidate))
         return admitted
 
 

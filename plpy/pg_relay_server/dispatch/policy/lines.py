@@ -19,8 +19,8 @@ from pg_relay_server.dispatch.protocol import (
     DELIVERY,
     DETACHED,
     INLINE,
+    SESSION_LANE_TYPES,
     START,
-    WORKER_LANE_TYPES,
     WORKFLOW_ROWS,
     Front,
     Head,
@@ -84,8 +84,8 @@ class Entry:
     def prefetches(self) -> bool:
         """A claim takes few rows if batches may take the rest. A workflow must first show that."""
         if self.line.source:
-            return not self.spells.has_paid
-        return not self.may_batch or self.spells.has_failed
+            return not self.spells.was_quick
+        return not self.may_batch or self.spells.prefers_leases
 
     @property
     def rank(self) -> tuple[str, bool, bool, int]:
@@ -101,8 +101,8 @@ class Lines:
         self._entries: dict[Line, Entry] = {}
         self._due: defaultdict[tuple[str, bool, bool, int], dict[Entry, None]] = defaultdict(dict)
         self._timers: list[tuple[float, int, Entry]] = []
-        self._held: dict[Entry, str] = {}
-        """Lines whose due rows could not start, each with its Front's held_by."""
+        self._blocked: dict[Entry, str] = {}
+        """Lines whose due rows could not start, each with its Front's blocked_by."""
         self._served_at: dict[Source, float] = {}
         """Of the last two sources that rows were taken from."""
         self._numbers = count(1)
@@ -134,9 +134,9 @@ class Lines:
                 self._lower(entry, back_to)
             self._make_due(entry)
 
-    def vacated(self, line: Line) -> None:
+    def run_ended(self, line: Line) -> None:
         """A run has ended. Lines that waited for its channel's limit, or maybe for its job, may ask again."""
-        for entry, reason in list(self._held.items()):
+        for entry, reason in list(self._blocked.items()):
             is_same_owner = line.source != "" and entry.line.source == line.source
             if entry.line.channel == line.channel and (
                 reason == "limit" or (reason == "rows" and is_same_owner)
@@ -145,12 +145,12 @@ class Lines:
 
     def guards_freed(self, line: Line) -> None:
         """A spell of batches has ended. Lines that its guards may have held up ask again, a few at once."""
-        held = self._held.items()
-        waiting = (each for each, reason in held if reason == "rows" or each.line.channel == line.channel)
+        blocked = self._blocked.items()
+        waiting = (each for each, reason in blocked if reason == "rows" or each.line.channel == line.channel)
         for entry in list(islice(waiting, SOURCES_IN_A_DEAL)):
             self._make_due(entry)
 
-    def ripen(self, until_at: float) -> None:
+    def fire_timers(self, until_at: float) -> None:
         while self._timers and self._timers[0][0] <= until_at:
             at, _, entry = heapq.heappop(self._timers)
             if entry.timer_at == at:
@@ -174,7 +174,9 @@ class Lines:
         entry.asked_from, entry.cursor = entry.cursor or entry.asked_from, None
         is_resting = self._may_rest and self._clock.local_at < entry.next_search_at
         where = entry.asked_from, entry.search, is_resting
-        slots = min(slots, SLOTS_BETWEEN_SPELLS) if entry.spells.has_paid and not entry.line.source else slots
+        slots = (
+            min(slots, SLOTS_BETWEEN_SPELLS) if entry.spells.was_quick and not entry.line.source else slots
+        )
         want = Want(entry.line, entry.action_type, slots, *where, prefetches=entry.prefetches)
         return want._replace(is_brief=True) if self._has_company(entry.share.source) else want
 
@@ -187,16 +189,16 @@ class Lines:
             entry.next_search_at = entry.seen_at + SEARCH_REST_SECONDS * entry.fruitless_steps
             entry.fruitless_steps = 0
         self._lower(entry, front.cursor or self._recently)
-        self._held.pop(entry, None)
-        entry.spells.has_backlog = entry.may_batch and (front.more or front.held_by in ("limit", "rows"))
+        self._blocked.pop(entry, None)
+        entry.spells.has_backlog = entry.may_batch and (front.more or front.blocked_by in ("limit", "rows"))
         if front.was_served:
             entry.turn = next(self._numbers)
             self._served_at.pop(entry.share.source, None)
             self._served_at = dict([*self._served_at.items(), (entry.share.source, entry.seen_at)][-2:])
         if front.more:
             self._make_due(entry)
-        elif front.held_by:
-            self._held[entry] = front.held_by
+        elif front.blocked_by:
+            self._blocked[entry] = front.blocked_by
         if front.next_us is not None:
             self._set_timer(entry, front.next_us)
 
@@ -225,13 +227,13 @@ class Lines:
         """Leaves out the lines of a lane that has no slots at all."""
         return any(entries and self._capacity.lanes[rank[0]].size for rank, entries in self._due.items())
 
-    def has_held(self, besides: Line) -> bool:
-        return any(entry.line != besides for entry in self._held)
+    def has_blocked(self, besides: Line) -> bool:
+        return any(entry.line != besides for entry in self._blocked)
 
     @property
     def is_throttled(self) -> bool:
         """Due rows wait for a rate limit, which will let more start within the horizon."""
-        return any(reason == "rate" and entry.timer_at is not None for entry, reason in self._held.items())
+        return any(reason == "rate" and entry.timer_at is not None for entry, reason in self._blocked.items())
 
     @property
     def _recently(self) -> Position:
@@ -271,9 +273,9 @@ class Lines:
         return entry
 
     def _share_of(self, head: Head) -> Share:
-        """Rows that take no worker count against their channel, since they all wait for one endpoint."""
+        """Rows that take no session count against their channel, since they all wait for one endpoint."""
         line, channel = head.line, Source(CHANNEL, head.line.channel, priority=head.priority)
-        if head.action_type not in WORKER_LANE_TYPES and DELIVERY in self._capacity.lanes:
+        if head.action_type not in SESSION_LANE_TYPES and DELIVERY in self._capacity.lanes:
             return Share(DELIVERY, channel)
         lane = WORKFLOW_ROWS if line.channel == WORKFLOWS else DETACHED if line.detached else INLINE
         if line.server and lane != WORKFLOW_ROWS:
@@ -285,7 +287,7 @@ class Lines:
 
     def _make_due(self, entry: Entry) -> None:
         if self._entries.get(entry.line) is entry:
-            self._held.pop(entry, None)
+            self._blocked.pop(entry, None)
             self._due[entry.rank][entry] = None
 
     def _set_timer(self, entry: Entry, at_us: int) -> None:
@@ -297,4 +299,4 @@ class Lines:
     def _forget(self, entry: Entry) -> None:
         del self._entries[entry.line]
         self._due[entry.rank].pop(entry, None)
-        self._held.pop(entry, None)
+        self._blocked.pop(entry, None)

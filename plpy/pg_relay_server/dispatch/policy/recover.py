@@ -29,7 +29,7 @@ _UNKNOWN = Result(
 
 
 def ending_of(lease: Suspect) -> tuple[str, str | None] | None:
-    """Why the worker of a lease that is still alive must be ended, if it must."""
+    """Why the session of a lease that is still alive must be ended, if it must."""
     if lease.ending is not None:
         return lease.ending, lease.ending_detail
     if lease.overdue:
@@ -64,7 +64,7 @@ def _cut_short(lease: Suspect) -> Outcome:
     return Outcome(Result("interrupted", message), blameless=lease.how_it_ended == "shutdown")
 
 
-def held_after_crash(runs: list[Crashed]) -> list[int]:
+def delayed_after_crash(runs: list[Crashed]) -> list[int]:
     """The runs whose dead leases stay for now, so that their rows cannot be claimed.
 
     Any of them may have crashed the server. They are let go one at a time, so that the next crash is charged
@@ -73,10 +73,10 @@ def held_after_crash(runs: list[Crashed]) -> list[int]:
     repeats = [run for run in runs if run.interruptions + 1 < MAX_INTERRUPTIONS]
     first = max((run.run_id for run in repeats), default=None)
 
-    def is_held(run: Crashed) -> bool:
-        if run.held_seconds < CRASH_BACKOFF_SECONDS * 4**run.interruptions:
+    def is_delayed(run: Crashed) -> bool:
+        if run.waited_seconds < CRASH_BACKOFF_SECONDS * 4**run.interruptions:
             return True
         must_wait = run in repeats and (run.repeat_in_progress or run.run_id != first)
-        return must_wait and run.held_seconds < APART_SECONDS
+        return must_wait and run.waited_seconds < APART_SECONDS
 
-    return [run.run_id for run in runs if is_held(run)]
+    return [run.run_id for run in runs if is_delayed(run)]

@@ -154,13 +154,13 @@ class Start(NamedTuple):
     row_id: int
     run_id: int
     session_kind: SessionKind | None
-    """Of the idle workers that could run it."""
+    """Of the idle sessions that could run it."""
     may_prefetch: bool
     launch: Launch | None = None
     """None for a routine row."""
-    worker: Backend | None = None
+    session: Backend | None = None
     prefetched: bool = False
-    """It is queued behind another run on that worker."""
+    """It is queued behind another run on that session."""
 
 
 class EndedRun(NamedTuple):
@@ -212,7 +212,7 @@ class Suspect(NamedTuple):
     """JSON: the notices and context that its Processor reported when it lost the run."""
     committed_us: int | None = None
     is_out_of_reach: bool = False
-    """Its worker is on another server, where no Processor could look or which this copy must leave alone."""
+    """Its session is on another server, where no Processor could look or which this copy must leave alone."""
 
     @property
     def is_dead(self) -> bool:
@@ -225,7 +225,7 @@ class Crashed(NamedTuple):
     run_id: int
     interruptions: int
     """Before this one."""
-    held_seconds: float
+    waited_seconds: float
     repeat_in_progress: bool
     """Some run that was cut short has been launched again since, and has not ended."""
 

@@ -40,7 +40,7 @@ class Lane(NamedTuple):
     """How many sources there are, if that is known. No slot is kept for one that does not exist."""
 
     @classmethod
-    def of_workers(cls, size: int) -> "Lane":
+    def of_sessions(cls, size: int) -> "Lane":
         return cls(size, max(size // 4, int(size > 1)), for_admins=True)
 
     @classmethod

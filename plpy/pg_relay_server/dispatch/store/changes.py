@@ -121,8 +121,8 @@ def write(changes: Changes) -> None:
         _ADD_RUNS(as_json([run._asdict() for run in changes.extra_runs]))
     if changes.notifications:
         _NOTIFY(as_json([_event(notification) for notification in changes.notifications]))
-    if changes.reports:
-        _SEND_REPORTS(changes.reports)
+    if changes.rows_to_send:
+        _SEND_REPORTS(changes.rows_to_send)
     for hold in changes.holds:
         _HOLD(*hold)
     if changes.deleted_jobs:

@@ -168,9 +168,9 @@ def grant(
 
 def _lease_for(start: Start) -> Record:
     lease: Record = {"id": start.row_id, "run_id": start.run_id}
-    if worker := start.worker:
-        if worker.kind.server is None:  # One on another server is attached when the run's turn comes.
-            lease |= {"worker_pid": worker.pid, "worker_started_us": worker.started_us}
+    if session := start.session:
+        if session.kind.server is None:  # One on another server is attached when the run's turn comes.
+            lease |= {"worker_pid": session.pid, "worker_started_us": session.started_us}
         lease["prefetched"] = start.prefetched
     if launch := start.launch:
         run = launch.candidate.run

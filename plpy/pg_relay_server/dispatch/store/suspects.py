@@ -59,7 +59,7 @@ _CRASHED = Statement(
     f"""
     WITH server AS MATERIALIZED ({_UP_AT})
     SELECT l.run_id, q.interruptions,
-           coalesce(date_part('epoch', clock_timestamp() - l.orphaned_at), 0) AS held_seconds,
+           coalesce(date_part('epoch', clock_timestamp() - l.orphaned_at), 0) AS waited_seconds,
            EXISTS (SELECT FROM pgrelay.lease AS other
                    WHERE other.node_id = l.node_id AND other.launched_at > server.up_at
                      AND (SELECT refire FROM pgrelay.queue WHERE id = other.queue_id)) AS repeat_in_progress

@@ -66,16 +66,16 @@ def _run_id_of(notice: PGresult) -> int | None:
 
 class Batch:
     def __init__(
-        self, entry: Entry, pace: Pace, size: int, context: Context, server: Server, worker: Session | None
+        self, entry: Entry, pace: Pace, size: int, context: Context, server: Server, session: Session | None
     ) -> None:
         self.size = size
         self.started = self._sent_at = time.monotonic()
-        self.is_opening = worker is None
-        """It needs a new worker, and has not yet heard from it."""
+        self.is_opening = session is None
+        """It needs a new session, and has not yet heard from it."""
         self.found_none_due = False
         """Its workflow has yet to queue more tasks, which is no reason to go back to claims."""
         self.cancels = 0
-        """Requests to give way that were sent to its worker."""
+        """Requests to give way that were sent to its session."""
         self.checked = asyncio.Event()
         """Clear while `make_way` may be sending it a cancel."""
         self.checked.set()
@@ -83,7 +83,7 @@ class Batch:
         self._context = context
         self._server = server
         self._cursor = context.lines.want(entry, 1).cursor
-        self._worker = worker
+        self._session = session
         self._taken: dict[str, Any] | None = None
         self._notices: defaultdict[int, Notices] = defaultdict(Notices)
         self._watchdog: asyncio.TimerHandle | None = None
@@ -92,7 +92,7 @@ class Batch:
 
     @property
     def pid(self) -> int:
-        return self._worker.pid if self._worker else 0
+        return self._session.pid if self._session else 0
 
     @property
     def is_shared(self) -> bool:
@@ -101,30 +101,30 @@ class Batch:
 
     def abort(self, message: str) -> None:
         self._verdict = Result("shutdown", message)
-        if self._worker:
-            self._worker.close(message)
+        if self._session:
+            self._session.close(message)
 
     async def perform(self) -> bool:
         """True if any event was taken."""
         context = self._context
         try:
-            worker = self._worker = self._worker or await self._server.open_worker()
+            session = self._session = self._session or await self._server.open_session()
         except (Unreachable, Refused) as error:
-            await self._back_off("cannot open a worker connection", str(error))
+            await self._back_off("cannot open a session connection", str(error))
             return False
-        await match_plans(worker, {})
+        await match_plans(session, {})
         if self._verdict:
-            context.pool.put(worker)
+            context.pool.put(session)
             return False
 
-        worker.on_notice, self._sent_at = self._notice, time.monotonic()
-        self._watch(ANSWER_SECONDS, worker.close, "it went silent")
+        session.on_notice, self._sent_at = self._notice, time.monotonic()
+        self._watch(ANSWER_SECONDS, session.close, "it went silent")
         line, name = self._entry.line, literal(self._channel)
         where = [
             json.dumps(self._cursor),
             line.track,
             line.source,
-            without_our_schema(worker.search_path, ""),
+            without_our_schema(session.search_path, ""),
         ]
         sql = (
             f"/*batch of {context.processor_id}*/"
@@ -132,19 +132,19 @@ class Batch:
             f"SELECT pgrelay._run_batch({name}, {self.size}, {', '.join(map(literal, where))})"
         )
         try:
-            reply = await worker.script(sql)
+            reply = await session.script(sql)
         except (ConnectionLost, SqlError) as error:
-            await self._lose(worker, error)
+            await self._lose(session, error)
             return self._taken is not None
         finally:
-            self._stop_watching(worker)
+            self._stop_watching(session)
 
-        worker.used_at = time.monotonic()
+        session.used_at = time.monotonic()
         await self.checked.wait()
         result = json.loads(reply.value) if reply.value else {}
         if self._verdict or self.cancels > result.get("gave_way", False):
-            worker.close()  # A cancel may still be on its way.
-        context.pool.put(worker)
+            session.close()  # A cancel may still be on its way.
+        context.pool.put(session)
         if result and self._taken:
             self._learn(result, self._taken)
         elif self._pace.running == 1 and not self.found_none_due:
@@ -162,8 +162,8 @@ class Batch:
         elif sqlstate == _ROLLED_BACK:
             for undone in _NUMBER.findall(result.error_field(DiagnosticField.MESSAGE_PRIMARY) or b""):
                 self._notices.pop(int(undone), None)  # It will raise them all again.
-            if self._verdict and self._worker:  # The cancel has worked, so the batch may finish.
-                self._watch(ANSWER_SECONDS, self._worker.close)
+            if self._verdict and self._session:  # The cancel has worked, so the batch may finish.
+                self._watch(ANSWER_SECONDS, self._session.close)
         elif sqlstate == _AUDITING:
             self._watch(ANSWER_SECONDS, self._cancel)
 
@@ -196,17 +196,17 @@ class Batch:
             self._watchdog.cancel()
         self._watchdog = asyncio.get_running_loop().call_later(seconds, *call)
 
-    def _stop_watching(self, worker: Session) -> None:
-        worker.on_notice = None
+    def _stop_watching(self, session: Session) -> None:
+        session.on_notice = None
         if self._watchdog:
             self._watchdog.cancel()
         self._watchdog = None
 
     def _cancel(self) -> None:
-        if self._worker and not self._worker.closed:
+        if self._session and not self._session.closed:
             self._verdict = Result("timeout", "an event of its batch would not stop")
-            self._context.spawn(cancel(self._worker))
-            self._watch(CANCEL_SECONDS, self._worker.close)
+            self._context.spawn(cancel(self._session))
+            self._watch(CANCEL_SECONDS, self._session.close)
 
     def _learn(self, result: dict[str, Any], taken: dict[str, Any]) -> None:
         context = self._context
@@ -215,8 +215,8 @@ class Batch:
         if result["gave_way"]:
             spells.rest(time.monotonic())
         else:
-            workers = context.config.workers
-            spells.batch_ended(time.monotonic(), ran, seconds, min(taken["width"] or workers, workers))
+            sessions = context.config.workers
+            spells.batch_ended(time.monotonic(), ran, seconds, min(taken["width"] or sessions, sessions))
         if ran < len(taken["ids"]) or result["gave_way"]:
             context.lines.look_again(self._entry.line, (taken["first_us"], 0))
         elif taken["more"]:
@@ -237,10 +237,10 @@ class Batch:
             context.lines.look_again(Line(WORKFLOWS, "inline", False, source))
             context.sweeps.hurry()
 
-    async def _lose(self, worker: Session, error: ConnectionLost | SqlError) -> None:
+    async def _lose(self, session: Session, error: ConnectionLost | SqlError) -> None:
         """The batch rolled back, or its answer was lost. Either way the rows that remain are not done."""
-        self._stop_watching(worker)
-        worker.close()
+        self._stop_watching(session)
+        session.close()
         pace = self._pace
         if self._taken is None:
             if not self._verdict:
@@ -249,13 +249,13 @@ class Batch:
 
         pace.size = 1
         self._entry.spells.rest(time.monotonic())
-        pace.held += 1
+        pace.in_trouble += 1
         if isinstance(error, SqlError) and not self._verdict:
             result = error.result()
         else:
-            result = self._verdict or Result("lost", f"its worker was lost: {error}")
-            await self._end_backend(worker)
-        pace.held -= 1
+            result = self._verdict or Result("lost", f"its session was lost: {error}")
+            await self._end_backend(session)
+        pace.in_trouble -= 1
         if len(self._taken["ids"]) == 1:
             self._context.counters.count(result.status)
         elif result.status != "error":
@@ -263,16 +263,16 @@ class Batch:
         log.warning(
             "a batch was lost", extra={"fields": {"channel": self._channel, "count": len(self._taken["ids"])}}
         )
-        self._context.outbox.lost_batches.append(read(LostBatch, self._taken, pid=worker.pid, result=result))
+        self._context.outbox.lost_batches.append(read(LostBatch, self._taken, pid=session.pid, result=result))
 
-    async def _end_backend(self, worker: Session) -> None:
+    async def _end_backend(self, session: Session) -> None:
         """Waits for the backend to go, because only then are its rows unlocked."""
         try:
             other = await self._context.pool.take_or_open(self._server)
         except (Unreachable, Refused):
             return  # client_connection_check_interval ends it.
         try:
-            await within(ANSWER_SECONDS, other, _END_BACKEND, str(worker.pid), str(worker.started_us))
+            await within(ANSWER_SECONDS, other, _END_BACKEND, str(session.pid), str(session.started_us))
         except (ConnectionLost, SqlError):
             other.close()
         self._context.pool.put(other)
@@ -280,7 +280,7 @@ class Batch:
     async def _back_off(self, problem: str, reason: str) -> None:
         self._context.complain(problem, reason)
         self._entry.spells.rest(time.monotonic())
-        self._pace.held += 1
+        self._pace.in_trouble += 1
         await asyncio.sleep(TROUBLE_SECONDS)
-        self._pace.held -= 1
+        self._pace.in_trouble -= 1
         self._context.lines.look_again(self._entry.line, self._cursor)

@@ -9,9 +9,9 @@ MAX_BATCH = 480
 BATCH_SECONDS = 0.025
 # Every CROWD batches running on a channel add BATCH_SECONDS to each, or their starts would fill the CPU.
 CROWD = 15
-# Actions this quick are bound by CPU and WAL, where more than a few workers only contend.
+# Actions this quick are bound by CPU and WAL, where more than a few sessions only contend.
 QUICK_EVENT_SECONDS = 0.001
-MAX_QUICK_WORKERS = 3
+MAX_QUICK_SESSIONS = 3
 # After a batch has met another's locks, the channel runs one batch at a time for this long.
 SERIAL_SECONDS = 5
 
@@ -27,19 +27,19 @@ class Pace:
     places: int = 1
     """How many batches the guards of its keys or limits allow at once, if it has any."""
     serial_until: float = 0
-    held: int = 0
+    in_trouble: int = 0
     """Lost batches that are being dealt with. Until then a new batch would only meet the same event."""
     was_declined: bool = False
     """The line has due events but could not start another batch, so it asks again when one ends."""
 
     @property
     def may_start(self) -> bool:
-        if self.held or (self.sharing and time.monotonic() < self.serial_until):
+        if self.in_trouble or (self.sharing and time.monotonic() < self.serial_until):
             return False
-        return not self.quick or self.sharing < MAX_QUICK_WORKERS
+        return not self.quick or self.sharing < MAX_QUICK_SESSIONS
 
     def learn(self, ran: int, more: bool, seconds: float, gave_way: bool) -> None:
-        """Batches start at one event and grow in a backlog, so slow actions spread over the workers."""
+        """Batches start at one event and grow in a backlog, so slow actions spread over the sessions."""
         seconds_each = seconds / max(ran, 1)
         self.quick = seconds_each < QUICK_EVENT_SECONDS
         if gave_way:

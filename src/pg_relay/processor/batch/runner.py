@@ -36,7 +36,7 @@ class Batches:
 
     @property
     def startable(self) -> int:
-        """How many batches there are workers for. None until a lost one has been reported."""
+        """How many batches there are sessions for. None until a lost one has been reported."""
         return 0 if self._context.outbox.lost_batches else self._context.pool.idle + self._may_open
 
     @property
@@ -47,13 +47,13 @@ class Batches:
         """In a slot that has been dealt to the line, which is given back if the channel cannot use it."""
         context, pace = self._context, self._paces[entry.line]
         may_start = pace.may_start and not (entry.needs_guards and pace.running >= pace.places)
-        # A backlog leaves one idle worker, so that a job need not wait for a new backend.
+        # A backlog leaves one idle session, so that a job need not wait for a new backend.
         idle = context.pool.take(1, leaving=min(pace.running, 1)) if may_start else []
         if not idle and not (may_start and self._may_open):
             pace.was_declined = True
             context.capacity.release(entry.share)
             return
-        # With more lines due than workers there is nothing to spread over, and starting small would be slow.
+        # With more lines due than sessions there is nothing to spread over, and starting small would be slow.
         many = context.lines.due_count > context.config.workers
         size = max(pace.size or (self._usual_size if many else 1), 2 if entry.needs_guards else 1)
         pace.running += 1

@@ -21,29 +21,29 @@ _LOCK_TIMEOUTS = """
 _lock_timeouts: WeakKeyDictionary[Session, tuple[float, dict[str, str]]] = WeakKeyDictionary()
 
 
-async def chosen(run: Run, worker: Session) -> dict[str, str]:
+async def chosen(run: Run, session: Session) -> dict[str, str]:
     """In the order in which they must be applied."""
-    settings, lock_timeout = dict(worker.settings_of_runs), worker.hidden_lock_timeout
+    settings, lock_timeout = dict(session.settings_of_runs), session.hidden_lock_timeout
     if run.run_as and not run.login:
         # The role goes first, so that it is that role's right to each setting that counts.
         settings["role"] = run.run_as
-        lock_timeout = (await _lock_timeouts_by_role(worker)).get(run.run_as, lock_timeout)
+        lock_timeout = (await _lock_timeouts_by_role(session)).get(run.run_as, lock_timeout)
     if lock_timeout is not None:
         settings["lock_timeout"] = lock_timeout
     if (run.run_as or run.database) and not run.server:
-        settings["search_path"] = without_our_schema(worker.search_path, run.run_as or "pgrelay")
+        settings["search_path"] = without_our_schema(session.search_path, run.run_as or "pgrelay")
     settings["application_name"] = f"pg_relay job {run.job_name}"
     for name, value in (run.settings or {}).items():
         settings[name] = value if isinstance(value, str) else json.dumps(value)
     return settings
 
 
-async def _lock_timeouts_by_role(worker: Session) -> dict[str, str]:
+async def _lock_timeouts_by_role(session: Session) -> dict[str, str]:
     """Switching to a role applies none of its defaults."""
-    if worker not in _lock_timeouts or time.monotonic() > _lock_timeouts[worker][0]:
-        found = json.loads((await worker.call(_LOCK_TIMEOUTS)).value or b"{}")
-        _lock_timeouts[worker] = time.monotonic() + _REREAD_SECONDS, found
-    return _lock_timeouts[worker][1]
+    if session not in _lock_timeouts or time.monotonic() > _lock_timeouts[session][0]:
+        found = json.loads((await session.call(_LOCK_TIMEOUTS)).value or b"{}")
+        _lock_timeouts[session] = time.monotonic() + _REREAD_SECONDS, found
+    return _lock_timeouts[session][1]
 
 
 def facts(run: Run) -> dict[str, str]:
@@ -78,6 +78,6 @@ def _setting(names: tuple[str, ...]) -> str:
     return "SELECT " + ", ".join(calls)
 
 
-async def apply(worker: Session, settings: dict[str, str]) -> None:
+async def apply(session: Session, settings: dict[str, str]) -> None:
     sql, arguments = applying(settings)
-    await worker.call(sql, *arguments)
+    await session.call(sql, *arguments)

@@ -28,12 +28,12 @@ _OPEN = """
     ) AS open"""
 
 
-async def wait_for_them(attempt: Attempt, worker: Session, period_end: str) -> None:
+async def wait_for_them(attempt: Attempt, session: Session, period_end: str) -> None:
     """For those that are open at the first look. The wait counts towards the run's timeout."""
     earlier: set[str] | None = None
     pause, has_told = _FIRST_PAUSE_SECONDS, False
     while True:
-        found = json.loads((await within(ANSWER_SECONDS, worker, _OPEN, period_end)).value or b"null")
+        found = json.loads((await within(ANSWER_SECONDS, session, _OPEN, period_end)).value or b"null")
         waited_for = [each for each in found or () if earlier is None or earlier.intersection(each["ids"])]
         if found is not None:
             if not waited_for:
@@ -42,7 +42,7 @@ async def wait_for_them(attempt: Attempt, worker: Session, period_end: str) -> N
         if pause >= _LONGEST_PAUSE_SECONDS and not has_told:
             has_told = True
             attempt.notices.add("NOTICE", f"it waited for {_spelt(waited_for)}; p_settle := false opts out")
-            await attempt.attach(worker)  # So that `running` shows its backend.
+            await attempt.attach(session)  # So that `running` shows its backend.
         await asyncio.sleep(pause)
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 

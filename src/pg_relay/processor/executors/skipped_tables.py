@@ -60,18 +60,18 @@ class SkippedTables:
             self._names.add(quoted[1])
         return quoted is not None
 
-    async def error(self, worker: Session, command_tag: str | None = None) -> Result | None:
+    async def error(self, session: Session, command_tag: str | None = None) -> Result | None:
         """None unless one of the user's tables was skipped."""
         # Before PostgreSQL 17, this command skips tables without even a warning.
         clusters_all = command_tag == "CLUSTER" and clusters_every_table(self._sql)
         if not self._names and not clusters_all:
             return None
-        if worker.remote:
-            self._role = worker.remote.role
+        if session.remote:
+            self._role = session.remote.role
         system = ["pg_catalog", "information_schema", "pg_toast"]
         if "pgrelay." not in self._sql.lower():  # Our tables count only for SQL that asks for them.
             system.append("pgrelay")
-        found = await worker.call(
+        found = await session.call(
             _USERS_TABLES, array(self._names), self._role, array(system), str(clusters_all)
         )
         if not found.value:

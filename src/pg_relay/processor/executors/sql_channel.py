@@ -12,29 +12,31 @@ _RUN_ACTION = "SELECT pgrelay._run_action($1, $2, $3, $4, $5)"
 
 
 async def execute(attempt: Attempt) -> Result:
-    run, worker, notices = attempt.run, await attempt.connect(), attempt.notices
+    run, session, notices = attempt.run, await attempt.connect(), attempt.notices
     action = run.action or ""
     # An ANALYZE that skips a table for lack of rights only warns, and we call that a failure. The action's
     # commit would audit it as ok, so such an action runs in a transaction that we commit after looking.
     may_skip, skipped = mentions_analyze(action), SkippedTables(run, action)
-    await attempt.attach(worker)
-    worker.on_notice = lambda notice: None if may_skip and skipped.takes(notice) else collect(notices, notice)
+    await attempt.attach(session)
+    session.on_notice = lambda notice: (
+        None if may_skip and skipped.takes(notice) else collect(notices, notice)
+    )
     try:
-        if run.job_name and worker.hidden_lock_timeout:
-            await apply(worker, {"lock_timeout": worker.hidden_lock_timeout})
+        if run.job_name and session.hidden_lock_timeout:
+            await apply(session, {"lock_timeout": session.hidden_lock_timeout})
         if may_skip:
-            await worker.script("BEGIN")
+            await session.script("BEGIN")
         arguments = str(run.run_id), run.job_name, run.scheduled_for, action, run.payload
-        reply = await worker.call(_RUN_ACTION, *arguments)
-        failure = await skipped.error(worker)
+        reply = await session.call(_RUN_ACTION, *arguments)
+        failure = await skipped.error(session)
         if may_skip and not failure:
-            await worker.script("COMMIT")
+            await session.script("COMMIT")
     except SqlError as error:
         failure = error.result()
     finally:
-        worker.on_notice = None
+        session.on_notice = None
     if failure:
-        await reset(worker)  # A run that succeeds has done that itself.
+        await reset(session)  # A run that succeeds has done that itself.
         return failure._replace(notices=notices.lines())
 
     if notices.lines():

@@ -30,8 +30,8 @@ _UNCLOSED = Result(
 
 
 async def execute(attempt: Attempt) -> Result:
-    """Raises ConnectionLost unless it knows how the run ended. Leaves the worker clean, or closed."""
-    run, worker, notices = attempt.run, await attempt.connect(), attempt.notices
+    """Raises ConnectionLost unless it knows how the run ended. Leaves the session clean, or closed."""
+    run, session, notices = attempt.run, await attempt.connect(), attempt.notices
     sql = run.payload or ""
     plain, skipped = is_plain(sql), SkippedTables(run, sql)
     if run.returns_answer:
@@ -40,18 +40,18 @@ async def execute(attempt: Attempt) -> Result:
         run_it = _in_one_round_trip
     else:
         run_it = _in_one_transaction if plain or run.atomic or _may_fail_late(run, sql) else _as_psql_would
-    worker.on_notice = lambda notice: None if skipped.takes(notice) else collect(notices, notice)
+    session.on_notice = lambda notice: None if skipped.takes(notice) else collect(notices, notice)
     try:
         if run.settles_there and run.period:
-            await late_commits.wait_for_them(attempt, worker, run.period[1])
-        result = await run_it(attempt, worker, sql, skipped)
+            await late_commits.wait_for_them(attempt, session, run.period[1])
+        result = await run_it(attempt, session, sql, skipped)
     except SqlError as error:
         result = _with_hint(error.result(), run)
     finally:
-        worker.on_notice = None
+        session.on_notice = None
     if result.status == "error":
-        await reset(worker)  # Its locks are free before the run is reported.
-        worker.close()  # It may have been cut off before releasing what no reset does, such as a dblink.
+        await reset(session)  # Its locks are free before the run is reported.
+        session.close()  # It may have been cut off before releasing what no reset does, such as a dblink.
     return result._replace(message=result.message or notices.warning, notices=notices.lines())
 
 
@@ -61,89 +61,89 @@ def _may_fail_late(run: Run, sql: str) -> bool:
     return may_fail and statement_count(sql) > 1 and not controls_transaction(sql)
 
 
-async def _in_one_round_trip(attempt: Attempt, worker: Session, sql: str, skipped: SkippedTables) -> Result:
+async def _in_one_round_trip(attempt: Attempt, session: Session, sql: str, skipped: SkippedTables) -> Result:
     run = attempt.run
-    settings = await job_settings.chosen(run, worker)
-    await attempt.attach(worker)
+    settings = await job_settings.chosen(run, session)
+    await attempt.attach(session)
     if run.settings:  # Some, such as the isolation level, must be in force before the transaction begins.
-        await apply(worker, settings)
+        await apply(session, settings)
         settings = {}
-    mark = _MARK, _marking(run, worker)
-    reply = await worker.enclosed(applying(settings | facts(run)), sql, mark, RESET)
-    return await _committed(worker, reply, skipped)
+    mark = _MARK, _marking(run, session)
+    reply = await session.enclosed(applying(settings | facts(run)), sql, mark, RESET)
+    return await _committed(session, reply, skipped)
 
 
-async def _in_one_transaction(attempt: Attempt, worker: Session, sql: str, skipped: SkippedTables) -> Result:
+async def _in_one_transaction(attempt: Attempt, session: Session, sql: str, skipped: SkippedTables) -> Result:
     run, rows = attempt.run, ReturnedRows(attempt)
-    settings = await job_settings.chosen(run, worker) | facts(run)
+    settings = await job_settings.chosen(run, session) | facts(run)
     if run.settings or not run.is_elsewhere:  # Some must be in force before the transaction begins.
-        await apply(worker, settings)
+        await apply(session, settings)
         settings = {}
     if not run.is_elsewhere:
-        await attempt.attach(worker)
-        await worker.script("BEGIN")
-        reply = await rows.run(worker, sql)
+        await attempt.attach(session)
+        await session.script("BEGIN")
+        reply = await rows.run(session, sql)
     else:
         # There is nowhere to leave a mark, so the lease names the transaction before it can commit.
         # Asking for its id is a query, which SET TRANSACTION has to come before.
         cut = after_set_transaction(sql)
         asked = ", ".join(["pg_catalog.pg_current_xact_id()", *job_settings.as_calls(settings)])
-        began = await worker.script(f"BEGIN; {sql[:cut]} SELECT {asked}")
-        await attempt.attach(worker, xact_id := (began.value or b"").decode())
+        began = await session.script(f"BEGIN; {sql[:cut]} SELECT {asked}")
+        await attempt.attach(session, xact_id := (began.value or b"").decode())
         try:
-            reply = await rows.run(worker, sql[cut:])
+            reply = await rows.run(session, sql[cut:])
         except ConnectionLost:
-            attempt.cannot_have_committed(worker, xact_id)
+            attempt.cannot_have_committed(session, xact_id)
             raise
-    if error := await rows.settle():
+    if error := await rows.conclude():
         return error
     if not run.is_elsewhere:
-        await worker.call(_MARK, *_marking(run, worker))
-    if error := await skipped.error(worker):
+        await session.call(_MARK, *_marking(run, session))
+    if error := await skipped.error(session):
         return error
-    await worker.commit(*([] if run.ends_session else resets(worker)))
+    await session.commit(*([] if run.ends_session else resets(session)))
     return _ok(reply)
 
 
-async def _as_psql_would(attempt: Attempt, worker: Session, sql: str, skipped: SkippedTables) -> Result:
+async def _as_psql_would(attempt: Attempt, session: Session, sql: str, skipped: SkippedTables) -> Result:
     """At least once: the SQL decides what commits, and when."""
     run, rows = attempt.run, ReturnedRows(attempt)
-    settings = await job_settings.chosen(run, worker)
-    await attempt.attach(worker)
-    await apply(worker, settings | facts(run))
-    reply = await rows.run(worker, sql)
-    if worker.in_transaction:
+    settings = await job_settings.chosen(run, session)
+    await attempt.attach(session)
+    await apply(session, settings | facts(run))
+    reply = await rows.run(session, sql)
+    if session.in_transaction:
         return _UNCLOSED
-    if error := await rows.settle():
+    if error := await rows.conclude():
         return error._replace(final=True, committed=True)
-    await reset(worker)
-    result = await _committed(worker, reply, skipped)
+    await reset(session)
+    result = await _committed(session, reply, skipped)
     # The mark shows that a run queued behind it may have started.
     if result.status == "ok" and run.session_kind and not run.is_elsewhere:
         with suppress(SqlError, ConnectionLost):
-            await worker.call(_MARK, *_marking(run, worker))
+            await session.call(_MARK, *_marking(run, session))
     return result
 
 
-async def _for_its_answer(attempt: Attempt, worker: Session, sql: str, skipped: SkippedTables) -> Result:
+async def _for_its_answer(attempt: Attempt, session: Session, sql: str, skipped: SkippedTables) -> Result:
     """At least once, since recovery would know that it committed, and not what it answered."""
-    await attempt.attach(worker)
-    await apply(worker, await job_settings.chosen(attempt.run, worker) | facts(attempt.run))
-    reply = await worker.call(sql)
-    await reset(worker)
+    await attempt.attach(session)
+    await apply(session, await job_settings.chosen(attempt.run, session) | facts(attempt.run))
+    reply = await session.call(sql)
+    await reset(session)
     return _ok(reply)._replace(output=(reply.value or b"").decode())
 
 
-async def _committed(worker: Session, reply: Reply, skipped: SkippedTables) -> Result:
+async def _committed(session: Session, reply: Reply, skipped: SkippedTables) -> Result:
     """If it skipped a table it is not retried, since that would repeat whatever else it did."""
-    if error := await skipped.error(worker, reply.command_tag):
+    if error := await skipped.error(session, reply.command_tag):
         detail = "Whatever else its SQL did has been committed."
         return error._replace(detail=detail, final=True, committed=True)
     return _ok(reply)
 
 
-def _marking(run: Run, worker: Session) -> tuple[str, str]:
-    return str(run.run_id), str(worker.started_us)
+def _marking(run: Run, session: Session) -> tuple[str, str]:
+    return str(run.run_id), str(session.started_us)
 
 
 def _ok(reply: Reply) -> Result:

@@ -85,12 +85,12 @@ def of_claimer(is_polling: bool, ended: Iterable[int], lanes: dict[str, tuple[in
     for status, count in zip(STATUSES, ended, strict=True):
         runs.add_metric([status], count)
     yield runs
-    workers = GaugeMetricFamily("pg_relay_workers", "How many runs a lane can hold.", labels=["lane"])
+    sizes = GaugeMetricFamily("pg_relay_workers", "How many runs a lane can hold.", labels=["lane"])
     busy = GaugeMetricFamily("pg_relay_busy_workers", "How many it holds now.", labels=["lane"])
     for lane, (size, running) in lanes.items():
-        workers.add_metric([lane], size)
+        sizes.add_metric([lane], size)
         busy.add_metric([lane], running)
-    yield from (workers, busy)
+    yield from (sizes, busy)
 
 
 def _problems(counts: list[tuple[str, str, int]]) -> Metric:

@@ -16,7 +16,7 @@ from pg_relay.processor.postgres.connecting import (
 )
 from pg_relay.processor.postgres.session import ConnectionLost, Session, SqlError, within
 
-# Workers that are already open would hide a changed password for as long as they last.
+# Sessions that are already open would hide a changed password for as long as they last.
 PROBE_SECONDS = 30
 # However many problems there are, looking at them takes no more of the control connection's time than this.
 ALERT_SHARE = 0.1
@@ -30,7 +30,7 @@ class Watch:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._cannot_open: str | None = None
-        self._reported: tuple[Session, str | None] | None = None
+        self._published: tuple[Session, str | None] | None = None
         self._failures = 0
         self._beacon: Session | None = None
         self._probe_at = time.monotonic() + PROBE_SECONDS
@@ -44,24 +44,24 @@ class Watch:
         return is_answered and self._cannot_open is None and self._failures < FAILURES_BEFORE_STUCK
 
     async def probe(self, server: Server) -> bool:
-        """Opens a worker only to see whether it can. True if there is now something new to report."""
+        """Opens a session only to see whether it can. True if there is now something new to publish."""
         had_trouble = self._cannot_open is not None
-        if server.workers.count >= self._context.config.max_connections:
+        if server.sessions.count >= self._context.config.max_sessions:
             self._cannot_open = None  # It has all that it may have.
         elif server.refusal or self._cannot_open or time.monotonic() >= self._probe_at:
             self._probe_at = time.monotonic() + PROBE_SECONDS
             with suppress(Refused, Unreachable):
-                (await server.open_worker()).close()
+                (await server.open_session()).close()
             self._cannot_open = server.refusal
             if server.refusal:
-                self._context.complain("cannot open a worker connection", server.refusal)
+                self._context.complain("cannot open a session connection", server.refusal)
         return had_trouble != (self._cannot_open is not None)
 
-    async def report(self, control: Session) -> None:
+    async def publish(self, control: Session) -> None:
         """Called after each round of housekeeping, whose success shows that the Processor can write."""
         self._failures = 0
         self.close()
-        if self._reported != (control, trouble := self._cannot_open):
+        if self._published != (control, trouble := self._cannot_open):
             await within(
                 ANSWER_SECONDS,
                 control,
@@ -69,7 +69,7 @@ class Watch:
                 self._context.processor_id,
                 trouble,
             )
-            self._reported = control, trouble
+            self._published = control, trouble
         if (began := time.monotonic()) >= self._alerts_at:
             await self._check_alerts(control)
             self._alerts_at = began + (time.monotonic() - began) / ALERT_SHARE

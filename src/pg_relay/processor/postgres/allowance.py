@@ -41,7 +41,7 @@ class Crowded(Unreachable):
         super().__init__("the server's last free connections are left to others; raise max_connections")
 
 
-class Held(Protocol):
+class Connection(Protocol):
     used_at: float
     single_use: bool
     """It is closed after its run."""
@@ -52,14 +52,14 @@ class Held(Protocol):
     def close(self) -> None: ...
 
 
-_Held = TypeVar("_Held", bound=Held)
+_Connection = TypeVar("_Connection", bound=Connection)
 
 
-class Allowance(Generic[_Held]):
+class Allowance(Generic[_Connection]):
     """One process's connections for runs, on one server."""
 
     def __init__(self) -> None:
-        self._opened: WeakSet[_Held] = WeakSet()
+        self._opened: WeakSet[_Connection] = WeakSet()
         self._logins: list[tuple[float, bool]] = []
         """When each login in progress began, and whether it may end in borrowing."""
         self._opening = 0
@@ -68,16 +68,16 @@ class Allowance(Generic[_Held]):
         self._fresh_until = 0.0
 
     @property
-    def held(self) -> list[_Held]:
+    def live(self) -> list[_Connection]:
         return [connection for connection in self._opened if not connection.closed]
 
     @property
     def count(self) -> int:
-        return len(self.held) + self._opening
+        return len(self.live) + self._opening
 
     async def open(
-        self, log_in: Callable[[], Awaitable[tuple[_Held, int]]], *, urgent: bool = False
-    ) -> _Held:
+        self, log_in: Callable[[], Awaitable[tuple[_Connection, int]]], *, urgent: bool = False
+    ) -> _Connection:
         """`log_in` returns a connection and its answer to SPARE. Raises Crowded."""
         self._opening += 1
         try:
@@ -85,7 +85,9 @@ class Allowance(Generic[_Held]):
         finally:
             self._opening -= 1
 
-    async def _open(self, log_in: Callable[[], Awaitable[tuple[_Held, int]]], urgent: bool) -> _Held:
+    async def _open(
+        self, log_in: Callable[[], Awaitable[tuple[_Connection, int]]], urgent: bool
+    ) -> _Connection:
         while not (may_borrow := urgent and self._may_borrow()) and not self._may_log_in():
             await asyncio.sleep(_TURN_SECONDS)
         self._logins.append(login := (time.monotonic(), may_borrow))
@@ -93,8 +95,8 @@ class Allowance(Generic[_Held]):
             connection, spare = await log_in()
         finally:
             self._logins.remove(login)
-        kept = sum(not each.single_use for each in self.held)
-        self._most, self._fresh_until = len(self.held) + 1 + spare, time.monotonic() + _FRESH_SECONDS
+        kept = sum(not each.single_use for each in self.live)
+        self._most, self._fresh_until = len(self.live) + 1 + spare, time.monotonic() + _FRESH_SECONDS
         if spare < 0 and kept >= FIRST_FEW:
             if not may_borrow:
                 connection.close()
@@ -104,29 +106,29 @@ class Allowance(Generic[_Held]):
         return connection
 
     def _may_borrow(self) -> bool:
-        borrowed = sum(each.single_use for each in self.held)
+        borrowed = sum(each.single_use for each in self.live)
         return borrowed + sum(may_borrow for _, may_borrow in self._logins) < MOST_BORROWED
 
     def _may_log_in(self) -> bool:
         """False while other logins should end first. One that hangs is not waited for. Raises Crowded."""
-        if len(self.held) + len(self._logins) < FIRST_FEW:
+        if len(self.live) + len(self._logins) < FIRST_FEW:
             return True
         now = time.monotonic()
-        spare = self._most - len(self.held) if now < self._fresh_until else 1
+        spare = self._most - len(self.live) if now < self._fresh_until else 1
         if spare <= 0:
             raise Crowded
         recent = sum(now - began < _FRESH_SECONDS for began, _ in self._logins)
         return recent < max(spare // _PART_AT_ONCE, 1)
 
 
-class Idle(Generic[_Held]):
+class Idle(Generic[_Connection]):
     """Connections that wait for a run, the most recently used last. All but the first few close in time."""
 
     def __init__(self) -> None:
-        self.connections: list[_Held] = []
+        self.connections: list[_Connection] = []
         self._timer: asyncio.TimerHandle | None = None
 
-    def put(self, connection: _Held) -> None:
+    def put(self, connection: _Connection) -> None:
         if connection.single_use:
             connection.close()
         if not connection.closed:

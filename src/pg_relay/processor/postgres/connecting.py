@@ -1,4 +1,4 @@
-"""Opening the control connection and workers, and refusing servers that the guarantees do not hold on."""
+"""Opening the control connection and sessions, and refusing servers that the guarantees do not hold on."""
 
 import json
 import re
@@ -17,7 +17,7 @@ from pg_relay_server.dispatch.protocol import POOLED, SessionKind
 ANSWER_SECONDS = 15
 # A frozen or cut-off Processor stops talking, and these make its backends go away.
 CONTROL_IDLE_SECONDS = 10
-WORKER_IDLE_SECONDS = 20
+SESSION_IDLE_SECONDS = 20
 
 _IDLE_TIMEOUTS = ("idle_session_timeout", "idle_in_transaction_session_timeout")
 _CHANGED = "the server has restarted or changed"
@@ -92,7 +92,7 @@ def settings_for(kind: SessionKind, settings: dict[str, str]) -> dict[str, str]:
     return {name: value for name, value in settings.items() if name not in left_out}
 
 
-async def open_session(
+async def connect_to(
     parameters: dict[str, Any], settings: dict[str, str], name: str, *, counts: bool = True
 ) -> tuple[Session, dict[str, Any]]:
     """Unless it `counts` the server's connections, the identity's `spare` is None."""
@@ -127,13 +127,13 @@ def _pooler() -> Refused:
 
 
 class Connections(Allowance[Session]):
-    """The workers on one running server. It outlasts a control connection."""
+    """The sessions on one running server. It outlasts a control connection."""
 
     retired = False
 
     def retire(self) -> None:
         self.retired = True
-        for session in self.held:
+        for session in self.live:
             session.close(_CHANGED)
 
 
@@ -142,16 +142,16 @@ class Server:
     """The server that the control connection reached. A lease means nothing on any other."""
 
     parameters: dict[str, Any]
-    worker_settings: dict[str, str]
+    session_settings: dict[str, str]
     started: float
     database_oid: str
     search_path: str
     lock_timeout: str
     encoding: str
     """Python's name for the database's encoding."""
-    workers: Connections = field(default_factory=Connections)
+    sessions: Connections = field(default_factory=Connections)
     refusal: str | None = None
-    """What was wrong with the last attempt to open a worker as pgrelay in this database."""
+    """What was wrong with the last attempt to open a session as pgrelay in this database."""
 
     def succeed(self, previous: "Server") -> None:
         """After a failover the old primary may still be up, and work sent there would be lost.
@@ -159,44 +159,44 @@ class Server:
         A database that was dropped and restored is as new as another server: it hands out run ids again.
         """
         if (previous.started, previous.database_oid) == (self.started, self.database_oid):
-            self.workers = previous.workers
+            self.sessions = previous.sessions
         else:
-            previous.workers.retire()
+            previous.sessions.retire()
 
     async def reread_defaults(self) -> None:
-        """Pooled workers are given our values of these at start-up, which hides the defaults from them."""
-        session, identity = await open_session(self.parameters, self.worker_settings, "pg_relay worker")
+        """Pooled sessions are given our values of these at start-up, which hides the defaults from them."""
+        session, identity = await connect_to(self.parameters, self.session_settings, "pg_relay session")
         session.close()
         self.search_path, self.lock_timeout = identity["search_path"], identity["lock_timeout"]
 
     async def open_monitor(self) -> Session:
-        """A connection for a look at this server's health. It is no worker."""
-        settings = self.worker_settings | {"search_path": "pg_catalog, pg_temp", "lock_timeout": "0"}
-        session, identity = await open_session(self.parameters, settings, "pg_relay metrics")
+        """A connection for a look at this server's health. It is no session."""
+        settings = self.session_settings | {"search_path": "pg_catalog, pg_temp", "lock_timeout": "0"}
+        session, identity = await connect_to(self.parameters, settings, "pg_relay metrics")
         if identity["standby"]:
             session.close()
             raise Unreachable(_CHANGED)
         return session
 
-    async def open_worker(self, kind: SessionKind = POOLED, *, urgent: bool = True) -> Session:
+    async def open_session(self, kind: SessionKind = POOLED, *, urgent: bool = True) -> Session:
         """Raises Crowded if the server has none to spare. Then an `urgent` one may still be single_use."""
         try:
-            return await self.workers.open(lambda: self._log_in(kind), urgent=urgent)
+            return await self.sessions.open(lambda: self._log_in(kind), urgent=urgent)
         except Unreachable as error:
             if kind == POOLED and not isinstance(error, Crowded):
                 self.refusal = str(error)
             raise
 
     async def _log_in(self, kind: SessionKind) -> tuple[Session, int]:
-        parameters, settings = dict(self.parameters), settings_for(kind, self.worker_settings)
+        parameters, settings = dict(self.parameters), settings_for(kind, self.session_settings)
         if kind.role is not None and kind.role != "pgrelay":
             parameters = as_other_role(parameters, kind.role)
         if kind.database is not None:
             parameters.update(dbname=kind.database)
         if kind == POOLED:  # It also runs events and our own statements, which must not time out on a lock.
             settings |= {"search_path": without_our_schema(self.search_path, "pgrelay"), "lock_timeout": "0"}
-        session, identity = await open_session(parameters, settings, "pg_relay worker")
-        if identity["server"] != self.started or self.workers.retired:
+        session, identity = await connect_to(parameters, settings, "pg_relay session")
+        if identity["server"] != self.started or self.sessions.retired:
             session.close()
             raise Unreachable(_CHANGED)
         session.kind, session.search_path = kind, identity["search_path"]
@@ -218,12 +218,12 @@ async def open_control(
         parameters["user"] = login.role
 
     idle = dict.fromkeys(_IDLE_TIMEOUTS, f"{login.idle_seconds}s")
-    session, identity = await open_session(parameters, SETTINGS | idle, login.application_name)
+    session, identity = await connect_to(parameters, SETTINGS | idle, login.application_name)
     try:
         identity["installed"] = (await within(ANSWER_SECONDS, session, _INSTALLED)).value
         _check(identity, login, served_before)
         await within(ANSWER_SECONDS, session, "SET lock_timeout = 0")
-        settings = SETTINGS | dict.fromkeys(_IDLE_TIMEOUTS, f"{WORKER_IDLE_SECONDS}s")
+        settings = SETTINGS | dict.fromkeys(_IDLE_TIMEOUTS, f"{SESSION_IDLE_SECONDS}s")
         settings |= await optional_settings(session)
         await within(ANSWER_SECONDS, session, "SET search_path = pg_catalog, pg_temp")
         # Polls are ASCII both ways. Speaking the database's encoding tells us what it can store.

@@ -1,4 +1,4 @@
-"""Workers for p_login, p_database and p_server, which last only while jobs of their kind are waiting.
+"""Sessions for p_login, p_database and p_server, which last only while jobs of their kind are waiting.
 
 An idle one would block DROP DATABASE, and outlast a revoked login. So one that has finished is offered to
 the poll that reports its run, and is closed unless that poll gives it more. In a burst that saves nearly
@@ -60,14 +60,14 @@ class Logins:
         return any(session.kind == kind for session in self._ready)
 
     async def prepare(self, server: Server | RemoteServer, kinds: Sequence[SessionKind], limit: int) -> None:
-        """Logs in ahead of a burst, up to `limit` workers in all. A run will report any failure."""
+        """Logs in ahead of a burst, up to `limit` sessions in all. A run will report any failure."""
         if kinds[0].server in self._opening:
             return
         self._opening.add(kinds[0].server)
         for kind in (Counter(kinds) - Counter(session.kind for session in self._ready)).elements():
             with suppress(Refused, Unreachable):
-                if server.workers.count < limit:
-                    session = await server.open_worker(kind, urgent=False)
+                if server.sessions.count < limit:
+                    session = await server.open_session(kind, urgent=False)
                     if not kind.server:
                         await warm_up(session)
                     self.note_pace(session, 0, LIFETIME_SECONDS)

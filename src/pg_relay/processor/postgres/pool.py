@@ -1,4 +1,4 @@
-"""Idle workers: connections as pgrelay to the Processor's own database."""
+"""Idle sessions: connections as pgrelay to the Processor's own database."""
 
 import asyncio
 import random
@@ -9,57 +9,57 @@ from contextlib import suppress
 from pg_relay.processor.postgres.allowance import FIRST_FEW, Idle
 from pg_relay.processor.postgres.connecting import (
     ANSWER_SECONDS,
-    WORKER_IDLE_SECONDS,
+    SESSION_IDLE_SECONDS,
     Refused,
     Server,
     Unreachable,
 )
 from pg_relay.processor.postgres.session import ConnectionLost, Query, Session, SqlError, within
 
-# After this a worker is replaced, which frees whatever its backend has cached.
+# After this a session is replaced, which frees whatever its backend has cached.
 LIFETIME_SECONDS = 600
-# A worker that has missed its pings is near the server's idle timeout, which would interrupt its run.
-STALE_SECONDS = WORKER_IDLE_SECONDS - 3
+# A session that has missed its pings is near the server's idle timeout, which would interrupt its run.
+STALE_SECONDS = SESSION_IDLE_SECONDS - 3
 
 RESET = "SELECT pgrelay._reset_session()"
 
 
-def resets(worker: Session) -> list[Query]:
-    if worker.kind.database or worker.remote:  # Our functions are not there.
+def resets(session: Session) -> list[Query]:
+    if session.kind.database or session.remote:  # Our functions are not there.
         return [("DISCARD ALL", ()), ("SELECT pg_catalog.setseed($1)", [str(random.uniform(-1, 1))])]
     return [(RESET, ())]
 
 
-async def reset(worker: Session) -> None:
-    """Lets nothing of a run reach the next. A worker that cannot be reset is closed."""
+async def reset(session: Session) -> None:
+    """Lets nothing of a run reach the next. A session that cannot be reset is closed."""
     try:
-        if worker.in_transaction:
-            await worker.script("ROLLBACK")
-        for sql, arguments in resets(worker):
-            await worker.call(sql, *arguments)
+        if session.in_transaction:
+            await session.script("ROLLBACK")
+        for sql, arguments in resets(session):
+            await session.call(sql, *arguments)
     except (ConnectionLost, SqlError):
-        worker.close()
+        session.close()
 
 
-async def match_plans(worker: Session, settings: Mapping[str, object]) -> None:
-    """Discards the plans that were made under other p_settings than these, or else closes the worker.
+async def match_plans(session: Session, settings: Mapping[str, object]) -> None:
+    """Discards the plans that were made under other p_settings than these, or else closes the session.
 
     A function's plan outlives a reset, and keeps the planner settings and the time zone of its first call.
     """
-    if worker.settings_of_plans != settings:
-        worker.settings_of_plans = settings
+    if session.settings_of_plans != settings:
+        session.settings_of_plans = settings
         try:
-            await within(ANSWER_SECONDS, worker, "DISCARD PLANS")
+            await within(ANSWER_SECONDS, session, "DISCARD PLANS")
         except (ConnectionLost, SqlError):
-            worker.close()
+            session.close()
 
 
-async def warm_up(worker: Session) -> None:
+async def warm_up(session: Session) -> None:
     """A backend's first call of a function costs as much as twenty runs, so one that can wait pays now."""
     try:
-        await within(ANSWER_SECONDS, worker, f"{RESET}, pgrelay._mark_committed(NULL, NULL)")
+        await within(ANSWER_SECONDS, session, f"{RESET}, pgrelay._mark_committed(NULL, NULL)")
     except (ConnectionLost, SqlError):
-        worker.close()
+        session.close()
 
 
 class Pool:
@@ -73,9 +73,9 @@ class Pool:
         return len(self._idle.connections)
 
     def take(self, count: int, leaving: int = 0) -> list[Session]:
-        """Up to `count` workers, the most recently used last."""
+        """Up to `count` sessions, the most recently used last."""
         taken: list[Session] = []
-        self._idle.close_spares()  # Its timer misses workers that are offered to one poll after another.
+        self._idle.close_spares()  # Its timer misses sessions that are offered to one poll after another.
         while len(self._idle.connections) > leaving and len(taken) < count:
             session = self._idle.connections.pop()
             if time.monotonic() - session.heard_at > STALE_SECONDS:
@@ -87,7 +87,7 @@ class Pool:
     async def take_or_open(self, server: Server, *, urgent: bool = True) -> Session:
         for session in self.take(1):
             return session
-        return await server.open_worker(urgent=urgent)
+        return await server.open_session(urgent=urgent)
 
     def put(self, session: Session) -> None:
         if session.opened_at < max(time.monotonic() - LIFETIME_SECONDS, self._defaults_changed_at):
@@ -98,7 +98,7 @@ class Pool:
         self._idle.close()
 
     async def follow_defaults(self, server: Server, defaults: object) -> None:
-        """A session keeps the defaults that it started with, so a change to them replaces the workers."""
+        """A session keeps the defaults that it started with, so a change to them replaces the sessions."""
         if self._defaults not in (None, defaults):
             await server.reread_defaults()
             self._defaults_changed_at = time.monotonic()
@@ -106,24 +106,24 @@ class Pool:
         self._defaults = defaults
 
     async def maintain(self, server: Server, limit: int) -> None:
-        """Keeps a few workers ready, and pings them so that the server's idle timeout spares them."""
+        """Keeps a few sessions ready, and pings them so that the server's idle timeout spares them."""
         now, idle = time.monotonic(), self._idle.connections
-        quiet = [session for session in idle if now - session.heard_at > WORKER_IDLE_SECONDS / 2]
+        quiet = [session for session in idle if now - session.heard_at > SESSION_IDLE_SECONDS / 2]
         self._idle.connections = [session for session in idle if session not in quiet]
         if quiet:
             await asyncio.gather(*map(self._ping, quiet))
         await self.grow(server, min(FIRST_FEW, limit))
 
     async def grow(self, server: Server, count: int) -> None:
-        """Opens workers until there are `count`, busy ones included. A run will report any failure."""
+        """Opens sessions until there are `count`, busy ones included. A run will report any failure."""
         for session in self._idle.connections[::-1][:count]:  # Or they might close just before their use.
             session.used_at = time.monotonic()
         with suppress(Refused, Unreachable):
             for _ in range(count):
-                if server.workers.count >= count:
+                if server.sessions.count >= count:
                     return
-                session = await server.open_worker(urgent=False)
-                if server.workers.count > count:  # Runs have opened their own meanwhile.
+                session = await server.open_session(urgent=False)
+                if server.sessions.count > count:  # Runs have opened their own meanwhile.
                     session.close()
                 await warm_up(session)
                 self.put(session)

@@ -10,12 +10,12 @@ from pg_relay.failure import Failure
 from pg_relay.processor.postgres.allowance import Allowance
 from pg_relay.processor.postgres.connecting import (
     ANSWER_SECONDS,
+    SESSION_IDLE_SECONDS,
     SETTINGS,
-    WORKER_IDLE_SECONDS,
     Refused,
     Server,
     Unreachable,
-    open_session,
+    connect_to,
     optional_settings,
     settings_for,
 )
@@ -46,24 +46,24 @@ class RemoteServer:
         self.name, self.target, self._secrets = name, target, secrets
         self.home: Server | None = None
         """pg_relay's own server."""
-        self.workers = Allowance[Session]()
+        self.sessions = Allowance[Session]()
         self._silence, self._silent_until = "", 0.0
         self._spare, self._count_at = 0, 0.0
         self._learnt: dict[float, tuple[str, dict[str, str]]] = {}
         """The answer of `_learn`, by the server's start time, so that it is asked again after a restart."""
 
-    async def open_worker(self, kind: SessionKind, *, urgent: bool) -> Session:
-        """Raises Unreachable or Refused, as Server.open_worker() does."""
-        return await self.workers.open(lambda: self.log_in(kind, "pg_relay worker"), urgent=urgent)
+    async def open_session(self, kind: SessionKind, *, urgent: bool) -> Session:
+        """Raises Unreachable or Refused, as Server.open_session() does."""
+        return await self.sessions.open(lambda: self.log_in(kind, "pg_relay session"), urgent=urgent)
 
     async def log_in(self, kind: SessionKind, name: str) -> tuple[Session, int]:
         """Returns the session, and how many more the server can spare."""
         began = time.monotonic()
         if began < self._silent_until:
             raise Unreachable(self._silence)
-        settings = SETTINGS | {"idle_in_transaction_session_timeout": f"{WORKER_IDLE_SECONDS}s"}
+        settings = SETTINGS | {"idle_in_transaction_session_timeout": f"{SESSION_IDLE_SECONDS}s"}
         try:
-            session, identity = await open_session(
+            session, identity = await connect_to(
                 self._parameters(kind), settings_for(kind, settings), name, counts=began >= self._count_at
             )
         except Unreachable as error:
@@ -118,6 +118,6 @@ async def _learn(session: Session, started: float) -> tuple[str, dict[str, str]]
         history = ((await within(ANSWER_SECONDS, session, _HISTORY)).value or b"").decode()
     settings = await optional_settings(session)
     if session.info.server_version >= 140000:
-        settings["idle_session_timeout"] = f"{WORKER_IDLE_SECONDS}s"
+        settings["idle_session_timeout"] = f"{SESSION_IDLE_SECONDS}s"
     await within(ANSWER_SECONDS, session, "RESET ALL")
     return history, settings

@@ -361,7 +361,7 @@ class Session:
 
 
 def literal(text: str) -> str:
-    """For a script, which can have no arguments. It needs no connection: every worker speaks UTF-8."""
+    """For a script, which can have no arguments. It needs no connection: every session speaks UTF-8."""
     return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 

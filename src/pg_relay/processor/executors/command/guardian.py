@@ -1,7 +1,7 @@
 """The process between a Processor and one run of a command. It runs as a script, on the standard library.
 
-It holds a copy of the socket of the run's worker, and exits only when the command's process group is gone.
-So the worker's backend, and with it the lease, outlasts the command even if the Processor is killed.
+It holds a copy of the socket of the run's session, and exits only when the command's process group is gone.
+So the session's backend, and with it the lease, outlasts the command even if the Processor is killed.
 
 Standard input brings the order as a line of JSON, and then heartbeats. The command is ended when they stop.
 Standard output takes two lines of JSON: the command's pid, and how it ended.

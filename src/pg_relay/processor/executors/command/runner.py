@@ -1,6 +1,6 @@
 """One run of a command: at least once, and never beside its own repeat.
 
-The run takes a worker that executes nothing. Its backend is on the lease, and guardian.py keeps it there.
+The run takes a session that executes nothing. Its backend is on the lease, and guardian.py keeps it there.
 """
 
 import asyncio
@@ -27,9 +27,9 @@ _GUARDIAN = str(Path(__file__).with_name("guardian.py"))
 
 
 async def execute(attempt: Attempt) -> Result:
-    run, worker = attempt.run, await attempt.connect()
-    await attempt.attach(worker)
-    if worker.closed:
+    run, session = attempt.run, await attempt.connect()
+    await attempt.attach(session)
+    if session.closed:
         return UNSTARTED
     environment = environment_for(run, os.environ)
     try:
@@ -38,7 +38,7 @@ async def execute(attempt: Attempt) -> Result:
             env=environment,
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
-            pass_fds=[worker.share_socket()],
+            pass_fds=[session.share_socket()],
             start_new_session=True,  # Ctrl-C, and whatever kills the Processor's group, must not reach it.
         )
     except OSError as error:
@@ -51,9 +51,9 @@ async def execute(attempt: Attempt) -> Result:
     ending = asyncio.create_task(_read_outcome(guardian))
     reason = "its Processor stopped answering"
     try:
-        await _beat_until(ending, worker, guardian.stdin)
+        await _beat_until(ending, session, guardian.stdin)
     except (ConnectionLost, SqlError) as error:
-        reason = f"its worker was lost: {error}"
+        reason = f"its session was lost: {error}"
     except asyncio.CancelledError:
         if not attempt.aborted:
             raise
@@ -86,10 +86,10 @@ def environment_for(run: Run, inherited: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-async def _beat_until(ending: "asyncio.Task[Any]", worker: Session, guardian: asyncio.StreamWriter) -> None:
+async def _beat_until(ending: "asyncio.Task[Any]", session: Session, guardian: asyncio.StreamWriter) -> None:
     """Each heartbeat shows the guardian that this process runs, and that the lease's backend answers it."""
     while not (await asyncio.wait([ending], timeout=BEAT_SECONDS))[0]:
-        await within(SILENCE_SECONDS, worker, "SELECT")
+        await within(SILENCE_SECONDS, session, "SELECT")
         guardian.write(b".")
 
 

@@ -87,17 +87,17 @@ class ReturnedRows:
         self._ends_in_query = False
         self._is_cancelled = False
 
-    async def run(self, worker: Session, sql: str) -> Reply:
-        worker.on_result = self._take if wants_rows(self._run) else None
+    async def run(self, session: Session, sql: str) -> Reply:
+        session.on_result = self._take if wants_rows(self._run) else None
         try:
-            return await worker.script(sql, discard_rows=True)
+            return await session.script(sql, discard_rows=True)
         except SqlError:
             if not self._is_cancelled:
                 raise
             self._last, self._ends_in_query = self._arriving or self._last, True
             return Reply()
         finally:
-            worker.on_result = None
+            session.on_result = None
 
     def _take(self, result: PGresult) -> None:
         if result.status != ExecStatus.SINGLE_TUPLE:
@@ -113,12 +113,12 @@ class ReturnedRows:
 
     def _stop_early(self) -> None:
         """Cancels a lone query. In a script a later statement may be the last, and a check needs a count."""
-        worker = self._attempt.worker
-        if worker and not self._run.fail_on_rows and is_plain(self._run.payload or ""):
+        session = self._attempt.session
+        if session and not self._run.fail_on_rows and is_plain(self._run.payload or ""):
             self._is_cancelled = True
-            self._attempt.context.spawn(_cancel_query(worker))
+            self._attempt.context.spawn(_cancel_query(session))
 
-    async def settle(self) -> Result | None:
+    async def conclude(self) -> Result | None:
         """Hands over the report, if there is one. Returns the error that the rows make of the run, if any."""
         if self._run.fail_on_rows and not self._ends_in_query:
             return _NOTHING_CHECKED
@@ -156,14 +156,14 @@ class ReturnedRows:
         except SqlError as error:
             return error.result()._replace(message=f"its rows cannot be sent: {error.message}", context=None)
         except (ConnectionLost, Unreachable, Refused) as error:
-            if attempt.worker:
-                attempt.worker.close()
+            if attempt.session:
+                attempt.session.close()
             raise ConnectionLost(f"its rows could not be stored: {error}") from None
         return None
 
 
-async def _cancel_query(worker: Session) -> None:
+async def _cancel_query(session: Session) -> None:
     """Asks until the query has ended, since a request to a busy server can time out."""
-    while worker.on_result and not worker.closed:
-        await cancel(worker)
+    while session.on_result and not session.closed:
+        await cancel(session)
         await asyncio.sleep(0.2)

@@ -1,7 +1,7 @@
-"""Which worker a row is given to, and what is made ready for a burst, with no database."""
+"""Which session a row is given to, and what is made ready for a burst, with no database."""
 
 from pg_relay_server.dispatch.policy.rows import Launch, Start
-from pg_relay_server.dispatch.policy.workers import IdleWorkers, early_claim, logins_for, start_of
+from pg_relay_server.dispatch.policy.sessions import IdleSessions, early_claim, logins_for, start_of
 from pg_relay_server.dispatch.protocol import INLINE, POOLED, Backend, Burst, SessionKind
 from tests.dispatch.rows import MINUTE, candidate, job, make
 
@@ -10,7 +10,7 @@ ALICE, BOB = SessionKind("alice"), SessionKind("bob")
 
 def pids(idle, kinds, slots):
     starts = idle.assign([Start(n, n, kind, may_prefetch=True) for n, kind in enumerate(kinds)], slots)
-    return [start.worker and start.worker.pid for start in starts]
+    return [start.session and start.session.pid for start in starts]
 
 
 def burst(jobs, kind=POOLED, due_us=MINUTE):
@@ -18,16 +18,16 @@ def burst(jobs, kind=POOLED, due_us=MINUTE):
 
 
 def test_prefetched_runs_are_spread_evenly_and_the_rest_wait():
-    assert pids(IdleWorkers([Backend(1, 0), Backend(2, 0)], prefetch=2), [POOLED] * 6, 2) == [2, 1, 2, 1]
+    assert pids(IdleSessions([Backend(1, 0), Backend(2, 0)], prefetch=2), [POOLED] * 6, 2) == [2, 1, 2, 1]
 
 
-def test_a_worker_is_never_given_the_job_of_another_role():
-    assert pids(IdleWorkers([Backend(1, 0, ALICE)], prefetch=9), [BOB, ALICE, BOB, ALICE], 2) == [None, 1, 1]
+def test_a_session_is_never_given_the_job_of_another_role():
+    assert pids(IdleSessions([Backend(1, 0, ALICE)], prefetch=9), [BOB, ALICE, BOB, ALICE], 2) == [None, 1, 1]
 
 
 def test_a_quick_roles_jobs_queue_on_its_session_instead_of_logging_in():
-    assert pids(IdleWorkers([Backend(1, 0, ALICE)]), [ALICE] * 2, 2) == [1, None]
-    assert pids(IdleWorkers([Backend(1, 0, ALICE)], quick_roles=["alice"]), [ALICE] * 2, 2) == [1, 1]
+    assert pids(IdleSessions([Backend(1, 0, ALICE)]), [ALICE] * 2, 2) == [1, None]
+    assert pids(IdleSessions([Backend(1, 0, ALICE)], quick_roles=["alice"]), [ALICE] * 2, 2) == [1, 1]
 
 
 def test_only_an_admins_job_is_prefetched():

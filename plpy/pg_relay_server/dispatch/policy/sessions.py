@@ -1,4 +1,4 @@
-"""Which worker runs each row, and which workers are worth opening ahead of a burst."""
+"""Which session runs each row, and which sessions are worth opening ahead of a burst."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -21,23 +21,23 @@ MIN_PREFETCH_TIMEOUT_SECONDS = 10
 JOBS_FOR_A_LOGIN = 16
 # Quick jobs are bound by CPU and WAL, where more sessions than this only contend.
 LOGINS_FOR_A_BURST = 8
-# A claim takes about this long for each job, during which no worker has anything to do.
+# A claim takes about this long for each job, during which no session has anything to do.
 CLAIM_US = 200
 # So a large claim starts that much early, within these bounds.
 MIN_LEAD_US, MAX_LEAD_US = 10_000, 200_000
-# Bursts are looked for once a second, so this leaves at least a second in which to open workers.
+# Bursts are looked for once a second, so this leaves at least a second in which to open sessions.
 FORESIGHT_US = 2_000_000
 
 
-class IdleWorkers:
-    """The workers that a poll has offered, and that its claim has not used yet."""
+class IdleSessions:
+    """The sessions that a poll has offered, and that its claim has not used yet."""
 
     def __init__(
-        self, workers: Iterable[Backend] = (), prefetch: int = 1, quick_roles: Collection[str] = ()
+        self, sessions: Iterable[Backend] = (), prefetch: int = 1, quick_roles: Collection[str] = ()
     ) -> None:
         self._by_kind: defaultdict[SessionKind | None, list[Backend]] = defaultdict(list)
-        for worker in workers:
-            self._by_kind[worker.kind].append(worker)
+        for session in sessions:
+            self._by_kind[session.kind].append(session)
         self._prefetch = prefetch
         self._quick_roles = set(quick_roles)
 
@@ -46,7 +46,7 @@ class IdleWorkers:
         return list(self._quick_roles - {kind.role for kind, idle in self._by_kind.items() if kind and idle})
 
     def rows_for(self, want: Want, slots: int) -> int:
-        """How many rows of a line could be given to `slots` workers."""
+        """How many rows of a line could be given to `slots` sessions."""
         if want.action_type not in SQL_ACTION_TYPES:
             return slots
         line = want.line
@@ -55,7 +55,7 @@ class IdleWorkers:
         return slots + min(slots, logins + pooled) * (self._prefetch - 1)
 
     def assign(self, ready: list[Start], slots: int) -> list[Start]:
-        """Of one line's rows: up to `slots`, and those that can wait behind them on their workers."""
+        """Of one line's rows: up to `slots`, and those that can wait behind them on their sessions."""
         assigned: list[Start] = []
         takers: defaultdict[SessionKind | None, list[Backend]] = defaultdict(list)  # May be given more.
         queued: Counter[SessionKind | None] = Counter()
@@ -65,11 +65,11 @@ class IdleWorkers:
             spares_a_login = bool(kind and sharing and not idle and kind.role in self._quick_roles)
             if slots and not spares_a_login:
                 slots -= 1
-                assigned.append(start._replace(worker=idle.pop()) if idle else start)
-                if worker := assigned[-1].worker:
-                    sharing.append(worker)
+                assigned.append(start._replace(session=idle.pop()) if idle else start)
+                if session := assigned[-1].session:
+                    sharing.append(session)
             elif spares_a_login or queued[kind] < len(sharing) * (self._prefetch - 1):
-                assigned.append(start._replace(worker=sharing[queued[kind] % len(sharing)], prefetched=True))
+                assigned.append(start._replace(session=sharing[queued[kind] % len(sharing)], prefetched=True))
                 queued[kind] += 1
         return assigned
 
@@ -83,12 +83,12 @@ def start_of(launch: Launch) -> Start:
     candidate = launch.candidate
     row, run = candidate.row, candidate.run
     kind = None if candidate.refusal else run.session_kind
-    # These get a worker to themselves: a run that may be what crashes the server, so that the blame is clear,
-    # and one in another database, where no commit mark could show how far a worker has got. On another
-    # server the lease shows that.
+    # Two more kinds of run are never prefetched. The repeat of an interrupted run may be what crashes the
+    # server, and the blame must be clear. A run in another database leaves no commit mark, by which recovery
+    # tells how far a session has got. (On another server, the lease shows that.)
     is_unmarked = run.database is not None and run.server is None
     is_alone = kind is None or row.refire or is_unmarked or not can_wait(run)
-    # A user's job could be slow on purpose, so a pooled worker prefetches only events and admins' short work.
+    # A user's job could be slow on purpose, so pooled sessions prefetch only events and admins' short work.
     is_trusted = (not run.detached or row.kind == "task") and (candidate.by_admin or run.job_name is None)
     return Start(row.id, run.run_id, kind, not is_alone and (kind != POOLED or is_trusted), launch)
 
