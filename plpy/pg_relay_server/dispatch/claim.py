@@ -9,7 +9,7 @@ from pg_relay_server.dispatch.hooks import Hooks
 from pg_relay_server.dispatch.policy import launch, sessions
 from pg_relay_server.dispatch.policy.changes import Changes
 from pg_relay_server.dispatch.policy.last_chance import LastChance
-from pg_relay_server.dispatch.policy.lines import COMMIT_LAG_US
+from pg_relay_server.dispatch.policy.lines import recent_position
 from pg_relay_server.dispatch.policy.rows import WORKFLOWS, Channel, Claimer, Due, Launch, Start
 from pg_relay_server.dispatch.policy.sessions import IdleSessions
 from pg_relay_server.dispatch.protocol import Front, Run, Want
@@ -23,8 +23,8 @@ from pg_relay_server.instants import sendable
 MAX_BYTES = 512 * 1024
 # The events that one claim merges into others. A longer backlog takes several claims, before its run starts.
 MAX_MERGED = 5000
-# A workflow's row costs a poll 0.4 ms, and another workflow's step waits for three polls. With no such
-# limit, that step was 300 ms late beside 10,000 wide runs.
+# The most that a Want with is_brief takes. Each row of a workflow adds 0.4 ms to a poll, and another
+# workflow needs three polls to start a step. Without this, that step was 300 ms late beside 10,000 wide runs.
 BRIEF_ROWS, BRIEF_BYTES = 16, 96 * 1024
 
 
@@ -41,7 +41,7 @@ class Claim:
         """Of the payloads that merging has brought in, which were not known when their rows were counted."""
         self.runs: list[Run] = []
         self.handled = 0
-        """Rows that became no run: held, skipped, expired, refused, merged, or a workflow's."""
+        """Counts the rows that became no run: held, skipped, expired, refused, merged, or a workflow's."""
 
     @property
     def is_full(self) -> bool:
@@ -77,6 +77,7 @@ class Claim:
         if leased and channel.has_rate_limit:
             lines.note_starts(want.line.channel, leased, self._now_us)
 
+        # Due rows remain either because this claim stopped short (`more`), or because they are blocked.
         head, next_us = lines.head_and_next(want, self._now_us)
         is_due = head is not None and head[0] <= self._now_us
         is_at_limit = channel.room is not None and slots == max(channel.room, 0) and leased >= slots
@@ -84,7 +85,7 @@ class Claim:
         searches_on = locked.search not in (None, want.search)
         more = is_due and not is_at_limit and (left_some or handled > 0 or searches_on)
         blocked_by = None if more or not is_due else channel.held_by if is_at_limit else "rows"
-        recently = self._now_us - COMMIT_LAG_US, 0
+        recently = recent_position(self._now_us)
         return Front(
             was_served=leased + handled > 0,
             more=more,
@@ -103,6 +104,7 @@ class Claim:
         return rows
 
     def _start(self, rows: list[Due], slots: int, template: Run, number: int) -> None:
+        """Leases the locked rows that may start. Routine rows skip the gate and the launch policy."""
         locked = candidates.of([row for row in rows if not row.is_routine], template, self._now_us)
         to_decide = let_through(locked, self._now_us)
         self.handled += len(locked) - len(to_decide)
@@ -110,7 +112,7 @@ class Claim:
             self._hooks().serve(to_decide, self._now_us)
             self.handled += len(to_decide)
             return
-        if to_decide and to_decide[0].row.kind == "task":  # A line with one task has nothing else.
+        if to_decide and to_decide[0].row.kind == "task":  # Tasks share no line with other rows.
             to_decide = self._hooks().prepare_tasks(to_decide)
 
         changes = Changes()
@@ -164,7 +166,7 @@ def _first_of_merge_keys(launches: list[Launch]) -> list[Launch]:
 
 
 def _template(want: Want, channel: Channel) -> Run:
-    """The run that a routine row of the line becomes, but for what its lease will say."""
+    """What the runs of the line's routine rows have in common. `_run_of` adds the fields of each lease."""
     return Run(
         0,
         0,

@@ -11,9 +11,9 @@ _LOOKS_AFTER_A_STEP = 10
 
 
 def watch(seen: ClockWatch | None, now_us: int, *, may_look: bool) -> ClockWatch | None:
-    """Finding the rows means reading all that wait, so it takes a sign of a step.
+    """Looks for stranded rows only after the clock is seen to go back, since that reads every waiting row.
 
-    A claimer that has seen nothing yet looks for one in the history.
+    `seen` has the latest time that this claimer saw. Without it, the audit log and the jobs are asked.
     """
     future_us = now_us + policy.SMALL_STEP_US
     if seen is None and not may_look:

@@ -41,7 +41,7 @@ def claim(claimer: Claimer, limits: Mapping[str, int], hooks: Hooks) -> list[Run
             runs_before = len(claim.runs)
             front = claim.take(table.want(entry, slots))
             table.answered(entry, front, clock)
-            is_spent = entry.share.lane == WORKFLOW_ROWS and front.more  # Its rows become no runs.
+            is_spent = entry.share.lane == WORKFLOW_ROWS and front.more  # Or this loop would never end.
             capacity.release(entry.share, 0 if is_spent else slots - (len(claim.runs) - runs_before))
             if front.was_served:
                 served.pop(entry.line, None)
@@ -52,9 +52,9 @@ def claim(claimer: Claimer, limits: Mapping[str, int], hooks: Hooks) -> list[Run
 
 
 def _heads(claimer: Claimer, at_us: int) -> list[Head]:
-    """Every event is leased, and a workflow's steps go only to a caller that names their channel.
+    """The lines that claim() may take from, none of them in batches.
 
-    What runs on another server is left to Processors.
+    A workflow's steps go only to a caller that names their channel. Other servers are left to Processors.
     """
     swept = lines.sweep(claimer, Sweep(), at_us)
     heads = list(swept.heads)

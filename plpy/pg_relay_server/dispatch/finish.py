@@ -35,14 +35,14 @@ def end_or_keep(run_id: int, outcome: Outcome, hooks: Hooks) -> bool:
     return not end_leases({run_id: outcome}, hooks) or leases.keep(run_id, outcome)
 
 
-def end_events(reports: list[Record], hooks: Hooks) -> None:
+def end_events(failures: list[Record], hooks: Hooks) -> None:
     """Ends the events of a batch that did not simply succeed, in the batch's own transaction."""
-    by_id = {report["id"]: report for report in reports}
+    by_id = {failure["id"]: failure for failure in failures}
     changes = Changes()
     for run in ended.lock_events(list(by_id)):
-        report = by_id[run.row.id]
-        timing = {field: report[field] for field in ("run_id", "started_us", "finished_us", "pid")}
-        outcome = policy.of_batched_event(read(Result, report), report.get("timeout_seconds", 0))
+        failure = by_id[run.row.id]
+        timing = {field: failure[field] for field in ("run_id", "started_us", "finished_us", "pid")}
+        outcome = policy.of_batched_event(read(Result, failure), failure.get("timeout_seconds", 0))
         policy.end_batched_event(run._replace(**timing), outcome, calendar, changes)
     _write(changes, hooks)
 

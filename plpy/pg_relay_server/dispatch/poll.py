@@ -49,6 +49,8 @@ def _take_results(poll: Poll, hooks: Hooks, began_us: int) -> Answer:
     if looks_at_leases:
         leases.take_back(poll.running, processor_id)
 
+    # If another transaction has locked a run's rows, the outcome is kept on the lease for recovery to audit.
+    # If the lease is locked too, the Processor must report it again.
     outcomes = {report.run_id: reported(report.result) for report in reports if report not in abandoned}
     locked = finish.end_leases(outcomes, hooks, processor_id)
     deferred = [run_id for run_id in locked if not leases.keep(run_id, outcomes[run_id], processor_id)]

@@ -11,7 +11,7 @@ VERSION = 3
 """pgrelay._require_protocol() refuses any other. Raise both in each release that changes this module."""
 
 INLINE, DETACHED, DELIVERY, WORKFLOW_ROWS = "inline", "detached", "delivery", "workflow rows"
-"""The lanes. Deliveries take no session, and a workflow's own rows are dealt with inside the poll."""
+"""The lanes. A delivery is a run that takes no session. A workflow's own rows are served inside the poll."""
 
 SQL_ACTION_TYPES = ("adhoc", "sql", "health")
 """Their runs need a session."""
@@ -27,7 +27,7 @@ START: Position = (-(2**63), 0)
 
 
 class Line(NamedTuple):
-    """Names waiting rows that can start oldest first: see sql/core/api/common/rows.sql."""
+    """The key of a line: waiting rows that start oldest first. See _waits_in() in common/rows.sql."""
 
     channel: str
     track: str
@@ -55,6 +55,8 @@ POOLED = SessionKind()
 
 
 class Backend(NamedTuple):
+    """An idle session, as a poll offers it."""
+
     pid: int
     """On another server, a negative number of the Processor's choosing, since pids would clash."""
     started_us: int
@@ -154,6 +156,8 @@ def in_ascii(json_text: str) -> str:
 
 
 class Report(NamedTuple):
+    """Tells the database how a leased run ended."""
+
     run_id: int
     result: Result = OK
     pid: int | None = None
@@ -189,7 +193,7 @@ class Attachment(NamedTuple):
 
 
 class Sweep(NamedTuple):
-    """Asks for the heads of the next lines, in the order of the index."""
+    """Asks for the Head of each line past `after`, as many as one step reads."""
 
     channels: Sequence[str] | None = None
     """With None, the lines of every channel."""
@@ -232,13 +236,14 @@ class Want(NamedTuple):
     cursor: Position = START
     search: KeySearch | None = None
     front_only: bool = False
+    """Not to search for free keys this time."""
     prefetches: bool = True
     is_brief: bool = False
     """Other sources have work too, so this workflow takes only a few rows."""
 
 
 class Front(NamedTuple):
-    """How a line stands, once a claim or a batch has taken from it."""
+    """The answer to a Want: what is left at the front of a line after a claim or a batch."""
 
     was_served: bool = False
     more: bool = False
@@ -263,7 +268,7 @@ class Poll(NamedTuple):
     abilities: Sequence[str] = BASIC_ABILITIES
     """It is given only rows that need nothing else: see pgrelay._channel_needs()."""
     last_resorts: Sequence[str] = ()
-    """Abilities that it lacks settings for. It takes such rows, to fail them, if no live claimer can."""
+    """Abilities that it lacks settings for. If no live claimer has them, it takes such rows to fail them."""
     channels: Sequence[str] | None = None
     """If given, it sweeps and recovers no other channel."""
 
@@ -286,7 +291,7 @@ class Poll(NamedTuple):
     quick_roles: Sequence[str] = ()
     """Roles whose sessions are getting through their jobs in less time each than a login takes."""
     has_last_chance: bool = False
-    """It has a run in progress with last_chance set, and so may not be given another."""
+    """The claimer has a run in progress with last_chance set, and so may not be given another."""
     as_of_us: int | None = None
     """A burst's due_us. The claim is made as at that instant, and does not commit before it."""
 
@@ -326,9 +331,9 @@ class Run(NamedTuple):
     subject: str | None = None
     """Of an alert's email, in place of its channel's."""
     want: int = 0
-    """Its place among the poll's wants."""
+    """The index in Poll.wants of the line that it came from."""
     due_us: int = 0
-    """Where its row stood in line."""
+    """Its row's run_at before the claim. If the row is put back, the line's cursor returns there."""
     launched_us: int = 0
     """With run_id it names this launch, even after a failover has handed the id out again."""
     last_chance: bool = False
@@ -349,9 +354,9 @@ class Run(NamedTuple):
     target: Sequence[str] | None = None
     """The fields of its Target."""
     settles_there: bool = False
-    """It must wait on its server for transactions that began before the end of its period."""
+    """For p_settle, it waits on its own server for transactions that began before its period ended."""
     step_settings: dict[str, str] | None = None
-    """What a step that runs elsewhere would otherwise ask our functions."""
+    """For a step in another database, where our functions are missing: their answers, as settings."""
     ends_session: bool = False
     """No other run is likely to want its session, as it is one of a step's many databases."""
     returns_answer: bool = False

@@ -62,7 +62,7 @@ def recover(channels: Sequence[str] | None, hooks: Hooks) -> Recovery:
 
     locked = end_leases(outcomes, hooks)
     for run_id in locked:
-        # We know that this run never began from the lease ahead of it on its session, which may soon be gone.
+        # Only the lease ahead of it on its session shows that this run never began, and that one may soon go.
         if not outcomes[run_id].started:
             leases.keep(run_id, outcomes[run_id])
     return Recovery(dying, orphaned + len(locked), len(outcomes) - len(locked))

@@ -75,7 +75,8 @@ def _cases(due: list[Candidate], now_us: int) -> Iterator[_Case]:
         if workflow:
             job, is_manual = workflow.job, each.row.options["run_row"] in workflow.manual_runs
             settles_in = workflow.settles_in if is_manual else None
-        # A workflow's manual run gets its period only as it starts, so its steps wait in its place.
+        # p_requires and p_settle wait on a period. A workflow's manual run has none until it starts, so
+        # they are checked for its steps instead. A scheduled run is checked itself, and its steps are not.
         has_period = is_manual if workflow else not (is_manual and "graph" in job.options)
         requires, frozen = job.options.get("requires", []), freezes.get(str(each.run.job_name), ())
         if frozen or requires or settles_in or each.hold or "window" in job.options:
@@ -128,6 +129,7 @@ def _when_period_is_ready(case: _Case, now_us: int, open_in: _OpenIn) -> Wait | 
 def _period_of(candidate: Candidate, now_us: int) -> Period | None:
     if candidate.row.kind == "task":
         return candidate.row.period
+    # A dry run of the launch: the policy is pure, and what it would change is thrown away.
     tried = launch.advance(candidate, now_us, calendar, Changes())
     return tried.period if tried else None
 

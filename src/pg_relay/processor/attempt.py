@@ -22,19 +22,20 @@ from pg_relay_server.dispatch.protocol import (
     Target,
 )
 
-# Holding the run this long before giving it back keeps a full server from being asked in a tight loop.
+# A run that gets no connection is given back only after this long, or a full server would be asked in a loop.
 NO_CONNECTION_SECONDS = 1.0
 _TRY_AGAIN_SECONDS = 0.02
-# The database has signalled the session; a result that was already on its way should still be believed.
+# After the database has ended a run, how long to wait for a result that may already be on its way.
 LAST_WORDS_SECONDS = 1.0
 
-# The database ends a run at its timeout. If it has not by this much later, its tables may be locked.
+# Recovery ends a run at its timeout. If it has not this much later, as when pg_relay's tables are locked,
+# the Processor ends the run itself.
 OWN_TIMEOUT_SECONDS = 0.25
 
 UNSTARTED = Result("unstarted")
 _TIMED_OUT = Result("timeout")
 RECORDED = Result("recorded")
-"""The action's own transaction has audited it, so there is nothing to report."""
+"""The run was audited in its action's own transaction, so there is nothing to report."""
 
 # A connection that fails has no SQLSTATE, only words.
 _SERVER_IS_FULL = ("too many clients", "connection slots are reserved")
@@ -62,7 +63,7 @@ class Attempt:
         self.attached_at: float | None = None
         """When its SQL could begin."""
         self.poll_seconds = 0.0
-        """On another server, how long it waited for its attachment. It is infinite while it waits."""
+        """On another server, how long it waited for a poll to attach its session. Infinite while it waits."""
         self.aborted: Result | None = None
         self.notices = Notices()
         self._task: asyncio.Task[object] | None = None
@@ -205,12 +206,12 @@ class Attempt:
         return is_attached
 
     def cannot_have_committed(self, session: Session, xact_id: str) -> None:
-        """The session was lost before COMMIT was sent. Recovery may be unable to learn that there."""
+        """Tells recovery that COMMIT was never sent, which the other server may be unable to show."""
         if backend := session.remote and session.remote._replace(xact_id=xact_id):
             self.context.outbox.sightings.append(Sighting(self.run.run_id, backend, {"xact_id": None}))
 
     async def _without_session(self, error: Exception) -> Result:
-        """A login that fails is the job's error, unless nobody could have connected."""
+        """The run fails if its own server, role or database refused the login. Otherwise it is given back."""
         reason = str(error)
         is_full = isinstance(error, Crowded) or any(words in reason for words in _SERVER_IS_FULL)
         if self.run.server and not is_full:
@@ -225,4 +226,4 @@ class Attempt:
                 self.context.pool.put(await self.server.open_session())
                 hint = "Check the role, the database, pg_hba.conf and the Processor's password file."
                 return Result("error", reason, "08001", hint=hint)
-        return await self.give_back("cannot open a session connection", reason)
+        return await self.give_back("cannot open a session", reason)

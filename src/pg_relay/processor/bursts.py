@@ -16,7 +16,7 @@ from pg_relay_server.dispatch.protocol import INLINE, Burst, Line
 
 # Each line's timer was set by an answer of its own, so those of one instant differ a little.
 _TIMER_SLACK_SECONDS = 0.01
-# Each is read up to a thousand rows deep.
+# How many lines a poll looks for bursts in, and how often. It reads up to a thousand rows of each.
 _MAX_LINES, _LOOK_SECONDS = 32, 0.5
 
 
@@ -32,9 +32,9 @@ class Bursts:
         if time.monotonic() < self._look_at:
             return []
         soon = self._context.lines.due_soon(time.monotonic() + sessions.FORESIGHT_US / SECOND_US)
-        lines = [each.line for each in soon if each.share.lane.partition("@")[0] == each.line.track][
-            :_MAX_LINES
-        ]
+        # Only jobs and steps that have no key wait on a track with their lane's name, inline or detached.
+        soon = [each for each in soon if each.share.lane.partition("@")[0] == each.line.track]
+        lines = [each.line for each in soon[:_MAX_LINES]]
         self._look_at = time.monotonic() + _LOOK_SECONDS if lines else 0
         return lines
 
@@ -47,7 +47,7 @@ class Bursts:
             theirs = [burst for burst in bursts if burst.kind.server == name and (target or not name)]
             if logins := sessions.logins_for(theirs, free):
                 context.spawn(context.logins.prepare(there, logins, context.config.max_sessions))
-        # An early claim holds up all else, which jobs on a server that does not answer are not worth.
+        # An early claim delays all other work, so another server's jobs count only once it has let us log in.
         ready = [each for each in bursts if not each.kind.server or context.logins.has_ready(each.kind)]
         if early := sessions.early_claim(ready):
             self._due_us, lead_us = early

@@ -17,6 +17,7 @@ DEFAULT_GRACE_SECONDS = 30.0
 class Config:
     dsn: str = field(default="", repr=False)
     workers: int = DEFAULT_WORKERS
+    """--workers and --detached-workers are the sizes of the inline and detached lanes: one session a slot."""
     detached_workers: int = DEFAULT_DETACHED_WORKERS
     grace_seconds: float = DEFAULT_GRACE_SECONDS
     once: bool = False
@@ -33,10 +34,9 @@ class Config:
 
     @property
     def max_sessions(self) -> int:
-        """For sessions. The control connection comes on top."""
         return self.workers + self.detached_workers
 
     @property
     def most_connections(self) -> int:
-        """With the control connection."""
+        """Its sessions, its control connection, and the connections of a worker's atomic handlers."""
         return 1 + self.max_sessions + (self.deliveries if self.has_atomic_handlers else 0)

@@ -47,7 +47,7 @@ class Context:
         self.lines = Lines(self.capacity, may_rest=not config.once)
         self.sweeps = Sweeps()
         self.launched_us: dict[int, int] = {}
-        """For each run, from its launch until the database has its result."""
+        """Run.launched_us of each run that has yet to be reported, for Poll.launches."""
         self.polled_at: float | None = None
         """time.monotonic() of the last answered poll; None while there is no connection."""
         self.tidy_at = 0.0

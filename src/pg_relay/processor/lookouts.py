@@ -25,7 +25,8 @@ _IDLE_SECONDS = 2.5
 _PREPARE = """SELECT pg_catalog.set_config('role', 'none', false),
                      pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', false)"""
 # Of the backends $1, those that exist, by run. A start time that is hidden counts as a match.
-# `blocker` is at the head of the chain of locks, and is spelt as pgrelay._spell_backend() spells it.
+# `blocker` is at the head of the chain of locks, and is spelt as by pgrelay._spell_backend(), which
+# is not installed there.
 _BACKENDS = """
     SELECT json_object_agg(b.run_id, json_build_object(
         'wait_event', a.wait_event, 'wait_event_type', a.wait_event_type, 'blocked_by', waits.pids,

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pg_relay.processor.notices import Notices
@@ -18,7 +18,7 @@ _REPORTS_BESIDE_ATTACHMENTS = 32
 class Outbox:
     reports: list[Report] = field(default_factory=list)
     sessions: dict[int, Session] = field(default_factory=dict)
-    """By run: clean sessions that are still on that run's lease."""
+    """By run: sessions that have been reset, and stay on that run's lease until it is reported."""
     notes: list[Note] = field(default_factory=list)
     lost_batches: list[LostBatch] = field(default_factory=list)
     attachments: list[tuple[Attachment, "asyncio.Future[bool]"]] = field(default_factory=list)
@@ -32,20 +32,17 @@ class Outbox:
         self.notes.append(Note(run_id, notices.lines(), notices.warning))
 
     def take(self, max_reports: int) -> "Outbox":
-        """A session goes with the last report, so that it is on no lease when it is offered again."""
+        """Removes what the next poll will say. Sessions go with the last report, so none is on a lease."""
         if any(attachment.remote for attachment, _ in self.attachments):
             max_reports = min(max_reports, _REPORTS_BESIDE_ATTACHMENTS)
         reports, rest = self.reports[:max_reports], self.reports[max_reports:]
-        taken = Outbox(
-            reports, {} if rest else self.sessions, self.notes, self.lost_batches, self.attachments
-        )
+        taken = replace(self, reports=reports, sessions={} if rest else self.sessions)
         self.reports, self.sessions = rest, self.sessions if rest else {}
-        self.notes, self.lost_batches, self.attachments = [], [], []
-        taken.sightings, self.sightings = self.sightings, []
+        self.notes, self.lost_batches, self.attachments, self.sightings = [], [], [], []
         return taken
 
     def put_back(self, unanswered: "Outbox") -> None:
-        """Saying these twice is harmless. An attachment may or may not have committed, so it is refused."""
+        """After a failed poll. Results can be sent twice. An attachment is in doubt, so it is refused."""
         self.reports += unanswered.reports
         self.notes += unanswered.notes
         self.lost_batches += unanswered.lost_batches

@@ -21,7 +21,7 @@ class PollTimes:
         self._orphans_seen_at: float | None = None
         self.dying = 0
         self.limit = _UNLIMITED
-        """On the runs that a poll reports, and on those that it asks of each line."""
+        """The most runs that a poll may report, and the most that it may ask of each line."""
 
     @property
     def next_at(self) -> float:

@@ -132,7 +132,7 @@ class Polls:
         self._clock_watch = answer.clock
 
     def _sessions_for(self, dealt: list[tuple[Entry, int]], told: Outbox) -> list[Session]:
-        """The idle sessions to offer. One whose run this poll reports can be given its next."""
+        """The idle sessions that the claim may put on leases, with those whose runs this poll reports."""
         context = self._context
         finished = [session for session in told.sessions.values() if not session.closed]
         offered = context.pool.take(

@@ -19,18 +19,21 @@ from pg_relay_server.dispatch.protocol import DELIVERY, INLINE, POOLED, Report, 
 
 MAX_PREFETCH = 32
 STEP_PREFETCH = 96
-"""Quick steps have few sessions, and a poll's own statements cost as much as eight tasks."""
+"""More for steps, which get few sessions. A poll's own statements cost as much as eight tasks."""
 EARLY_PREFETCH = 128
 """For a claim that is made ahead of a burst, when no session is kept waiting for it."""
-# A session with a queue reports this often, and gives back what it has not started after the longer time.
+# A session with prefetched runs reports every REPORT_SECONDS, and gives back those that have not started
+# after QUEUE_SECONDS.
 REPORT_SECONDS, QUEUE_SECONDS = 0.3, 1.0
 QUICK_RUNS_BEFORE_PREFETCH = 4
 QUICK_SECONDS = 0.05
-# A delivery's result waits to share a poll with its channel's others. Of many, it waits for the longer time.
-# Of a few, it waits while they end in quick succession, which halves the polls that eight threads need.
+# A delivery's result waits for others of its channel, so that one poll reports several. With more than
+# MANY_DELIVERIES in flight it waits up to GATHER_SECONDS. With fewer, it waits until none has ended for
+# BRIEF_GATHER_SECONDS, which halves the polls that eight threads need.
 MANY_DELIVERIES = 16
 GATHER_SECONDS, BRIEF_GATHER_SECONDS = 0.02, 0.002
 
+_SUCCEEDED = ("ok", RECORDED.status)
 _Ended = list[tuple[Attempt, Result]]
 
 
@@ -38,7 +41,7 @@ class Runs:
     """While jobs are quick, a poll costs more than a run, so each session is given a queue of several.
 
     Each has its own lease, which names that session. If one is slow or fails, those behind it are given back.
-    Results are held for a moment, so that one poll reports many. A burst of 1,000 jobs takes 179 ms with
+    Results are kept for a moment, so that one poll reports many. A burst of 1,000 jobs takes 179 ms with
     this prefetching, and 805 without.
     """
 
@@ -63,10 +66,10 @@ class Runs:
         return STEP_PREFETCH if all(each.share.source.kind == WORKFLOW for each in entries) else MAX_PREFETCH
 
     def launch(self, runs: list[Run], entry: Entry, server: Server, session: Session | None) -> None:
-        """The runs of one slot."""
+        """Starts runs that share one slot, and one session if they have any. They run one after another."""
         context, queue = self._context, deque[Attempt]()
         context.capacity.take(entry.share)
-        # Long runs may have crowded the server. Short ones, and the first of an admin's source, still get in.
+        # An urgent run may borrow a connection even if detached runs have taken all the server's spare ones.
         lane, source = entry.share
         is_urgent = lane == INLINE or (source.by_admin and context.capacity.running[lane][source] == 1)
         self._last_chances += runs[0].last_chance
@@ -108,7 +111,7 @@ class Runs:
             self.step_pace.ended(entry, attempt)
             ended.append((attempt, result))
             context.counters.run_ended(run, result, seconds)
-            if queue and (result.status not in ("ok", "recorded") or time.monotonic() > give_back_at):
+            if queue and (result.status not in _SUCCEEDED or time.monotonic() > give_back_at):
                 give_back()
             elif not queue or time.monotonic() > report_at:
                 self._report(ended, entry)
@@ -116,7 +119,7 @@ class Runs:
 
         if first.login and attempt.session:
             context.logins.note_pace(attempt.session, seconds, QUICK_SECONDS)
-        if result.status in ("ok", "recorded") and seconds < QUICK_SECONDS:
+        if result.status in _SUCCEEDED and seconds < QUICK_SECONDS:
             entry.spells.run_was_quick(time.monotonic())
         self._last_chances -= first.last_chance
         self._release_session(attempt, result)
@@ -125,7 +128,11 @@ class Runs:
     def _give_back_if_slow(
         self, attempt: Attempt, started: float, give_back: Callable[[], None]
     ) -> asyncio.TimerHandle:
-        """A wait for a poll does not count. Queues that were given back for it would make polls slower."""
+        """Gives back the runs queued behind this one, once it has taken QUICK_SECONDS.
+
+        On another server a run first waits for a poll to attach it. That time does not count, since giving
+        runs back would only add to the polls.
+        """
 
         def look() -> None:
             if attempt.over:
@@ -156,7 +163,7 @@ class Runs:
                 del context.launched_us[run.run_id]
             else:
                 context.outbox.reports.append(Report(run.run_id, result, session.pid if session else None))
-            if result.status not in ("ok", "recorded"):  # Its row may go back to where it stood.
+            if result.status not in _SUCCEEDED:  # Its row may go back to where it stood.
                 context.lines.look_again(entry.line, (run.due_us, 0))
         ended.clear()
         if entry.share.lane != DELIVERY:

@@ -14,15 +14,17 @@ from pg_relay.processor.context import Context
 from pg_relay_server.dispatch.policy.lines import Entry
 from pg_relay_server.dispatch.policy.rows import STEPS
 
-# With four, the control backend stood idle a third of the time. A line with batches leases only a few tasks.
+# The fewest sessions for a line of steps. With four, the control backend stood idle a third of the time.
+# A line that also has batches leases only a few tasks, and so needs fewer.
 FEWEST_SESSIONS, FEWEST_BESIDE_BATCHES = 8, 3
 # About what the control backend needs to lease a task, end it and queue the next.
 TASK_SECONDS = 0.0004
 RUNS_MEASURED = 32
-# A busy CPU or a new backend adds up to this much, so a shorter run counts as the quickest of its SQL.
+# A busy CPU or a new backend can add this much to a run. So for a shorter run, the best time that the same
+# SQL has had is counted instead.
 NOISE_SECONDS = 0.1
 STATEMENTS_KEPT = 2000
-# A run is slow once its SQL has taken this long, or it has waited that long for a connection.
+# A run is slow once its SQL has taken SLOW_SECONDS, or its login and SQL together SLOW_LOGIN_SECONDS.
 SLOW_SECONDS, SLOW_LOGIN_SECONDS = NOISE_SECONDS, 0.5
 SESSIONS_FOR_A_SLOW_RUN = 4
 

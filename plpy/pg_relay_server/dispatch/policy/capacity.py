@@ -8,7 +8,7 @@ from pg_relay_server.dispatch.policy.turns import Ask, Lane, Rota, Source, deal
 
 
 class Share(NamedTuple):
-    """What a line's runs count against."""
+    """The lane whose slots a line's runs take, and the source that is charged with them."""
 
     lane: str
     source: Source
@@ -22,7 +22,7 @@ class Capacity:
         self.rotas = dict.fromkeys(lanes, Rota())
 
     def lane_on(self, server: str, like: str) -> str:
-        """The name of another server's own lane. A server that is silent then holds no slot of any other."""
+        """Another server's copy of the lane `like`, so that a silent server fills no slots but its own."""
         if (name := f"{like}@{server}") not in self.lanes:
             self.lanes[name] = self.lanes[like]
             self.free[name], self.running[name], self.rotas[name] = self.lanes[like].size, Counter(), Rota()

@@ -7,7 +7,7 @@ from pg_relay_server.dispatch.protocol import Result
 
 
 class Update(TypedDict, total=False):
-    """To a queue row, which is then no longer running. A field that is left out or None keeps its value."""
+    """A change to a queue row. It always clears run_id. A field that is left out or None keeps its value."""
 
     run_at_us: int | None
     scheduled_us: int
@@ -16,11 +16,12 @@ class Update(TypedDict, total=False):
     refire: bool | None
     paused: bool
     alone: bool
+    """The event must not share a batch again."""
     resolution: str | None
     uncount: bool
-    """Takes back the launch that the claim counted."""
+    """Takes one off run_count, which the claim had raised."""
     launched_us: int
-    """Counts a launch that took no lease."""
+    """Raises run_count for a launch that took no lease, as a workflow's does."""
     last_status: str
     last_run_us: int
     last_run_id: int | None
@@ -44,7 +45,7 @@ class ExtraRun(NamedTuple):
 
 
 class Coverage(NamedTuple):
-    """Some time that a job's run has covered, or that is a gap unless a run is at it."""
+    """A range of a job's time, in the state "covered" or "gap". See jobs/coverage.sql."""
 
     job_id: int
     name: str
@@ -63,7 +64,7 @@ class Notification(NamedTuple):
 
 
 class ChannelHold(NamedTuple):
-    """Nothing more is to start on a channel for a while."""
+    """Nothing more is to start on a channel for a while, as its endpoint has asked."""
 
     channel: str
     until_us: int
@@ -85,7 +86,7 @@ class Changes:
         self.coverage: list[Coverage] = []
         self.notifications: list[Notification] = []
         self.rows_to_send: list[int] = []
-        """The runs whose rows, if they left any, are to be sent."""
+        """The runs whose stored rows, if any, now go to their job's p_on_rows channel."""
         self.holds: list[ChannelHold] = []
         self.ended_steps: list[Audit] = []
         """For the workflow package, once the rest has been written."""

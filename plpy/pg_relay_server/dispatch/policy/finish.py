@@ -1,6 +1,7 @@
 """What the end of a run means: its audit row, what follows from it, and what becomes of its queue row.
 
-Every run ends in `record`, whether it was launched or not, except most events that succeed.
+Every run ends in `record`, whether it was launched or not. The exception is a routine event that succeeds,
+which sql/core/api/dispatch/finish.sql ends.
 """
 
 import random
@@ -14,7 +15,9 @@ from pg_relay_server.dispatch.protocol import FAILED_CHECK, LostBatch, Result
 from pg_relay_server.schedules.errors import SpecError
 
 MAX_BACKOFF_US = 3600 * SECOND_US
-MAX_INTERRUPTIONS = 3
+MAX_INTERRUPTIONS = (
+    3  # pgrelay._lease_status() repeats this, to foretell a dead lease's status for the views.
+)
 # One mistaken Retry-After must not stop a channel for a year.
 MAX_HOLD_US = 24 * 3600 * SECOND_US
 # Enough for an hourly job to retry each occurrence for three days. A one-second job would queue 259,200.
@@ -68,7 +71,7 @@ def of_batched_event(result: Result, timeout_seconds: float) -> Outcome:
 
 
 def of_lost_batch(batch: LostBatch) -> Outcome:
-    """A lone event takes the blame. Otherwise nobody knows which was at fault, so none does."""
+    """A lone event is given its batch's result. Of several, the culprit is unknown, so none is blamed."""
     if len(batch.ids) == 1:
         return of_batched_event(batch.result, batch.timeout_seconds)
     if batch.result.status == "error":
@@ -84,6 +87,7 @@ def end_batched_event(run: EndedRun, outcome: Outcome, calendar: Calendar, chang
 
 
 def end_run(run: EndedRun, outcome: Outcome, calendar: Calendar, changes: Changes) -> None:
+    """Puts an interrupted row back. For other results: moves the span, retries or ends the row, audits."""
     if run.stopped and not outcome.started:
         outcome = Outcome(Result("cancelled", run.stopped))
     if outcome.finished_us is not None:
@@ -96,7 +100,7 @@ def end_run(run: EndedRun, outcome: Outcome, calendar: Calendar, changes: Change
             _put_back(run, interruptions, outcome.started, changes)
             periods.take(run.row, run.period and run.period._replace(is_fixed=False), changes)
             if outcome.started:
-                # The run that takes its place will count the skipped slots.
+                # The repeat's audit row will count the skipped occurrences.
                 record(run._replace(skipped_slots=0), result, changes, runs_again=True)
             return
         result = Result("error", f"interrupted {MAX_INTERRUPTIONS} times in a row; last: {result.message}")
@@ -153,7 +157,7 @@ def _makes_up(run: EndedRun) -> bool:
 
 
 def _users_part(context: str) -> str | None:
-    """Without our own frames, which start with the line that quotes a channel's action after its run id."""
+    """An error's CONTEXT without pg_relay's frames, the first of which quotes "/*pg_relay RUN_ID*/ACTION"."""
     inner, found, _ = context.rpartition("/*pg_relay ")
     if found:
         return inner.rpartition("\n")[0] or None
@@ -161,7 +165,7 @@ def _users_part(context: str) -> str | None:
 
 
 def _tell_of_failure(run: EndedRun, result: Result, changes: Changes) -> None:
-    # A retry that is never launched leaves the failure before it standing.
+    # If a retry expires or is skipped, the failure of the attempt before it has become final.
     failed = result.status == "error" or (run.attempt > 1 and result.status in ("expired", "skipped"))
     if failed and run.row.on_failure:
         changes.notifications.append(Notification(run.row.on_failure, run, result))
@@ -173,8 +177,7 @@ def _tell_of_success(run: EndedRun, result: Result, changes: Changes) -> None:
 
 
 def _send_rows(run: EndedRun, result: Result, changes: Changes) -> None:
-    stands = result.status == "ok" or result.committed or result.sqlstate == FAILED_CHECK
-    if stands and "on_rows" in run.row.options:
+    if (periods.is_done(result) or result.sqlstate == FAILED_CHECK) and "on_rows" in run.row.options:
         changes.rows_to_send.append(run.run_id)
 
 
@@ -230,7 +233,7 @@ def _put_back(run: EndedRun, interruptions: int, started: bool, changes: Changes
 def _conclude(
     run: EndedRun, result: Result, retry_us: int | None, calendar: Calendar, changes: Changes
 ) -> int:
-    """Decides what becomes of the row. Returns how many slots passed while a recurring job ran."""
+    """Decides what becomes of the row. Returns how many occurrences passed while a recurring job ran."""
     row = run.row
     changes.update(row.id, {"interruptions": 0, "refire": False})
     # An unmoved run_at means that the claim found no further occurrence.
@@ -267,6 +270,7 @@ def resolve(run: EndedRun, result: Result, changes: Changes) -> None:
 
 
 def skip_overrun(run: EndedRun, calendar: Calendar, changes: Changes) -> int:
+    """Moves a job past the occurrences that came due while it ran, and returns how many they were."""
     if run.rescheduled or run.row.catches_up or run.row.run_at_us > run.finished_us:
         return 0
     timetable = Timetable.of(run.row, calendar)

@@ -1,7 +1,7 @@
-"""A Python worker has one run at a time that a further interruption would fail.
+"""A run is on its last chance if one more interruption would fail it. A worker has one such run at a time.
 
-A handler that crashes its process interrupts every run there. With one such run at a time, only the culprit
-fails.
+A handler that crashes its process interrupts every run there. If their last chances came together, the
+innocent runs would fail with the culprit.
 """
 
 from dataclasses import dataclass
@@ -12,16 +12,16 @@ from pg_relay_server.dispatch.policy.rows import Launch
 
 @dataclass
 class LastChance:
-    """A claimer's one place for such a run."""
+    """A worker's one place for a run on its last chance."""
 
     is_taken: bool
 
     def most_interruptions(self, action_type: str) -> int:
-        """A row that has had more cannot start now."""
+        """The claim passes over rows that have been interrupted more often than this."""
         return _most_without_place(action_type) if self.is_taken else MAX_INTERRUPTIONS
 
     def admit(self, launches: list[Launch]) -> list[Launch]:
-        """Marks the first that needs the place, if it is free, and leaves out the others that do."""
+        """Gives the place, if it is free, to the first launch that needs it. Drops the others that do."""
         admitted = []
         for each in launches:
             row, run = each.candidate.row, each.candidate.run

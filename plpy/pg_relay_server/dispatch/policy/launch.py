@@ -19,7 +19,11 @@ def advance_all(due: list[Candidate], now_us: int, calendar: Calendar, changes: 
 
 
 def advance(candidate: Candidate, now_us: int, calendar: Calendar, changes: Changes) -> Launch | None:
-    """None if the row is not to run. Then `changes` has its audit row, and what becomes of it."""
+    """Works out a launch: the occurrence that it is for, its period, and when its job is next due.
+
+    None if the row has expired, is too late, has a broken spec, or is a backfill with nothing left. Only then
+    is anything added to `changes`: a launch is written with its lease.
+    """
     row = candidate.row
     timetable = Timetable.of(row, calendar)
     scheduled_us = row.scheduled_us or (timetable.occurrence(row.run_at_us) if timetable else row.run_at_us)
@@ -42,7 +46,7 @@ def advance(candidate: Candidate, now_us: int, calendar: Calendar, changes: Chan
         may_have_missed = after_us - row.run_at_us >= SECOND_US
         missed = timetable.skip_past(row.run_at_us, now_us)[1] if timetable and may_have_missed else 0
         on_time = timetable is not None and not missed and row.attempt == 1
-        # A job's last run leaves nothing to a later one.
+        # The period of a job's last run reaches up to now, as no later run could take the rest.
         as_of_us = now_us if timetable and next_us is None else candidate.as_of_us or now_us
         period = periods.of_launch(row, scheduled_us, as_of_us, calendar, on_time=on_time)
     except SpecError as error:
@@ -72,7 +76,7 @@ def advance(candidate: Candidate, now_us: int, calendar: Calendar, changes: Chan
 
 
 def _may_be_skipped(row: QueueRow) -> bool:
-    """An occurrence or a retry may be too late. A manual run, a backfill or an interrupted run is owed."""
+    """p_max_lateness skips an occurrence or a retry, but no manual run, backfill or interrupted run."""
     return (row.kind == "job" or row.attempt > 1) and not row.backfill and not row.refire
 
 

@@ -1,6 +1,8 @@
 """A claimer's table of lines: which have rows due, when the others will, and where to look in each.
 
 Sweeps, wake-ups and the answers to claims feed it. It only says where to look, so losing it loses no work.
+A line is due (it gets slots in the next deal), blocked (its due rows could not start), or idle, perhaps with
+a timer for its next row.
 Times that end in `_at` are seconds on the claimer's own clock.
 """
 
@@ -30,23 +32,28 @@ from pg_relay_server.dispatch.protocol import (
     Want,
 )
 
-# Of each rank, how many sources one deal chooses among. It bounds the lines of one poll, each about 0.5 ms.
+# How many sources of each Entry.rank a deal chooses among. This bounds the lines in a poll, at 0.5 ms each.
 SOURCES_IN_A_DEAL = 32
 # Transactions commit a little out of order, so a cursor stays this far behind the clock.
 COMMIT_LAG_US = 250_000
 # Sweeps leave out the lines that are due later than this, and no timer is set for them.
 HORIZON_SECONDS = 60
 FORGET_SECONDS = 600
-# A step of the search for a free key takes about 4 ms. Each that finds none earns a rest ten times as long.
+# A step of a KeySearch takes about 4 ms. The next search waits this long for each step that found no row.
 SEARCH_REST_SECONDS = 0.04
 # How many rows of workflows and their runs one poll attends to.
 WORKFLOW_LANE = Lane(100)
-# For this long before other work is due, and after it has started, a workflow's claims are kept short.
+# A workflow's claims are kept short while another source has been served, or will be due, within this time.
 COMPANY_SECONDS = 3
 
 
+def recent_position(now_us: int) -> Position:
+    """The furthest that a claim moves a cursor."""
+    return now_us - COMMIT_LAG_US, 0
+
+
 class Clock(NamedTuple):
-    """One reading of both clocks. Ours is taken before the question, so timers err early."""
+    """The claimer's time and the server's. The first is read before the poll, so timers err early."""
 
     local_at: float
     server_us: int
@@ -57,22 +64,24 @@ class Clock(NamedTuple):
 
 @dataclass(eq=False)
 class Entry:
+    """What the claimer knows of one line."""
+
     line: Line
     action_type: str
     may_batch: bool
     needs_guards: bool
     share: Share
     cursor: Position | None = START
-    """No waiting row is expected before it. None while a claim is on its way, whose answer will say."""
+    """Where the next claim starts to read. None while a claim is in flight, as its answer has a new one."""
     asked_from: Position = START
-    """The cursor that the latest claim was given. Another that starts before its answer looks there too."""
+    """The cursor that the latest claim was given. A second claim uses it while the first is in flight."""
     search: KeySearch | None = None
     fruitless_steps: int = 0
     next_search_at: float = 0
     timer_at: float | None = None
     seen_at: float = 0
     turn: int = 0
-    """Rises each time that rows are taken from it."""
+    """Orders the lines by when they were last served. The lowest goes first."""
     spells: Spells = field(default_factory=Spells)
 
     @property
@@ -82,21 +91,25 @@ class Entry:
 
     @property
     def prefetches(self) -> bool:
-        """A claim takes few rows if batches may take the rest. A workflow must first show that."""
+        """Whether a claim leases several runs to each session, rather than leave the backlog to batches.
+
+        A channel that has batches prefetches only after a spell has gone badly. A workflow's line prefetches
+        until one has gone well, since batches may be unable to take its steps.
+        """
         if self.line.source:
             return not self.spells.was_quick
         return not self.may_batch or self.spells.prefers_leases
 
     @property
     def rank(self) -> tuple[str, bool, bool, int]:
-        """Lines of one rank are equals in a deal, so the first few can stand for them all."""
+        """All that a deal tells lines apart by, so it need see only the first few lines of each rank."""
         source = self.share.source
         return self.share.lane, source.kind == CHANNEL, source.by_admin, source.priority
 
 
 class Lines:
     def __init__(self, capacity: Capacity, *, may_rest: bool = True) -> None:
-        """A claimer that exits when it finds nothing must not rest between searches."""
+        """`may_rest` is False under --once, which would exit during a rest between two key searches."""
         self._capacity, self._may_rest = capacity, may_rest
         self._entries: dict[Line, Entry] = {}
         self._due: defaultdict[tuple[str, bool, bool, int], dict[Entry, None]] = defaultdict(dict)
@@ -104,11 +117,11 @@ class Lines:
         self._blocked: dict[Entry, str] = {}
         """Lines whose due rows could not start, each with its Front's blocked_by."""
         self._served_at: dict[Source, float] = {}
-        """Of the last two sources that rows were taken from."""
+        """When the last two sources to be served were served. `_has_company` needs no more."""
         self._numbers = count(1)
         self._clock = Clock(0, 0)
         self.has_dead_rows = False
-        """Reading a line from its start is slow, so only a sweep does that."""
+        """Dead rows make it slow to read a line from its start, so a wake-up looks only at recent rows."""
 
     def swept(self, heads: Iterable[Head], clock: Clock) -> None:
         self._clock = clock
@@ -122,20 +135,20 @@ class Lines:
                 self._set_timer(entry, head.run_at_us)
 
     def woken(self, line: Line) -> bool:
-        """A row has been queued there. False if no sweep has shown that line yet."""
+        """A NOTIFY says that the line has a new row. False if no sweep has shown that line yet."""
         if entry := self._entries.get(line):
-            self.look_again(line, self._recently if self.has_dead_rows else START)
+            self.look_again(line, recent_position(self._clock.server_us) if self.has_dead_rows else START)
         return entry is not None
 
     def look_again(self, line: Line, back_to: Position | None = None) -> None:
-        """After a run of the line has ended, which may have freed a row there, or put one back."""
+        """Makes the line due. `back_to` moves its cursor back, for a row that may have returned there."""
         if entry := self._entries.get(line):
             if back_to:
                 self._lower(entry, back_to)
             self._make_due(entry)
 
     def run_ended(self, line: Line) -> None:
-        """A run has ended. Lines that waited for its channel's limit, or maybe for its job, may ask again."""
+        """Makes due the lines that this line's run may have blocked, by its channel's limit or by its job."""
         for entry, reason in list(self._blocked.items()):
             is_same_owner = line.source != "" and entry.line.source == line.source
             if entry.line.channel == line.channel and (
@@ -144,7 +157,7 @@ class Lines:
                 self._make_due(entry)
 
     def guards_freed(self, line: Line) -> None:
-        """A spell of batches has ended. Lines that its guards may have held up ask again, a few at once."""
+        """After this line's spell, makes due a few of the lines that its guards may have blocked."""
         blocked = self._blocked.items()
         waiting = (each for each, reason in blocked if reason == "rows" or each.line.channel == line.channel)
         for entry in list(islice(waiting, SOURCES_IN_A_DEAL)):
@@ -158,7 +171,7 @@ class Lines:
                 self._make_due(entry)
 
     def deal(self, most_batches: int = 0) -> list[tuple[Entry, int]]:
-        """Takes slots for due lines, which are then not due until their answer, or something new, says so."""
+        """Gives free slots to due lines. One that gets any stops being due, until an answer or a wake-up."""
         dealt: list[tuple[Entry, int]] = []
         for lane in {rank[0] for rank, entries in self._due.items() if entries}:
             entries = sorted(self._first_in_turn(lane, most_batches > 0), key=lambda entry: entry.turn)
@@ -170,15 +183,18 @@ class Lines:
         return dealt
 
     def want(self, entry: Entry, slots: int) -> Want:
-        """Clears the cursor. `_lower` then keeps the earlier of the answer's and any wake-up's meanwhile."""
+        """What a poll asks of the line. The cursor is cleared, so that the answer can move it forward.
+
+        A wake-up may set it before that answer comes, and then the earlier of the two positions is kept.
+        """
         entry.asked_from, entry.cursor = entry.cursor or entry.asked_from, None
         is_resting = self._may_rest and self._clock.local_at < entry.next_search_at
         where = entry.asked_from, entry.search, is_resting
         slots = (
             min(slots, SLOTS_BETWEEN_SPELLS) if entry.spells.was_quick and not entry.line.source else slots
         )
-        want = Want(entry.line, entry.action_type, slots, *where, prefetches=entry.prefetches)
-        return want._replace(is_brief=True) if self._has_company(entry.share.source) else want
+        is_brief = self._has_company(entry.share.source)
+        return Want(entry.line, entry.action_type, slots, *where, entry.prefetches, is_brief)
 
     def answered(self, entry: Entry, front: Front, clock: Clock | None = None) -> None:
         self._clock = clock or self._clock
@@ -188,7 +204,7 @@ class Lines:
         elif entry.fruitless_steps:
             entry.next_search_at = entry.seen_at + SEARCH_REST_SECONDS * entry.fruitless_steps
             entry.fruitless_steps = 0
-        self._lower(entry, front.cursor or self._recently)
+        self._lower(entry, front.cursor or recent_position(self._clock.server_us))
         self._blocked.pop(entry, None)
         entry.spells.has_backlog = entry.may_batch and (front.more or front.blocked_by in ("limit", "rows"))
         if front.was_served:
@@ -235,11 +251,8 @@ class Lines:
         """Due rows wait for a rate limit, which will let more start within the horizon."""
         return any(reason == "rate" and entry.timer_at is not None for entry, reason in self._blocked.items())
 
-    @property
-    def _recently(self) -> Position:
-        return self._clock.server_us - COMMIT_LAG_US, 0
-
     def _has_company(self, source: Source) -> bool:
+        """Whether this is a workflow whose long claims would make another source's work late."""
         if source.kind != WORKFLOW:
             return False
         coming = [(entry.share.source, at) for at, _, entry in self._timers[:3]]  # The top of the heap.
@@ -261,7 +274,7 @@ class Lines:
                 wanted -= entry.share.source not in running
 
     def _entry_for(self, head: Head) -> Entry:
-        """A channel that has been registered anew may have other facts, and its line then starts afresh."""
+        """The line's entry. It is replaced if register_channel() has changed what the entry records."""
         facts = head.action_type, head.is_batch, head.needs_guards, self._share_of(head)
         entry = self._entries.get(head.line)
         if entry and (entry.action_type, entry.may_batch, entry.needs_guards, entry.share) == facts:
@@ -273,7 +286,7 @@ class Lines:
         return entry
 
     def _share_of(self, head: Head) -> Share:
-        """Rows that take no session count against their channel, since they all wait for one endpoint."""
+        """A delivery counts against its channel even if it is a job's, as it waits for the same endpoint."""
         line, channel = head.line, Source(CHANNEL, head.line.channel, priority=head.priority)
         if head.action_type not in SESSION_LANE_TYPES and DELIVERY in self._capacity.lanes:
             return Share(DELIVERY, channel)

@@ -9,9 +9,9 @@ from pg_relay_server.dispatch.protocol import Result, read
 # How long SQL may go on after its Processor's control connection has gone. A Processor that is merely
 # reconnecting takes its leases back well within this; a frozen one does not. The lease itself has no timer.
 ORPHAN_SECONDS = 10
-# After a crash of the server: the wait before a run's first repeat, which grows fourfold each time, and the
-# longest that a run is kept waiting for others.
+# After a crash of the server, the wait before a run's first repeat. It grows fourfold with each crash.
 CRASH_BACKOFF_SECONDS = 1
+# The longest that a repeat waits for those of other runs that the same crash cut short.
 APART_SECONDS = 60
 # A restart or failover ends a command's lease and not its program, which takes this long at most to be
 # stopped. See SILENCE_SECONDS in the Processor's command/runner.py.

@@ -31,8 +31,9 @@ class Channel(NamedTuple):
     room: int | None
     """How many more runs may start, if there is any limit."""
     held_by: str | None
-    """Which limit that is: see Front."""
+    """Which limit gives `room`: "limit" for p_max_concurrency, or "rate"."""
     rises_us: int | None
+    """When the rate next allows more."""
 
 
 class Due(NamedTuple):
@@ -92,7 +93,7 @@ class QueueRow(NamedTuple):
     retry_delay_us: int
     withdrawn: bool
     paused: bool
-    """A retry inherits it. A manual run is never paused, so neither is its retry."""
+    """A retry is queued paused if its row is. A manual run is never paused, so neither is its retry."""
     on_failure: str | None
     """The job's, or for an event its channel's."""
     logs_ok: bool
@@ -110,7 +111,7 @@ class QueueRow(NamedTuple):
     merged: int | None
     """How many other events it has taken the place of."""
     refire: bool
-    """Its last run was cut short."""
+    """Its last run was interrupted, so the next is a repeat."""
     message_prefix: str | None
 
     @property
@@ -130,11 +131,11 @@ class Candidate(NamedTuple):
     """Why its owner may no longer run it."""
     merge_hash: int | None = None
     hold: str | None = None
-    """That column, as JSON."""
+    """queue.hold, as JSON: why the row last had to wait."""
     settles_in: list[str] | None = None
-    """The databases whose late commits it waits for."""
+    """For p_settle, the databases whose late commits it waits for."""
     as_of_us: int | None = None
-    """If it has had to wait, its period is the one that it would have had then."""
+    """When its hold began. Its period is worked out as at that time, so that it stops growing."""
 
 
 class Launch(NamedTuple):
@@ -202,6 +203,7 @@ class Suspect(NamedTuple):
     outcome: str | None
     claimer_alive: bool
     worker_alive: bool
+    """Of the run's session, which pgrelay.lease calls worker_pid."""
     overdue: bool
     timeout_seconds: float | None
     orphaned_seconds: float | None
@@ -212,7 +214,7 @@ class Suspect(NamedTuple):
     """JSON: the notices and context that its Processor reported when it lost the run."""
     committed_us: int | None = None
     is_out_of_reach: bool = False
-    """Its session is on another server, where no Processor could look or which this copy must leave alone."""
+    """Its session is on another server, and no Processor could look there, or this database is a copy."""
 
     @property
     def is_dead(self) -> bool:

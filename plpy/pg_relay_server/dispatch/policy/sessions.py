@@ -42,7 +42,7 @@ class IdleSessions:
         self._quick_roles = set(quick_roles)
 
     def roles_to_pass_over(self) -> list[str]:
-        """The roles whose busy sessions will be back for more jobs sooner than another could log in."""
+        """Roles whose p_login jobs this claim leaves: a busy session will be free before one could log in."""
         return list(self._quick_roles - {kind.role for kind, idle in self._by_kind.items() if kind and idle})
 
     def rows_for(self, want: Want, slots: int) -> int:
@@ -55,9 +55,12 @@ class IdleSessions:
         return slots + min(slots, logins + pooled) * (self._prefetch - 1)
 
     def assign(self, ready: list[Start], slots: int) -> list[Start]:
-        """Of one line's rows: up to `slots`, and those that can wait behind them on their sessions."""
+        """Chooses up to `slots` of a line's rows, each with an idle session of its kind if there is one.
+
+        Further rows are prefetched: queued behind those on the same sessions. The rest are left out.
+        """
         assigned: list[Start] = []
-        takers: defaultdict[SessionKind | None, list[Backend]] = defaultdict(list)  # May be given more.
+        takers: defaultdict[SessionKind | None, list[Backend]] = defaultdict(list)  # Open to prefetching.
         queued: Counter[SessionKind | None] = Counter()
         for start in ready:
             kind = start.session_kind
@@ -94,11 +97,12 @@ def start_of(launch: Launch) -> Start:
 
 
 def pooled_for(bursts: Sequence[Burst]) -> int:
+    """How many pooled sessions the largest burst could use."""
     return max((burst.jobs for burst in bursts if (burst.kind, burst.lane) == (POOLED, INLINE)), default=0)
 
 
 def logins_for(bursts: Sequence[Burst], free: Mapping[str, int]) -> list[SessionKind]:
-    """One entry for each session. A few jobs get none, and log in when they start."""
+    """The sessions to log in ahead of the first large burst. A small one's jobs log in as they start."""
     large = [burst for burst in bursts if burst.kind != POOLED and burst.jobs >= JOBS_FOR_A_LOGIN]
     first_us = min((burst.due_us for burst in large), default=None)
     first = [burst for burst in large if burst.due_us == first_us]

@@ -14,17 +14,17 @@ from pg_relay_server.dispatch.protocol import Sweep, Swept
 
 BUILT_IN = (ADHOC, WORKFLOWS, STEPS)
 SWEEP_SECONDS = 1.0
-# A sweep rests this many times as long as it took, and its polls cost this much besides.
+# The rest after a sweep is REST_FACTOR times its cost: the time in the server, and POLL_US for each step.
 REST_FACTOR, POLL_US = 10, 300
 # A rest longer than this would show in a job's lateness.
 LONG_REST_SECONDS = 0.02
-# Any role can send a wake-up, with any name in it.
+# Bounds the channels that are swept by name, since any role can send a wake-up with any name in it.
 MAX_HINTS = 64
 
 
 @dataclass
 class Round:
-    """One kind of sweep, again and again."""
+    """The timing of one recurring sweep: of every line, or of the named channels."""
 
     step: Sweep | None = None
     """The next step of the sweep in progress."""
@@ -57,7 +57,7 @@ class Round:
             self.cost_us, self.met_dead_rows = 0, False
 
     def failed(self) -> None:
-        """The step is asked again, on the control connection."""
+        """The step got no answer. It is sent again, on the control connection."""
         self.is_asking, self.slow_in_a_row = False, 0
 
 
@@ -65,6 +65,7 @@ class Sweeps:
     def __init__(self) -> None:
         self.whole, self._named = Round(), Round()
         self._hints: dict[str, None] = {}
+        """The channels for the next sweep by name."""
 
     def hurry(self, channels: Iterable[str] = BUILT_IN) -> None:
         """Rows may have turned up in lines that are not known to be due, most likely on these channels."""
@@ -95,5 +96,6 @@ class Sweeps:
 
     @property
     def _rounds(self) -> list[Round]:
+        """Channels are swept by name only while the whole sweep is long."""
         is_long = self.whole.rest_seconds > LONG_REST_SECONDS or self.whole.cost_us > 0
         return [self._named, self.whole] if is_long or self._named.step else [self.whole]

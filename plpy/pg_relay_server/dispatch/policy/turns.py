@@ -30,7 +30,7 @@ class Source(NamedTuple):
 
 
 class Lane(NamedTuple):
-    """How many runs may be in progress at once, and how many of those slots no flood may take."""
+    """How many runs may be in progress at once, and how many of those slots a busy source must leave free."""
 
     size: int
     reserve: int = 0
@@ -54,11 +54,11 @@ class Ask(NamedTuple):
 
     source: Source
     is_batch: bool = False
-    """A batch takes one slot. A line of leased rows takes all that it is given, and returns what is over."""
+    """A batch takes one slot. A claim is dealt all that it may have, and gives back what it cannot fill."""
 
 
 class Rota(NamedTuple):
-    """All that one deal remembers for the next."""
+    """What a lane carries over from one deal to the next, so that turns alternate across deals."""
 
     channel_went_last: bool = True
     passed_over: int = 0
@@ -117,11 +117,13 @@ class _Room:
         return source.kind == CHANNEL and source.priority < self._top_priority
 
     def _beside_admins(self, source: Source, own: int) -> int:
-        """A source with no run may borrow one slot of the reserve, so that a flood shuts nobody out.
+        """In a lane whose reserve is for admins. `own` is how many runs the source has.
 
-        Only one is lent at a time, and meanwhile admins may go one over the lane's size. So the whole reserve
-        is always within their reach. An admin's workflow leaves half of it to the other admins' work. One
-        admin's jobs may fill the lane, and then another admin's source may go one over to get started.
+        - A channel or a user's source stays out of the reserve. If it has no run it may borrow one slot of
+          that, so that a flood shuts nobody out. Only one slot is lent at a time.
+        - While one is lent, admins may go one over the lane's size, so they still have the whole reserve.
+        - An admin's workflow leaves half of the reserve to admins' other work.
+        - If one source fills the lane, an admin's source that has no run may go one over to get started.
         """
         lane = self._lane
         users_runs = sum(runs for each, runs in self._running.items() if not each.by_admin)
@@ -134,9 +136,10 @@ class _Room:
         return max(self._free + is_lent - left_to_others, int(may_start))
 
     def _beside_channels(self, own: int) -> int:
-        """The reserve goes one slot to a source. A source also stops when it has three times what is free.
+        """In the delivery lane, where the reserve keeps one slot for each source that has no run.
 
-        So an endpoint that hangs leaves room for others to run at speed, and several leave room to start.
+        A source also stops once it has three times as many runs as there are free slots. So one endpoint
+        that hangs leaves the others room to run at speed, and several still leave them room to start.
         """
         lane = self._lane
         idle_sources = (

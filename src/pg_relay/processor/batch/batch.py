@@ -1,4 +1,8 @@
-"""One batch: a call of pgrelay._run_batch(), watched until it ends."""
+"""One batch: a call of pgrelay._run_batch(), watched until it ends.
+
+A batch has no lease, so nothing in the database shows what it is running. It says that in a notice, which is
+all that the Processor has to report if the batch is lost.
+"""
 
 import asyncio
 import json
@@ -26,13 +30,13 @@ from pg_relay.processor.postgres.session import (
     ConnectionLost,
     Session,
     SqlError,
+    call_or_close,
     cancel,
     collect,
     diagnostic,
     literal,
-    within,
 )
-from pg_relay_server.dispatch.policy.lines import COMMIT_LAG_US, Clock, Entry
+from pg_relay_server.dispatch.policy.lines import Clock, Entry, recent_position
 from pg_relay_server.dispatch.policy.rows import WORKFLOWS
 from pg_relay_server.dispatch.protocol import Front, Line, LostBatch, Result, read
 
@@ -44,6 +48,7 @@ EVICT_SECONDS = 1.0
 GUARDED_SECONDS = 0.5
 # How long a cancel has to work before the backend is ended.
 CANCEL_SECONDS = 1.0
+# How long a line starts no batch after one could not begin.
 TROUBLE_SECONDS = 1.0
 
 _END_BACKEND = """
@@ -73,7 +78,7 @@ class Batch:
         self.is_opening = session is None
         """It needs a new session, and has not yet heard from it."""
         self.found_none_due = False
-        """Its workflow has yet to queue more tasks, which is no reason to go back to claims."""
+        """Its workflow had no task due. More may soon be queued, so this does not end the spell."""
         self.cancels = 0
         """Requests to give way that were sent to its session."""
         self.checked = asyncio.Event()
@@ -88,7 +93,7 @@ class Batch:
         self._notices: defaultdict[int, Notices] = defaultdict(Notices)
         self._watchdog: asyncio.TimerHandle | None = None
         self._verdict: Result | None = None
-        """Why we are ending the batch."""
+        """Why the Processor is cutting the batch short, if it is."""
 
     @property
     def pid(self) -> int:
@@ -110,7 +115,7 @@ class Batch:
         try:
             session = self._session = self._session or await self._server.open_session()
         except (Unreachable, Refused) as error:
-            await self._back_off("cannot open a session connection", str(error))
+            await self._back_off("cannot open a session", str(error))
             return False
         await match_plans(session, {})
         if self._verdict:
@@ -168,11 +173,14 @@ class Batch:
             self._watch(ANSWER_SECONDS, self._cancel)
 
     def _begin(self, taken: dict[str, Any]) -> None:
-        """In a backlog the line is due again at once, so batches multiply until they have their share."""
+        """Acts on the notice that says which rows the batch has locked.
+
+        If more are due, the line is made due again at once, so that another batch can start beside this one.
+        """
         now_us, next_us = taken["started_us"], taken["next_us"]
         more = taken["more"] = bool(taken["ids"]) and next_us is not None and next_us <= now_us
         # The next batch starts where this one ended, and so passes no row that this one has locked.
-        cursor = (taken["last_us"], taken["ids"][-1]) if more else (now_us - COMMIT_LAG_US, 0)
+        cursor = (taken["last_us"], taken["ids"][-1]) if more else recent_position(now_us)
         self._pace.places, self.found_none_due = taken["places"], bool(taken["is_empty"])
         line = self._entry.line
         if self._entry.needs_guards and (line.track == "keyed" or line.source or not more):
@@ -233,7 +241,7 @@ class Batch:
             )
         if result["statuses"]:  # Retries and notifications may have been queued.
             context.sweeps.hurry([self._channel])
-        if source := self._entry.line.source:  # It has queued a report.
+        if source := self._entry.line.source:  # A batch of steps has queued its results for their workflow.
             context.lines.look_again(Line(WORKFLOWS, "inline", False, source))
             context.sweeps.hurry()
 
@@ -271,10 +279,7 @@ class Batch:
             other = await self._context.pool.take_or_open(self._server)
         except (Unreachable, Refused):
             return  # client_connection_check_interval ends it.
-        try:
-            await within(ANSWER_SECONDS, other, _END_BACKEND, str(session.pid), str(session.started_us))
-        except (ConnectionLost, SqlError):
-            other.close()
+        await call_or_close(ANSWER_SECONDS, other, _END_BACKEND, str(session.pid), str(session.started_us))
         self._context.pool.put(other)
 
     async def _back_off(self, problem: str, reason: str) -> None:

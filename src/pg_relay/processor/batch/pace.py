@@ -7,7 +7,8 @@ from dataclasses import dataclass
 MAX_BATCH = 480
 # A batch should take about this long, since it keeps its events' locks until it ends.
 BATCH_SECONDS = 0.025
-# Every CROWD batches running on a channel add BATCH_SECONDS to each, or their starts would fill the CPU.
+# For every CROWD batches that a line has running, each may take BATCH_SECONDS longer, up to fourfold.
+# Otherwise starting so many short batches would fill the CPU.
 CROWD = 15
 # Actions this quick are bound by CPU and WAL, where more than a few sessions only contend.
 QUICK_EVENT_SECONDS = 0.001
@@ -21,6 +22,7 @@ class Pace:
     size: int = 0
     """How many events the next batch takes; 0 before the first."""
     quick: bool = False
+    """The last batch took under QUICK_EVENT_SECONDS an event."""
     running: int = 0
     sharing: int = 0
     """How many of the running batches may have several events."""
@@ -28,7 +30,7 @@ class Pace:
     """How many batches the guards of its keys or limits allow at once, if it has any."""
     serial_until: float = 0
     in_trouble: int = 0
-    """Lost batches that are being dealt with. Until then a new batch would only meet the same event."""
+    """Batches that were lost or could not begin. No other starts meanwhile, as it would fail the same way."""
     was_declined: bool = False
     """The line has due events but could not start another batch, so it asks again when one ends."""
 

@@ -36,7 +36,7 @@ class Batches:
 
     @property
     def startable(self) -> int:
-        """How many batches there are sessions for. None until a lost one has been reported."""
+        """How many batches there are sessions for. 0 until a lost one has been reported."""
         return 0 if self._context.outbox.lost_batches else self._context.pool.idle + self._may_open
 
     @property
@@ -44,7 +44,7 @@ class Batches:
         return MAX_OPENING - sum(batch.is_opening for batch in self.active)
 
     def start(self, entry: Entry, server: Server) -> None:
-        """In a slot that has been dealt to the line, which is given back if the channel cannot use it."""
+        """Starts a batch in a slot that was dealt to the line. If none can start, gives the slot back."""
         context, pace = self._context, self._paces[entry.line]
         may_start = pace.may_start and not (entry.needs_guards and pace.running >= pace.places)
         # A backlog leaves one idle session, so that a job need not wait for a new backend.
@@ -91,7 +91,7 @@ class Batches:
         return max(started, self._checked_at) + GIVE_WAY_SECONDS
 
     async def make_way(self, control: Session) -> None:
-        """A batch holds its earlier events' locks, so waiting for another lock could deadlock."""
+        """Cancels batches that wait for a lock. With their earlier events' locks, they could deadlock."""
         self._checked_at = time.monotonic()
         before = self._checked_at - GIVE_WAY_SECONDS
         slow = {batch.pid: batch for batch in self.active if batch.is_shared and batch.started <= before}

@@ -1,4 +1,4 @@
-"""A job's own SQL. What can run in one transaction commits with its mark, and so takes effect once."""
+"""A job's own SQL. What can run in one transaction commits with its commit mark, and so runs once."""
 
 from contextlib import suppress
 

@@ -54,7 +54,7 @@ class Watch:
                 (await server.open_session()).close()
             self._cannot_open = server.refusal
             if server.refusal:
-                self._context.complain("cannot open a session connection", server.refusal)
+                self._context.complain("cannot open a session", server.refusal)
         return had_trouble != (self._cannot_open is not None)
 
     async def publish(self, control: Session) -> None:

@@ -170,7 +170,7 @@ class Server:
         self.search_path, self.lock_timeout = identity["search_path"], identity["lock_timeout"]
 
     async def open_monitor(self) -> Session:
-        """A connection for a look at this server's health. It is no session."""
+        """A connection for a look at this server's health. It does not count among the sessions for runs."""
         settings = self.session_settings | {"search_path": "pg_catalog, pg_temp", "lock_timeout": "0"}
         session, identity = await connect_to(self.parameters, settings, "pg_relay metrics")
         if identity["standby"]:

@@ -14,7 +14,7 @@ from pg_relay.processor.postgres.connecting import (
     Server,
     Unreachable,
 )
-from pg_relay.processor.postgres.session import ConnectionLost, Query, Session, SqlError, within
+from pg_relay.processor.postgres.session import ConnectionLost, Query, Session, SqlError, call_or_close
 
 # After this a session is replaced, which frees whatever its backend has cached.
 LIFETIME_SECONDS = 600
@@ -48,18 +48,12 @@ async def match_plans(session: Session, settings: Mapping[str, object]) -> None:
     """
     if session.settings_of_plans != settings:
         session.settings_of_plans = settings
-        try:
-            await within(ANSWER_SECONDS, session, "DISCARD PLANS")
-        except (ConnectionLost, SqlError):
-            session.close()
+        await call_or_close(ANSWER_SECONDS, session, "DISCARD PLANS")
 
 
 async def warm_up(session: Session) -> None:
-    """A backend's first call of a function costs as much as twenty runs, so one that can wait pays now."""
-    try:
-        await within(ANSWER_SECONDS, session, f"{RESET}, pgrelay._mark_committed(NULL, NULL)")
-    except (ConnectionLost, SqlError):
-        session.close()
+    """Calls our functions on a new, idle session: a backend's first calls cost as much as twenty runs."""
+    await call_or_close(ANSWER_SECONDS, session, f"{RESET}, pgrelay._mark_committed(NULL, NULL)")
 
 
 class Pool:
@@ -98,7 +92,7 @@ class Pool:
         self._idle.close()
 
     async def follow_defaults(self, server: Server, defaults: object) -> None:
-        """A session keeps the defaults that it started with, so a change to them replaces the sessions."""
+        """A session keeps the defaults that it started with, so a change to them empties the pool."""
         if self._defaults not in (None, defaults):
             await server.reread_defaults()
             self._defaults_changed_at = time.monotonic()
@@ -129,8 +123,5 @@ class Pool:
                 self.put(session)
 
     async def _ping(self, session: Session) -> None:
-        try:
-            await within(ANSWER_SECONDS, session, "")
-        except (ConnectionLost, SqlError):
-            session.close()
+        await call_or_close(ANSWER_SECONDS, session, "")
         self.put(session)

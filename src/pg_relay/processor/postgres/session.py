@@ -100,7 +100,7 @@ class Session:
         self.search_path = ""
         """What its role and database start with."""
         self.hidden_lock_timeout: str | None = None
-        """The lock_timeout that it would have, if it was started without. Jobs are given it."""
+        """The default lock_timeout, which a pooled session turns off at login. Its jobs get it back."""
         self.single_use = False
         self.opened_at = self.used_at = self.heard_at = time.monotonic()
         self.closed = False
@@ -385,6 +385,14 @@ async def within(seconds: float, session: Session, sql: str, *arguments: str | N
         return await session.call(sql, *arguments)
     finally:
         timer.cancel()
+
+
+async def call_or_close(seconds: float, session: Session, sql: str, *arguments: str) -> None:
+    """For housekeeping, whose failure only means that the session is not to be used again."""
+    try:
+        await within(seconds, session, sql, *arguments)
+    except (ConnectionLost, SqlError):
+        session.close()
 
 
 async def cancel(session: Session) -> None:
