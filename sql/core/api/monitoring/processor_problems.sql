@@ -24,7 +24,7 @@ LANGUAGE sql VOLATILE
 RETURN (SELECT min(CASE WHEN p.reported_at >= p.backend_started_at THEN p.served_since ELSE p.backend_started_at END)
         FROM pgrelay.processor AS p WHERE pgrelay._alive(p.backend_pid, p.backend_started_at));
 
--- A Processor that can write says on its row why it cannot open workers. It also calls this once on connecting,
+-- A Processor that can write says on its row why it cannot open sessions. It also calls this once on connecting,
 -- and so takes over served_since from the Processors that are there: a rolling restart is no outage.
 CREATE OR REPLACE FUNCTION pgrelay._report_trouble(p_id uuid, p_trouble text) RETURNS void
 LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -66,10 +66,10 @@ BEGIN
 
     RETURN QUERY
     SELECT 'cannot_launch', format('%s pid %s', p.host, p.pid), 'problem', p.trouble_since,
-           format('The Processor on %s pid %s cannot open a worker that can write.', p.host, p.pid),
+           format('The Processor on %s pid %s cannot open a session that can write.', p.host, p.pid),
            'Check that pgrelay can log in with the password that this Processor has, that the server has free '
            'connections, and that default_transaction_read_only is off. The Processor recovers by itself.', NULL, NULL,
-           format('The Processor on %s pid %s cannot open a worker: %s', p.host, p.pid, p.trouble), NULL
+           format('The Processor on %s pid %s cannot open a session: %s', p.host, p.pid, p.trouble), NULL
     FROM pgrelay.processor AS p
     WHERE CASE WHEN p.trouble IS NOT NULL THEN pgrelay._alive(p.backend_pid, p.backend_started_at) END;
 
