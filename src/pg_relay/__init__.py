@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from pg_relay.tasks.handler import Discard, Event, Retry
     from pg_relay.tasks.task import Task, current_event
 else:
-    # Every command imports this package, and only one needs these, so each is loaded on first use.
+    # Every command imports this package, and most need none of these, so each is loaded on first use.
     _MODULES = {
         "webhook_key": "signing",
         "App": "tasks.app",

@@ -1,7 +1,7 @@
 """The one App of a Django project."""
 
-from collections.abc import Awaitable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Awaitable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -11,29 +11,6 @@ from pg_relay.django import orm
 from pg_relay.tasks.app import App
 from pg_relay.tasks.handler import Event, Handler
 from pg_relay.tasks.testing import Sent, TestQueue
-
-
-class DjangoApp(App):
-    """Its tasks are sent on the ORM's connection, and an atomic one runs in the ORM's transaction."""
-
-    def __init__(self) -> None:
-        super().__init__("django")
-        self.database = orm.OrmDatabase(self)
-
-    @contextmanager
-    def testing(self, connection: object = None) -> Iterator[TestQueue]:
-        outer, self.test_queue = self.test_queue, _TestQueue(self, connection)
-        try:
-            yield self.test_queue
-        finally:
-            self.test_queue = outer
-
-    def _default_connection(self) -> object:
-        return self.database
-
-    def _add(self, channel: str, handler: Handler) -> None:
-        run = partial(_run_async if handler.is_async else _run, handler)
-        super()._add(channel, Handler(run, handler.is_async, atomic=False, uses_orm=True))
 
 
 class _TestQueue(TestQueue):
@@ -48,6 +25,23 @@ class _TestQueue(TestQueue):
     def _call(self, sent: Sent) -> Any:
         returned = super()._call(sent)
         return async_to_sync(_awaited)(returned) if super()._is_async(sent) else returned
+
+
+class DjangoApp(App):
+    """Its tasks are sent on the ORM's connection, and an atomic one runs in the ORM's transaction."""
+
+    _test_queue_class = _TestQueue
+
+    def __init__(self) -> None:
+        super().__init__("django")
+        self.database = orm.OrmDatabase(self)
+
+    def _default_connection(self) -> object:
+        return self.database
+
+    def _add(self, channel: str, handler: Handler) -> None:
+        run = partial(_run_async if handler.is_async else _run, handler)
+        super()._add(channel, Handler(run, handler.is_async, atomic=False, uses_orm=True))
 
 
 async def _awaited(awaitable: Awaitable[Any]) -> Any:

@@ -13,14 +13,12 @@ from pg_relay.tasks.app import App
 from pg_relay.tasks.databases import Database, Psycopg
 from pg_relay.tasks.handler import Event
 from pg_relay.tasks.orm_lease import BACKEND_PID, DEFERRED_CHECKS
-from pg_relay.tasks.requests import Request, Send
+from pg_relay.tasks.requests import IS_OUR_CHANNEL, Request, Send
 from pg_relay.tasks.results import FINISH
 
 _Returned = TypeVar("_Returned")
 
-_IS_OURS = (
-    "SELECT EXISTS (SELECT FROM pgrelay.channels WHERE name = %s AND coalesce(owner = current_user, true))"
-)
+_IS_OURS = f"SELECT EXISTS (SELECT FROM pgrelay.channels WHERE name = %s AND {IS_OUR_CHANNEL})"
 
 
 class OrmDatabase(Database):

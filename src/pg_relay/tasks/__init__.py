@@ -1,4 +1,4 @@
 """Running Python functions for the rows of `worker` channels.
 
-`app`, and what it imports, come with the package, so they need the standard library alone.
+A program that only sends tasks imports `app`, so that module and its imports load no driver and no Processor.
 """

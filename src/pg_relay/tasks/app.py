@@ -40,6 +40,8 @@ class App:
     `lifespan` takes the app and yields once. Each worker process does its work at that yield.
     """
 
+    _test_queue_class = TestQueue
+
     def __init__(
         self,
         name: str | None = None,
@@ -168,7 +170,7 @@ class App:
     @contextmanager
     def testing(self, connection: object = None) -> Iterator[TestQueue]:
         """Meanwhile what is sent stays in the queue that this yields. Atomic tasks get `connection`."""
-        outer, self.test_queue = self.test_queue, TestQueue(self, connection)
+        outer, self.test_queue = self.test_queue, self._test_queue_class(self, connection)
         try:
             yield self.test_queue
         finally:

@@ -1,7 +1,7 @@
 """The connections of atomic handlers.
 
-Every worker hears of a burst at once, and each finds the server full only by logging in. So each takes its
-share of what is spare, which leaves room for one such login each, and spaces its logins out.
+Every worker process hears of a burst at the same moment, and can count the server's free connections only by
+logging in. So each process takes only its share of those, less one for that login, and spaces its logins out.
 """
 
 import asyncio
@@ -47,7 +47,7 @@ class HandlersConnection:
 
 
 class Connections:
-    """One kind for `def`, and one for `async def`."""
+    """A process's pool. It holds Connections for `def` handlers, and AsyncConnections for `async def`."""
 
     def __init__(self) -> None:
         self._allowance = Allowance[HandlersConnection]()
@@ -58,10 +58,10 @@ class Connections:
 
     async def take(self, server: Server, is_async: bool, timeout: float | None) -> HandlersConnection:
         """Waits for its turn to log in, for at most a tenth of the run's timeout. Raises Unreachable."""
-        patient_until = time.monotonic() + (timeout or float("inf")) / 10
+        wait_until = time.monotonic() + (timeout or float("inf")) / 10
         while (held := self._take_idle(server, is_async)) is None:
             turn_at = self._login_at + _LOGIN_SECONDS * (self._workers - 1)
-            if time.monotonic() >= min(turn_at, patient_until):
+            if time.monotonic() >= min(turn_at, wait_until):
                 return await self._open(server, is_async)
             await asyncio.sleep(_LOOK_SECONDS)
         return held

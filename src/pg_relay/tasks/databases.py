@@ -37,7 +37,7 @@ class Psycopg(_OnConnection):
             connection.transaction() if _would_begin(connection, request) else nullcontext(),
             psycopg.Cursor(connection, row_factory=psycopg.rows.scalar_row) as cursor,
         ):
-            return json.loads(cursor.execute(*written(request, "%s"), prepare=False).fetchall()[0])
+            return json.loads(cursor.execute(*statement_for(request, "%s"), prepare=False).fetchall()[0])
 
 
 class AsyncPsycopg(_OnConnection):
@@ -49,13 +49,13 @@ class AsyncPsycopg(_OnConnection):
             connection.transaction() if _would_begin(connection, request) else nullcontext(),
             psycopg.AsyncCursor(connection, row_factory=psycopg.rows.scalar_row) as cursor,
         ):
-            await cursor.execute(*written(request, "%s"), prepare=False)
+            await cursor.execute(*statement_for(request, "%s"), prepare=False)
             return json.loads((await cursor.fetchall())[0])
 
 
 class Asyncpg(_OnConnection):
     async def aask(self, request: Request) -> Any:
-        sql, parameters = written(request, "${}")
+        sql, parameters = statement_for(request, "${}")
         return json.loads(await self._connection.fetchval(sql, *parameters))
 
 
@@ -64,7 +64,7 @@ class SqlAlchemy(_OnConnection):
         from sqlalchemy import text
 
         session = self._connection
-        sql, parameters = written(request, ":p{}")
+        sql, parameters = statement_for(request, ":p{}")
         with session.begin() if isinstance(request, Look) and not session.in_transaction() else nullcontext():
             named = {f"p{number}": value for number, value in enumerate(parameters, 1)}
             return json.loads(session.execute(text(sql), named).scalar_one())
@@ -111,7 +111,8 @@ def _would_begin(connection: Any, request: Request) -> bool:
     return isinstance(request, Look) and is_idle and not connection.autocommit
 
 
-def written(request: Request, placeholder: str) -> tuple[str, list[str | None]]:
+def statement_for(request: Request, placeholder: str) -> tuple[str, list[str | None]]:
+    """The SQL and its parameters. `placeholder` is the driver's, with {} for a parameter's number."""
     sql, parameters = request.query()
     marks = [f"CAST({placeholder.format(number + 1)} AS text)" for number in range(len(parameters))]
     return sql.format(*marks), list(parameters)

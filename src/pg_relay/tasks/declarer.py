@@ -5,7 +5,7 @@ import json
 from pg_relay.processor.postgres.connecting import ANSWER_SECONDS, Refused
 from pg_relay.processor.postgres.session import Session, array, within
 from pg_relay.tasks import declaring
-from pg_relay.tasks.databases import written
+from pg_relay.tasks.databases import statement_for
 from pg_relay.tasks.requests import Register
 from pg_relay.tasks.task import Declarations
 
@@ -21,7 +21,10 @@ class Declarer:
             raise Refused(str(error)) from None
 
     async def declare(self, control: Session) -> None:
-        """It registers the whole app once only, so two versions do not undo each other's options by turns."""
+        """The first call registers the whole app. Later ones only withdraw and restore periodic jobs.
+
+        Otherwise two versions in a rolling deploy would undo each other's options by turns.
+        """
         app = self._app
         if self._pending:
             await _register(control, self._pending)
@@ -36,6 +39,6 @@ class Declarer:
 
 
 async def _register(control: Session, request: Register) -> None:
-    sql, parameters = written(request, "${}")
+    sql, parameters = statement_for(request, "${}")
     reply = await within(ANSWER_SECONDS, control, sql, *parameters)
     declaring.warn_of_others(json.loads(reply.value or b"[]"))

@@ -37,9 +37,11 @@ class State:
     errors: list[dict[str, str]] = field(default_factory=list)
     """The `message` and `detail` of its latest failed attempts, oldest first."""
     is_uncommitted: bool = False
+    """The reader's own transaction sent it, and is still open."""
     needs_drain: bool = False
+    """It waits in the queue of `app.testing()`."""
     snapshot: str | None = None
-    """Names the reader's transaction, if that can see no later commit."""
+    """Under repeatable read, when the reader's transaction began. It can see no later commit."""
     first_started_at: str | None = None
 
     @classmethod

@@ -48,7 +48,7 @@ async def open_lifespan(stack: AsyncExitStack, lifespan: Callable[[Any], Any] | 
 
 
 def around(middlewares: Sequence[Middleware], handler: Handler) -> Handler:
-    """The handler inside the `def` middleware, which so runs on its thread and in its transaction."""
+    """Wraps the handler in the `def` middleware, which then share its thread and its transaction."""
 
     def entered(stack: ExitStack, event: Event) -> None:
         for each in middlewares:
@@ -84,7 +84,7 @@ async def outside(
 
 
 def _exit(manager: Any, *failure: Any) -> None:
-    """Drops the answer, since a middleware that only logs a failure must not make it a success."""
+    """Ignores what __exit__ returns: a middleware that swallows a failure must not make it a success."""
     manager.__exit__(*failure)
 
 

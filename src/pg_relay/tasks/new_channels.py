@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection
 
 from pg_relay.processor.postgres.connecting import ANSWER_SECONDS
 from pg_relay.processor.postgres.session import Session, array, within
+from pg_relay.tasks.requests import IS_OUR_CHANNEL
 
-# Another role's channel could be named after one of our tasks, and would let that role call it.
-_UNSEEN = """
+_UNSEEN = f"""
     SELECT json_agg(name) FROM pgrelay.channels
-    WHERE action_type = 'worker' AND coalesce(owner = current_user, true) AND name <> ALL ($1::text[])
+    WHERE action_type = 'worker' AND {IS_OUR_CHANNEL} AND name <> ALL ($1::text[])
 """
 
 

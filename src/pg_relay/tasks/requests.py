@@ -21,6 +21,10 @@ class Options(NamedTuple):
     merge_key: str | None = None
 
 
+# SQL for a row of pgrelay.channels that is the caller's or the admins'. Another role could name a channel
+# after one of our tasks, and would then read its arguments or call it.
+IS_OUR_CHANNEL = "coalesce(owner = current_user, true)"
+
 # A delay counts from the call, by the server's clock.
 _RUN_AT = "coalesce({3}::timestamptz, statement_timestamp() + {4}::float8 * interval '1 second', now())"
 _CHANNEL = "pgrelay._channel_of_task({0}, {1})"

@@ -5,8 +5,7 @@ import traceback
 import psycopg
 
 from pg_relay.processor.notices import MAX_MESSAGE_CHARACTERS
-from pg_relay.tasks.handler import Discard, Output, Retry
-from pg_relay.tasks.handler import check_returned as check_returned
+from pg_relay.tasks.handler import Discard, Output, Retry, check_returned
 from pg_relay_server.dispatch.protocol import MAX_POSTPONE_SECONDS, OK, Result, in_ascii
 
 # Audits a success from inside its own transaction. It gives no row if the run has lost its lease.

@@ -17,7 +17,7 @@ Call = tuple[Any, ...] | list[Any] | Mapping[str, Any]
 """The arguments of one call, in order or by name."""
 
 
-class Connections(Protocol):
+class SendingApp(Protocol):
     """What a sender needs of its App."""
 
     owner: str | None
@@ -28,7 +28,7 @@ class Connections(Protocol):
 
 
 class _Sendable(Described, Protocol):
-    app: Connections
+    app: SendingApp
 
 
 class Sender(Generic[_Arguments, _Result]):

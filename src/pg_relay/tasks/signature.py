@@ -47,7 +47,7 @@ class Signature:
         self.required = [each.name for each in parameters if each.default is each.empty]
         self._positional = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
         types = {each.name: hints.get(each.name, Any) for each in parameters}
-        self._doubtful = [key for key, kind in types.items() if kind not in _FAITHFUL]
+        self._may_arrive_changed = [key for key, kind in types.items() if kind not in _FAITHFUL]
         fields = {key: kind if key in self.required else NotRequired[kind] for key, kind in types.items()}
         arguments: Any = TypedDict(name, fields | {tracing.KEY: NotRequired[dict[str, str]]})  # type: ignore[misc]
         adapter = TypeAdapter(with_config(_CONFIG | ConfigDict(extra="forbid"))(arguments))
@@ -78,7 +78,7 @@ class Signature:
         except PydanticSerializationError as error:
             unfit = next((key for key in named if not self._is_json(key, named[key])), "")
             raise self._mismatch(unfit, str(error)) from None
-        if self._doubtful:
+        if self._may_arrive_changed:
             self._check_arrival(named, self.load(payload))
         return payload
 
@@ -107,7 +107,7 @@ class Signature:
 
     def _check_arrival(self, sent: Mapping[str, Any], arrived: Mapping[str, Any]) -> None:
         """JSON would turn an unannotated datetime into a string, and a SecretStr into asterisks."""
-        for key in self._doubtful:
+        for key in self._may_arrive_changed:
             if sent.get(key) != arrived.get(key) and not _alike_but_for_nan(sent[key], arrived[key]):
                 raise self._mismatch(key, "it would arrive changed. Annotate it with its exact type")
 

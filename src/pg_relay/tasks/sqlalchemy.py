@@ -51,7 +51,7 @@ class SessionApp(App):
     def _run(self, handler: Handler, event: Event[Any]) -> Any:
         if event._connection is not None:  # From app.testing(session).
             return handler.function(event)
-        if (lease := event._lease) is None:
+        if (lease := event._lease) is None:  # From app.testing(), with no session.
             return _call(handler, event, self._sessions())
         with self._engine().connect() as connection:
             lease.attach(_begin(connection))

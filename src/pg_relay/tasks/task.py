@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol
 from pg_relay.tasks.handler import Discard, Event, Handler, Output, check_returned
 from pg_relay.tasks.hooks import Middleware
 from pg_relay.tasks.requests import Options
-from pg_relay.tasks.sending import Connections, Sender
+from pg_relay.tasks.sending import Sender, SendingApp
 
 if TYPE_CHECKING:
     from pg_relay.tasks.signature import Signature
@@ -49,7 +49,7 @@ class Task(Sender[_Arguments, _Result], Generic[_Arguments, _Result, _Function])
     """Calling it calls the function, here and now."""
 
     def __init__(
-        self, app: Connections, function: Any, name: str, atomic: bool, options: Mapping[str, Any]
+        self, app: SendingApp, function: Any, name: str, atomic: bool, options: Mapping[str, Any]
     ) -> None:
         if unknown := options.keys() - ChannelOptions.__annotations__.keys():
             known = ", ".join(["name", "atomic", *ChannelOptions.__annotations__])

@@ -66,7 +66,7 @@ class TestQueue(Database):
         if isinstance(request, Send):
             return [self._add(request, payload) for payload in request.payloads]
         if not isinstance(request, (Look, Cancel)):
-            return []
+            return []  # A Register, which finds no other role's channel here.
         sent = self._by_id.get(request.id)
         if isinstance(request, Look):
             return _state_of(sent) if sent else {"status": "gone"}

@@ -28,32 +28,32 @@ class LeaseLost(Exception):
 def call(handler: Handler, event: Event) -> None:
     """If it returns, the run has committed. It adds four round trips: begin, finish, commit and reset."""
     connection: psycopg.Connection[Any] = event.connection
-    finished = None
+    is_finished = False
     try:
         connection.set_isolation_level(psycopg.IsolationLevel.READ_COMMITTED)
         with connection.transaction():
             returned = handler.function(event)
-            finished = _finished(connection.execute(_FINISH, _arguments(event, returned), prepare=False))
+            _check_lease(connection.execute(_FINISH, _arguments(event, returned), prepare=False))
+            is_finished = True
     finally:
         with _tidying(connection):
             connection.execute(RESET)
-    _check_not_rolled_back(finished)
+    _check_not_rolled_back(is_finished)
 
 
 async def call_async(handler: Handler, event: Event[Any]) -> None:
     connection: psycopg.AsyncConnection[Any] = event.connection
-    finished = None
+    is_finished = False
     try:
         await connection.set_isolation_level(psycopg.IsolationLevel.READ_COMMITTED)
         async with connection.transaction():
             returned = await handler.function(event)
-            finished = _finished(
-                await connection.execute(_FINISH, _arguments(event, returned), prepare=False)
-            )
+            _check_lease(await connection.execute(_FINISH, _arguments(event, returned), prepare=False))
+            is_finished = True
     finally:
         with _tidying(connection):
             await connection.execute(RESET)
-    _check_not_rolled_back(finished)
+    _check_not_rolled_back(is_finished)
 
 
 def _arguments(event: Event[Any], returned: object) -> dict[str, int | str | None]:
@@ -62,15 +62,14 @@ def _arguments(event: Event[Any], returned: object) -> dict[str, int | str | Non
     return finish_arguments(event.run_id, returned)
 
 
-def _finished(cursor: psycopg.Cursor[Any] | psycopg.AsyncCursor[Any]) -> bool:
-    if not cursor.rowcount:
+def _check_lease(finish: psycopg.Cursor[Any] | psycopg.AsyncCursor[Any]) -> None:
+    if not finish.rowcount:
         raise LeaseLost
-    return True
 
 
-def _check_not_rolled_back(finished: bool | None) -> None:
+def _check_not_rolled_back(is_finished: bool) -> None:
     """psycopg.Rollback leaves a transaction block as quietly as success does."""
-    if not finished:
+    if not is_finished:
         raise RuntimeError("the handler rolled its transaction back")
 
 
