@@ -31,7 +31,8 @@ if TYPE_CHECKING:
     Remarked = tuple[list[str], list[Remark]]
 
 MAX_ROWS = 100_000
-_ABOUT_ANY_TEXT = ("is_value", "check_zone", "zone_hint", "misread_zone", "check_window", "start")
+# Any other question is refused for a schedule value if the part `schedule` is not installed.
+_NEEDING_NO_COMPANION = ("is_value", "check_zone", "zone_hint", "misread_zone", "check_window", "start")
 
 
 def answer(question: list[str | None], companion: bool) -> str:
@@ -46,7 +47,7 @@ def _reply(question: str, arguments: list[str | None], companion: bool) -> list[
         return ["ok"]
     try:
         spec = arguments[0]
-        if not companion and question not in _ABOUT_ANY_TEXT and spec and is_companion_value(spec):
+        if not companion and question not in _NEEDING_NO_COMPANION and spec and is_companion_value(spec):
             raise SpecError(
                 f"spec {quoted(spec)} is a schedule value, "
                 "and the schedule companion is not installed in this database",
@@ -68,6 +69,7 @@ def _preview(spec: str, after: str, zone: str, count: str, typed_zone: str, rest
 
 
 def _checked_spec(spec: str) -> list[str]:
+    """Refuses a spec that names a zone which PostgreSQL would misread."""
     if refusal := misread_zone_in(spec):
         raise SpecError(refusal.message, refusal.hint)
     return [spec]
@@ -117,7 +119,7 @@ def _first(spec: str, start: str, zone: str) -> list[str]:
 
 
 def _skip_past(spec: str, since: str, now: str, zone: str) -> list[str]:
-    """This and the next are what dispatch asks, put within reach of the differential test."""
+    """Only the differential test asks this and _last_within(). Dispatch calls the calculator itself."""
     next_us, passed = skip_past(spec, _instant(since), _instant(now), zone)
     return [str(passed)] if next_us is None else [str(passed), sendable(next_us)]
 
@@ -139,7 +141,7 @@ def _is_value(spec: str) -> list[str]:
 def _describe(spec: str) -> list[str]:
     from pg_relay_server.schedules.remarks import zone_in_words
 
-    rule = _checked(spec)
+    rule = _rule_with_known_zones(spec)
     text = rule.describe() + (f" ({zone_in_words(zone_named(rule.own_zone))})" if rule.own_zone else "")
     return [text[0].upper() + text[1:]]
 
@@ -151,7 +153,7 @@ def _remarks(spec: str, zone: str) -> list[str]:
 def _remarks_on(spec: str, zone: str) -> "list[Remark]":
     from pg_relay_server.schedules.remarks import remarks
 
-    return remarks(spec, _checked(spec), zone, zone_named)
+    return remarks(spec, _rule_with_known_zones(spec), zone, zone_named)
 
 
 def _zones_of(text: str) -> "Remarked":
@@ -232,7 +234,7 @@ def _check_window(text: str) -> list[str]:
 
 
 def _start(spec: str, zone: str, offset_us: str, window: str, frozen: str, due: str) -> list[str]:
-    """`frozen` lists the start and the end of each freeze, in microseconds."""
+    """When a run that is due then will start. `frozen` has each freeze's start and end in microseconds."""
     from pg_relay_server.holds.plan import Freeze, Plan
 
     edges, due_us = list(map(int, frozen.split())), _instant(due)
@@ -265,7 +267,7 @@ def _modify(name: str, text: str, argument: str | None, typed_zone: str, restori
     return [changed], on_zone(zone_named(typed_zone)) if typed_zone else []
 
 
-def _checked(spec: str) -> "Rule":
+def _rule_with_known_zones(spec: str) -> "Rule":
     """The rule, once the server has confirmed every zone that it names."""
     rule = rule_for(spec)
     for name in rule.named_zones():

@@ -28,8 +28,10 @@ class _Case(NamedTuple):
     plan: Plan
     is_manual: bool
     before: Hold
+    """What the last look at the row left in its column `hold`."""
     requires: Sequence[str] = ()
     settles_in: tuple[str, ...] = ()
+    """The databases whose open transactions the run waits for, as LIKE patterns."""
 
 
 def let_through(due: list[Candidate], now_us: int) -> list[Candidate]:
@@ -40,7 +42,7 @@ def let_through(due: list[Candidate], now_us: int) -> list[Candidate]:
     open_in = cache(partial(store.open_transactions, now_us))
     held: dict[int, Wait] = {}
     changed: dict[int, Candidate] = {}
-    released, forgotten = [], []
+    released, cleared = [], []
     for case in cases:
         row, before = case.candidate.row, case.before
         try:
@@ -54,8 +56,8 @@ def let_through(due: list[Candidate], now_us: int) -> list[Candidate]:
         if before.key != "released":
             released.append(row.id)
         elif case.candidate.hold and row.run_at_us > (before.excused_us or 0):
-            forgotten.append(row.id)
-    store.save(held, released, forgotten)
+            cleared.append(row.id)  # Its last wait ended before it came due, and excuses no lateness.
+    store.save(held, released, cleared)
     return [changed.get(each.row.id, each) for each in due if each.row.id not in held]
 
 
@@ -68,8 +70,8 @@ def _cases(due: list[Candidate], now_us: int) -> Iterator[_Case]:
     freezes = store.freezes({str(each.run.job_name) for each in due}, since_us, now_us)
     workflow = None
     if due[0].row.kind == "task":  # A line with one task has only tasks, and all of one workflow.
-        always = bool(freezes) or any(each.hold for each in due)
-        workflow = store.workflow_of([each.row.options["run_row"] for each in due], always=always)
+        run_rows = [each.row.options["run_row"] for each in due]
+        workflow = store.workflow_of(run_rows, always=bool(freezes) or any(each.hold for each in due))
     for each in due:
         job, is_manual, settles_in = each.row, each.row.cause == "manual", each.settles_in
         if workflow:
@@ -77,20 +79,26 @@ def _cases(due: list[Candidate], now_us: int) -> Iterator[_Case]:
             settles_in = workflow.settles_in if is_manual else None
         # p_requires and p_settle wait on a period. A workflow's manual run has none until it starts, so
         # they are checked for its steps instead. A scheduled run is checked itself, and its steps are not.
-        has_period = is_manual if workflow else not (is_manual and "graph" in job.options)
+        waits_for_period = is_manual if workflow else not (is_manual and "graph" in job.options)
         requires, frozen = job.options.get("requires", []), freezes.get(str(each.run.job_name), ())
         if frozen or requires or settles_in or each.hold or "window" in job.options:
             plan = Plan(job.job_spec, job.zone, offset_of(job), job.options.get("window"), frozen)
             case = _Case(each, job, plan, is_manual, store.read_hold(each.hold))
-            yield case._replace(requires=requires, settles_in=tuple(settles_in or ())) if has_period else case
+            if waits_for_period:
+                case = case._replace(requires=requires, settles_in=tuple(settles_in or ()))
+            yield case
 
 
 def _decide(case: _Case, now_us: int, open_in: _OpenIn) -> Wait | Candidate:
+    """The row's wait, or else the row as it is to start.
+
+    A freeze or a closed window comes first, unless the row is already waiting for its period to be ready.
+    """
     candidate, plan, before = case.candidate, case.plan, case.before
     if candidate.expired:
         return candidate
     due_us = candidate.row.run_at_us
-    if candidate.max_lateness_us is not None:
+    if candidate.max_lateness_us is not None:  # Time spent waiting on purpose is not lateness.
         excused_us = max(min(before.excused_us or due_us, now_us) - due_us, 0)
         candidate = candidate._replace(max_lateness_us=candidate.max_lateness_us + excused_us)
 
@@ -106,11 +114,16 @@ def _decide(case: _Case, now_us: int, open_in: _OpenIn) -> Wait | Candidate:
     decided = _when_period_is_ready(case._replace(candidate=candidate, before=before), now_us, open_in)
     if isinstance(decided, Wait):
         return decided
-    if planned or plan.window is None:
-        return planned or decided
+    return planned or _with_end_of_window(decided, plan, now_us)
+
+
+def _with_end_of_window(candidate: Candidate, plan: Plan, now_us: int) -> Candidate:
+    """For the setting pgrelay.window_ends_at. A manual run that starts outside the window has no end."""
+    if plan.window is None:
+        return candidate
     opens_us, closes_us = plan.opening_at(now_us)
     ends_at = sendable(closes_us) if opens_us == now_us and closes_us < END_US else "infinity"
-    return decided._replace(run=decided.run._replace(window_ends_at=ends_at))
+    return candidate._replace(run=candidate.run._replace(window_ends_at=ends_at))
 
 
 def _when_period_is_ready(case: _Case, now_us: int, open_in: _OpenIn) -> Wait | Candidate:

@@ -21,7 +21,7 @@ class Freeze(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """One job's. A manual run has neither `spec` nor `window`."""
+    """What decides when one job's runs may start. A manual run has neither `spec` nor `window`."""
 
     spec: str | None
     zone: str

@@ -8,8 +8,8 @@ from pg_relay_server.schedules.civil import SECOND_US
 from pg_relay_server.schedules.errors import quoted
 
 # How long after a period's end a transaction that has written nothing is waited for. It may be about to
-# write, but it is more likely a report or a dump.
-READER_WAIT_US = 60 * SECOND_US
+# write, but it is more likely a report or a dump. On another server, executors/late_commits.py waits as long.
+_READER_WAIT_US = 60 * SECOND_US
 # A wait with no known end is looked at again after a quarter of its length so far, within these bounds.
 # That is about 40 looks in the first four minutes, and then one a minute, each of which updates one row.
 _SOONEST_LOOK_US, _LATEST_LOOK_US = 20_000, 60 * SECOND_US
@@ -19,8 +19,12 @@ class Hold(NamedTuple):
     """The column `hold`. Once the row is released, only its first four fields are left."""
 
     key: str = "released"
-    """Or window, thawed, requires, commits, or "freeze" and that freeze's version."""
+    """What holds the row: "window", "requires", "commits", "freeze VERSION", or "thawed" once that is gone.
+
+    "released" means that nothing does, and is also the key of a row that was never held.
+    """
     since_us: int | None = None
+    """When the row began to wait."""
     excused_us: int | None = None
     """From `since_us` up to then the row waits on purpose, and is not late."""
     thaw_us: int | None = None
@@ -30,11 +34,11 @@ class Hold(NamedTuple):
     as_of_us: int | None = None
     """When a wait with no known end began. Its period stays as it was then, or it might never be ready."""
     late_us: int | None = None
-    """Since when such a wait counts as lateness, if it does."""
+    """Since when a wait with no known end counts as lateness, if it does."""
     clear_us: int | None = None
-    """When the last of the old transactions was seen to be over or prepared."""
+    """Transactions that were prepared after this time are not waited for. See wait_for_commits()."""
     kept_as_of_us: int | None = None
-    """`as_of_us` of such a wait that has ended, while the row goes on to wait for a window or a freeze."""
+    """The `as_of_us` of an earlier wait, while the row goes on to wait for a window or a freeze."""
 
 
 class Wait(NamedTuple):
@@ -47,24 +51,24 @@ class Unmet(NamedTuple):
 
     name: str
     trouble: str | None
-    """Why it will not by itself, or not in time."""
+    """Why that job will not cover the period by itself, or is late. None if it is on its way."""
 
 
 class Transaction(NamedTuple):
-    """One that is open, in a database that a job works in."""
+    """An open transaction, in a database that a job works in."""
 
     at_us: int
     """When it began, or if it is prepared, when it became so."""
     is_prepared: bool
     has_written: bool
     job_name: str | None
-    """Of the run that it belongs to."""
+    """The workflow whose step it belongs to, if any."""
     who: str
     hint: str
 
 
 def planned_wait(plan: Plan, due_us: int, now_us: int, before: Hold) -> Wait | None:
-    """For a freeze, or else for the window."""
+    """The wait for a freeze to end, or else for the window to open. None if neither holds the row."""
     freeze = plan.freeze_over(due_us, now_us)
     thaw_us = max(freeze.to_us if freeze else due_us, before.thaw_us or due_us)
     if thaw_us > due_us and (until_us := plan.first_after_thaw(due_us, thaw_us)) > now_us:
@@ -95,7 +99,7 @@ def wait_for_commits(
     which the others were over.
     """
     others = [each for each in open_now if not each.is_prepared and each.at_us < end_us]
-    blockers = [each for each in others if each.has_written or now_us < end_us + READER_WAIT_US]
+    blockers = [each for each in others if each.has_written or now_us < end_us + _READER_WAIT_US]
     prepared = [each for each in open_now if each.is_prepared]
     clear_us = None
     if not blockers and prepared:
@@ -109,7 +113,8 @@ def wait_for_commits(
 
 
 def _look_again(hold: Hold, due_us: int, now_us: int, before: Hold) -> Wait:
-    as_of_us, excused_us = before.as_of_us or now_us, before.excused_us and min(before.excused_us, now_us)
+    as_of_us = before.as_of_us or now_us
+    excused_us = before.excused_us and min(before.excused_us, now_us)
     until_us = now_us + min(max((now_us - as_of_us) // 4, _SOONEST_LOOK_US), _LATEST_LOOK_US)
     hold = hold._replace(since_us=_since(before, now_us), excused_us=excused_us, as_of_us=as_of_us)
     return Wait(until_us, hold._replace(late_us=max(due_us, excused_us or due_us)))

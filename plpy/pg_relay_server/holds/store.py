@@ -58,13 +58,13 @@ _HOLD = Statement(
     "json",
 )
 _RELEASE = Statement("SELECT pgrelay._release($1)", "bigint[]")
-_FORGET = Statement("UPDATE pgrelay.queue SET hold = NULL WHERE id = ANY ($1)", "bigint[]")
+_CLEAR = Statement("UPDATE pgrelay.queue SET hold = NULL WHERE id = ANY ($1)", "bigint[]")
 
 
 class Workflow(NamedTuple):
     job: QueueRow
     manual_runs: set[int]
-    """By their rows."""
+    """The ids of their queue rows."""
     settles_in: list[str] | None
 
 
@@ -76,6 +76,7 @@ def freezes(job_names: set[str], since_us: int, now_us: int) -> dict[str, list[F
 
 
 def workflow_of(run_rows: list[int], *, always: bool) -> Workflow | None:
+    """Without `always`, None unless a window or an unready period may hold the steps of these runs."""
     for record in _WORKFLOW(list(set(run_rows)), always):
         return Workflow(read_row(record), set(record["manual_runs"]), record["settles_in"])
     return None
@@ -93,7 +94,8 @@ def read_hold(stored: str | None) -> Hold:
     return Hold(**json.loads(stored)) if stored else Hold()
 
 
-def save(held: dict[int, Wait], released: list[int], forgotten: list[int]) -> None:
+def save(held: dict[int, Wait], released: list[int], cleared: list[int]) -> None:
+    """A released row keeps a record of its wait, which excuses its lateness. A cleared row loses that."""
     if held:
         rows = [
             {"id": row_id, "until_us": each.until_us, "hold": write(each.hold)}
@@ -102,5 +104,5 @@ def save(held: dict[int, Wait], released: list[int], forgotten: list[int]) -> No
         _HOLD(as_json(rows))
     if released:
         _RELEASE(released)
-    if forgotten:
-        _FORGET(forgotten)
+    if cleared:
+        _CLEAR(cleared)

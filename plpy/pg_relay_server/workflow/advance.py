@@ -29,7 +29,7 @@ keep_output = tasks.keep_output
 
 
 def prepare_tasks(due: list[Candidate]) -> list[Candidate]:
-    """A run that times out may take several passes to withdraw its tasks, and none may start meanwhile."""
+    """Gives tasks their SQL, and leaves out those of a stopping run, which a later pass will withdraw."""
     stopping = runs.stopping({candidate.row.options["run_row"] for candidate in due})
     prepared, bytes_left = [], _SETTINGS_BYTES
     for candidate in due:
@@ -58,9 +58,9 @@ def _with_sql(candidate: Candidate) -> Candidate:
 
 
 def after_tasks(ended: list[Audit]) -> None:
-    # Whoever has just run SQL for a workflow is a Processor, and claims next. Anyone else wakes them.
+    # A step's own SQL is ended by a Processor, which claims next and needs no waking. A channel's may not be.
     wake = any(run.channel != STEPS for run, _ in ended)
-    Advance(statement.now_us(), wake=wake).make(tasks.reports_of(ended))
+    Advance(statement.now_us(), wake=wake).perform(tasks.reports_of(ended))
 
 
 def serve(due: list[Candidate], now_us: int) -> None:
@@ -75,20 +75,21 @@ def serve(due: list[Candidate], now_us: int) -> None:
             run_rows.append(candidate.row.id)
 
     of_jobs = [candidate for candidate in due if candidate.row.job_name is not None]
-    held = []
+    without_room = []
     for each in launch.advance_all(of_jobs, now_us, calendar, changes):
         row = each.candidate.row
         if row.cause != "manual" and runs.is_full(row.history_id, policy.max_runs(row)):
-            held.append(row)
+            without_room.append(row)
         else:
             runs.add(each, policy.hand_over(each, now_us, changes))
             job_ids.add(row.history_id)
     write(changes)
-    for row in held:
-        runs.hold(row.id)
-    # A workflow may have room for more rows than one release lets go, or those may have been skipped.
-    runs.release({each.row.history_id for each in of_jobs} - {row.history_id for row in held}, now_us)
-    Advance(now_us).make(reports, run_rows, job_ids)
+    for row in without_room:
+        runs.park(row.id)
+    # A workflow may have room for more rows than one unpark() lets go, or those may have been skipped.
+    full_jobs = {row.history_id for row in without_room}
+    runs.unpark({each.row.history_id for each in of_jobs} - full_jobs, now_us)
+    Advance(now_us).perform(reports, run_rows, job_ids)
 
 
 def cancel(run_rows: list[int], message: str) -> None:
@@ -114,7 +115,7 @@ class Advance:
         self._wake = wake
         self._allowances: dict[int, Allowance] = {}
 
-    def make(
+    def perform(
         self, reports: list[AddressedReport], due_rows: Sequence[int] = (), job_ids: Collection[int] = ()
     ) -> None:
         """`job_ids` are the workflows that have just been launched."""
@@ -214,16 +215,16 @@ class Advance:
             )
             policy.close(run, job, log_ids[run.run_id], self._now_us, calendar, changes)
         write(changes)
-        runs.release(jobs, self._now_us)
+        runs.unpark(jobs, self._now_us)
         self._wake |= bool(changes.notifications)
         self._wake_if_wanted()
 
     def _admit(self, job: QueueRow, waiting: list[Run]) -> list[Run]:
         """Starts the oldest runs that there is room for. The others of `waiting` are then due no longer."""
         allowance, changes, started = self._allowances[job.id], Changes(), []
-        has_room_left, gaps = False, runs.gaps(job.id)
+        is_cut_short, gaps = False, runs.gaps(job.id)
         for run in runs.lock_admissible(job.id, policy.max_runs(job), allowance.rows_left + 1):
-            if has_room_left := allowance.is_spent:
+            if is_cut_short := allowance.is_spent:
                 break
             started.append(policy.start(run, job, gaps, self._now_us, calendar, changes))
             run.progress.advance(allowance, self._now_us)
@@ -232,7 +233,7 @@ class Advance:
         self._write(started)
         started_rows = {run.row_id for run in started}
         runs.save([(run, None, None) for run in waiting if run.row_id not in started_rows])
-        if has_room_left:
+        if is_cut_short:
             runs.recall_waiting(job.id, self._now_us, 1)
         return started
 
@@ -255,7 +256,7 @@ class Advance:
             runs.save([(run, self._now_us + policy.PLACELESS_US, None)])
 
     def _give_places_back(self, displaced_rows: list[int], jobs: dict[int, QueueRow]) -> None:
-        """To runs that gave way and now have more to do. Each has been saved, to ask again in a while."""
+        """Finds places for runs that gave way and now have more to do. One that gets none is due later."""
         for run in sorted(runs.lock(displaced_rows).values(), key=lambda run: run.run_id):
             if runs.find_place(run, policy.max_runs(jobs[run.job_id]) if run.job_id in jobs else 1):
                 run.progress.take_place()

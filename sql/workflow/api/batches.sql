@@ -34,7 +34,9 @@ BEGIN
 END
 $$;
 
--- For each of these tasks, what the Processor would set for it under a lease: an array of names and values, as text.
+-- The settings of each of these tasks: an array of names and values, as text. Under a lease the Processor's job_settings.py
+-- chooses them. _run_batch() adds pgrelay.run_id and pgrelay.scheduled_for. A task with p_settings or a window is in no
+-- batch, and the role's lock_timeout is left out because the Processor cancels a batch that waits for a lock.
 CREATE OR REPLACE FUNCTION pgrelay._settings_of_tasks(p_ids bigint[], p_role_path text) RETURNS text[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -51,7 +53,7 @@ END
 $$;
 
 -- Queues the reports of tasks that have succeeded, and removes those whose success is not audited. The arrays are those
--- of _consume_events(). claim_bytes bounds how many reports one claim takes.
+-- of _consume_events(). One report is for up to 32 tasks, and its claim_bytes bounds how many reports one claim takes.
 CREATE OR REPLACE FUNCTION pgrelay._report_tasks(p_ids bigint[], p_started timestamptz[], p_finished timestamptz[]) RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -20,12 +20,10 @@ $$;
 CREATE OR REPLACE FUNCTION pgrelay.start_workflow(p_name text, p_input jsonb DEFAULT NULL) RETURNS bigint
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
-    v_job pgrelay.queue;
+    v_job pgrelay.queue := pgrelay._managed_job(p_name);
     v_run_id bigint;
 BEGIN
-    SELECT * INTO v_job FROM pgrelay.queue
-    WHERE job_name = p_name AND pgrelay._is_live_job(queue) AND pgrelay._caller_manages(owner, by_admin);
-    IF NOT FOUND THEN
+    IF v_job.id IS NULL THEN  -- _job_id() tells a job of another role from one that does not exist.
         PERFORM pgrelay._job_id(p_name), pgrelay._no_such_job(p_name);
     ELSIF v_job.channel <> 'pg_relay.workflow' THEN
         PERFORM pgrelay._reject(format('job "%s" is not a workflow', p_name), 'Use pgrelay.run_job_now().');

@@ -1,8 +1,8 @@
 -- What a step's SQL may call. Any role may, since a job can run as any: the backend says which run is meant.
 
--- The task that this backend is running: one that its batch has locked, or that of its lease. A pooled worker is spared
--- the look-up of its start time, which costs as much as the rest, and only guards against another role's backend
--- with a dead one's pid.
+-- The task that this backend is running: one that its batch has locked, or that of its lease. Raises unless the task is
+-- in one of p_phases. _own_lease() also compares the backend's start time, so that another role cannot pass with a dead
+-- backend's pid. That doubles the cost, so for a worker that logged in as pgrelay the pid is enough.
 -- pgspot: PS001, PS005, PS016 its callers have pinned the search_path, and every step would pay for doing it twice.
 CREATE OR REPLACE FUNCTION pgrelay._own_task(p_function text, p_phases text[] DEFAULT NULL) RETURNS pgrelay.queue
 LANGUAGE plpgsql STABLE AS $$
@@ -43,7 +43,7 @@ BEGIN
 END
 $$;
 
--- Written in the task's own transaction, so it is kept exactly when the task's effects are.
+-- Stores the answer of a condition or a list, in the task's own transaction: it is kept exactly when the task's effects are.
 CREATE OR REPLACE FUNCTION pgrelay._hand_in(p_task pgrelay.queue, p_answer jsonb) RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -58,6 +58,7 @@ SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET plan_cache_mo
 DECLARE
     v_task pgrelay.queue := pgrelay._own_task('input');
 BEGIN
+    -- This is _input_of() written out, which spares every step two function calls.
     RETURN coalesce((SELECT value FROM pgrelay._workflow_value WHERE run_id = v_task.workflow_run_id AND task_id = 0),
                     (SELECT payload::jsonb FROM pgrelay.queue WHERE id = (v_task.options -> 'run_row')::bigint));
 END
@@ -127,7 +128,8 @@ END
 $$;
 COMMENT ON FUNCTION pgrelay.set_output IS 'Inside a step, sets its output, which commits with the step''s own effects.';
 
--- Keeps what a worker's run of a step returned, or a condition or a list that ran elsewhere. Returns why it cannot, as a poll must not fail over one run.
+-- Stores what a task sent back with its result: a Python task's return value, or the answer of a condition or a list that
+-- ran elsewhere. A value that cannot be stored must not fail the whole poll, so this returns the error's message.
 CREATE OR REPLACE FUNCTION pgrelay._keep_returned(p_task_id bigint, p_output text) RETURNS text
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

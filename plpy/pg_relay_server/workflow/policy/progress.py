@@ -16,8 +16,14 @@ A run's state is a JSON object. It is rewritten after every task, so it is kept 
     began_us       when its first round started
     gave_way       an earlier run has taken its place under p_max_runs, so it can only go on waiting
 
-It also carries the run's `graph`, `name` and `cause`, in `last_of` a spec that ends with it, and what
-`waits` describes.
+It also carries what waits.py describes, and these facts from the run's launch:
+
+    graph, name, cause, skipped_slots
+    last_of        the job's spec, if this is its last occurrence
+    again          it is of a backfill with p_again
+    place          the workflow's p_server and p_database
+    atomic_steps, batch_steps, role_default_steps
+                   whether the workflow has p_atomic, p_batch and p_role_defaults
 """
 
 import json
@@ -347,7 +353,7 @@ class Progress:
         if report.answer is None:
             self._end(report._replace(status="error", message="p_for_each: its rows were not handed over"))
             return
-        list_id, length, *longest = json.loads(report.answer)
+        list_id, length, *longest = json.loads(report.answer)  # An answer from 0.2.0 has no third element.
         key = str(report.task.step)
         if not length and self.graph.steps[report.task.step].databases and key not in self._fans:
             message = "p_databases matches no database that accepts connections"

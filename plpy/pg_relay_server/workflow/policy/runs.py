@@ -7,6 +7,7 @@ from pg_relay_server.dispatch.policy import finish, periods
 from pg_relay_server.dispatch.policy.changes import Changes
 from pg_relay_server.dispatch.policy.rows import SECOND_US, WORKFLOWS, EndedRun, Launch, Period, QueueRow
 from pg_relay_server.dispatch.policy.timetable import Calendar
+from pg_relay_server.schedules.civil import END_US
 from pg_relay_server.schedules.errors import SpecError
 from pg_relay_server.workflow.policy.allowance import Allowance
 from pg_relay_server.workflow.policy.progress import Progress
@@ -16,7 +17,6 @@ LOCKED_US = 20_000
 STOPPING_US = 250_000
 # How often a run looks for a place if it has given its own away, or is the first resumed run to wait for one.
 PLACELESS_US = SECOND_US
-_NEVER_US = 253_402_300_800 * SECOND_US  # The store gives infinity as this, in the year 10000.
 
 
 class Run(NamedTuple):
@@ -121,6 +121,6 @@ def close(run: Run, job: QueueRow, log_id: int, now_us: int, calendar: Calendar,
     finish.record(ended._replace(skipped_slots=skipped), result, changes)
     if job.channel != WORKFLOWS:  # It became a plain job before the start committed, and may be running.
         del changes.updates[job.history_id]
-    is_unchanged = job.spec is not None and job.run_at_us >= _NEVER_US and not job.withdrawn
-    if state["round"] == 1 and is_unchanged and state.get("last_of") == job.spec:
+    is_never_due = job.spec is not None and job.run_at_us >= END_US and not job.withdrawn
+    if state["round"] == 1 and is_never_due and state.get("last_of") == job.spec:
         finish.resolve(ended, result, changes)

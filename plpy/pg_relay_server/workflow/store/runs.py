@@ -135,18 +135,18 @@ _CLOSE = Statement(
     *("json", "bigint"),
 )
 
-# Each is looked at in a poll of its own, and most are held again.
-_RELEASED_AT_A_TIME = 20
-# A row that waits for room has the run id 0, which takes it out of its line.
-_HOLD = Statement("UPDATE pgrelay.queue SET run_id = 0 WHERE id = $1", "bigint")
+# A launch that finds its workflow at p_max_runs is parked: its row gets the run id 0, which takes it out of
+# its line. An unparked row costs a poll of its own, and most are parked again, so few go at a time.
+_UNPARKED_AT_A_TIME = 20
+_PARK = Statement("UPDATE pgrelay.queue SET run_id = 0 WHERE id = $1", "bigint")
 # "+ 0" keeps the planner from reading the primary key for its order.
-_RELEASE = Statement(
+_UNPARK = Statement(
     """
     UPDATE pgrelay.queue SET run_id = NULL, run_at = pgrelay._from_micros($2)
     WHERE id = ANY (ARRAY(
-        SELECT held.id FROM unnest($1) AS job (id) CROSS JOIN LATERAL (
+        SELECT parked.id FROM unnest($1) AS job (id) CROSS JOIN LATERAL (
             SELECT id FROM pgrelay.queue WHERE job_id = job.id AND run_id = 0
-            ORDER BY id + 0 LIMIT $3) AS held))
+            ORDER BY id + 0 LIMIT $3) AS parked))
     """,
     *("bigint[]", "bigint", "integer"),
 )
@@ -175,7 +175,7 @@ def lock_first_waiting(job_id: int) -> Run | None:
 
 
 def find_place(run: Run, max_runs: int) -> bool:
-    """One that no run holds, or for a resumed run, that of a later run which is only waiting."""
+    """Whether the run has room under p_max_runs. A resumed run may displace a later one that only waits."""
     held = _PLACES_HELD.value(run.job_id)
     if held == max_runs and run.progress.round > 1:
         return bool(_DISPLACE(run.job_id, run.scheduled_us, run.run_id))
@@ -198,7 +198,7 @@ def is_full(job_id: int, max_runs: int) -> bool:
 
 
 def gaps(job_id: int) -> Iterator[Period]:
-    """Those that are not half done. Oldest first, each read only when it is asked for."""
+    """The job's gaps that are not half done, oldest first. Each is read only when it is asked for."""
     after_us = None
     while found := _GAP_AFTER(job_id, after_us):
         after_us = found[0]["to_us"]
@@ -254,14 +254,14 @@ def close(runs: list[Run], finished_us: int) -> dict[int, int]:
     return {record["run_id"]: record["log_id"] for record in closed}
 
 
-def hold(row_id: int) -> None:
-    _HOLD(row_id)
+def park(row_id: int) -> None:
+    _PARK(row_id)
 
 
-def release(job_ids: Collection[int], due_us: int) -> None:
-    """Each job's oldest held backfills and retries. They go behind its own row, which its audit frees."""
+def unpark(job_ids: Collection[int], due_us: int) -> None:
+    """Each job's oldest parked backfills and retries. They go behind its own row, which its audit frees."""
     if job_ids:
-        _RELEASE(list(job_ids), due_us, _RELEASED_AT_A_TIME)
+        _UNPARK(list(job_ids), due_us, _UNPARKED_AT_A_TIME)
 
 
 def recall_waiting(job_id: int, due_us: int, count: int) -> None:

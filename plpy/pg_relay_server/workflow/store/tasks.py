@@ -16,7 +16,7 @@ AddressedReport = tuple[int, Report]
 _BYTES_OF_A_TASK = 2048
 
 # A task with any other option needs a lease, since a batch would ignore that.
-_OF_BATCHES = {*Task._fields, "run_row", "step_name", "graph", "name", "claim_bytes", "atomic"}
+_BATCHABLE_OPTIONS = {*Task._fields, "run_row", "step_name", "graph", "name", "claim_bytes", "atomic"}
 
 # One INSERT for a poll's tasks costs half of a call of _enqueue() for each. A step's own SQL stays in its
 # graph. Other work with no payload gets its item, or else the summary.
@@ -149,7 +149,7 @@ def _row_for(task: Task, run: Run, state: State) -> Record:
         "due_us": task.due_us,
     }
     if task.phase != WORK or step.channel is None:
-        # The workflow's database is on the workflow's server.
+        # A step that names a server does not inherit the workflow's database.
         server, database = (step.server, None) if step.server else state.get("place", (None, None))
         row |= {"database": step.database or database, "item_is_database": bool(task.item and step.databases)}
         if server:
@@ -164,8 +164,9 @@ def _row_for(task: Task, run: Run, state: State) -> Record:
         if step.channel is not None:
             first_round = state.get("sent_anew", {}).get(str(task.step), 1)
             row["message_prefix"] = f"{run.run_id}.{state['began_us']}.{task.step}.{first_round}"
-        if state.get("batch_steps") if step.batch is None else step.batch:
-            row["may_batch"] = step.suits_batches and options.keys() <= _OF_BATCHES and not row["database"]
+        wants_batches = state.get("batch_steps") if step.batch is None else step.batch
+        if wants_batches and step.suits_batches:
+            row["may_batch"] = options.keys() <= _BATCHABLE_OPTIONS and not row["database"]
     return row
 
 
@@ -247,7 +248,7 @@ def withdraw(run: Run, now_us: int, count: int) -> list[Report]:
 
 
 def end_workers(run: Run) -> None:
-    """Of a stopping run's tasks, which then report themselves."""
+    """Stops the tasks that a stopping run has in progress. Each is then reported as it ends."""
     if stopped := _STOP_LEASES.column(run.run_id, run.progress.state["stop"][1]):
         _END_WORKERS(stopped)
         wake()

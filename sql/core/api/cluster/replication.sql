@@ -121,8 +121,8 @@ CREATE OR REPLACE FUNCTION pgrelay._setting_key(p_table text) RETURNS text
 LANGUAGE sql STABLE
 RETURN (SELECT key FROM pgrelay._shared_tables() WHERE name = p_table);
 
--- Only a job's home writes its coverage, and with every run of a workflow. So applying such a row need not wait for a
--- local change, and deleting one that no other node has written need leave no trace.
+-- These settings change as often as a workflow runs, but only on the job's home node. So applying one takes no table lock,
+-- and deleting one that no other node has written leaves no tombstone in _shared_setting.
 CREATE OR REPLACE FUNCTION pgrelay._has_one_writer(p_table text) RETURNS boolean
 LANGUAGE sql IMMUTABLE
 RETURN p_table IN ('_coverage', '_past_job');

@@ -9,6 +9,8 @@
 --
 -- With outlives_writer, a joining node is also given the rows of nodes that have been removed.
 -- A table of a part that is not installed is left out.
+--
+-- _report is not shared. So a run that had committed when its node died is adopted without the rows for its p_on_rows.
 CREATE OR REPLACE FUNCTION pgrelay._shared_tables()
 RETURNS TABLE (name text, kind text, key text, outlives_writer boolean)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -41,7 +43,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WHERE to_regclass('pgrelay.' || name) IS NOT NULL
 $$;
 
--- Nodes that agree on these have the same shared tables. The parts that are left out add none.
+-- Nodes that agree on these have the same shared tables. The parts that are left out add none:
+-- the others are _SHARED_PARTS in src/pg_relay/cluster/membership.py.
 CREATE OR REPLACE FUNCTION pgrelay._shared_migrations() RETURNS text[]
 LANGUAGE sql STABLE
 RETURN ARRAY(SELECT part || '/' || migration FROM pgrelay._installed_migration

@@ -10,7 +10,8 @@ BEGIN ATOMIC
     WHERE id = pgrelay._this_node() AND migrations IS DISTINCT FROM pgrelay._shared_migrations();
 END;
 
--- Settings travel as JSON, which stops no subscription. This fills in what came for columns that were not yet there.
+-- A setting travels as JSON, and a node that lacks one of its columns ignores that value. Once the node has been upgraded,
+-- this applies such settings again.
 CREATE OR REPLACE FUNCTION pgrelay._complete_settings() RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET intervalstyle = iso_8601 AS $$
 DECLARE
