@@ -21,7 +21,7 @@ DECLARE
 BEGIN
     FOR v_function IN
         SELECT oid FROM pg_catalog.pg_proc
-        WHERE pronamespace = 'pgrelay'::regnamespace AND prosecdef AND proname <> '_end_worker'
+        WHERE pronamespace = 'pgrelay'::regnamespace AND prosecdef AND proname NOT IN ('_end_worker', '_reject_unlogged')
           AND proowner <> 'pgrelay_owner'::regrole
     LOOP
         EXECUTE format('ALTER FUNCTION %s OWNER TO pgrelay_owner', v_function);

@@ -261,5 +261,5 @@ def test_definer_functions_pin_their_search_path_and_python_is_a_superusers(db):
         WHERE pronamespace{OURS}""").fetchall()
     definers = [function for function in functions if function.prosecdef]
     assert [f.proname for f in definers if "search_path=pg_catalog, pg_temp" not in (f.proconfig or [])] == []
-    assert [f.proname for f in definers if f.rolsuper] == ["_end_worker"]
+    assert {f.proname for f in definers if f.rolsuper} == {"_end_worker", "_reject_unlogged"}
     assert {(f.rolsuper, f.prosecdef) for f in functions if f.is_python} == {(True, False)}

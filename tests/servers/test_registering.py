@@ -61,6 +61,21 @@ def test_a_bad_dsn_is_refused_with_the_cause_and_without_its_password(dsn, cause
     assert "hunter2" not in refusal.value.message + refusal.value.hint
 
 
+def test_a_refused_password_stays_out_of_the_servers_log(db, server):
+    password = uuid.uuid4().hex
+    db.execute("SET ROLE pgrelay")
+    for statement in (
+        f"SELECT pgrelay.register_server('', '{DSN} password={password}')",
+        f"SELECT pgrelay.register_server('{DSN} password={password}', 'far')",
+        f"DO $$ BEGIN PERFORM pgrelay.register_server('far', 'me:{password}@db'); END $$",
+    ):
+        with pytest.raises(psycopg.errors.InvalidParameterValue):
+            db.execute(statement)
+    with pytest.raises(psycopg.errors.DivisionByZero):
+        db.execute(f"SELECT 1 / 0 -- {password}, to show that other errors are still logged")
+    assert server.log_path.read_text(errors="replace").count(password) == 1
+
+
 def test_mistakes_are_refused_when_they_are_registered(db):
     call(db, "register_server", "far", DSN)
     call(db, "register_channel", "work", "sql", "SELECT 1")

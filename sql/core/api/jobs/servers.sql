@@ -4,6 +4,15 @@ CREATE OR REPLACE FUNCTION pgrelay._dsn_refusal(text) RETURNS text[]
 LANGUAGE plpython3u IMMUTABLE STRICT
 AS $python$ pg_relay_server.server_dsn:refusal $python$;
 
+-- Refuses an argument that may hold a password. PostgreSQL logs an error together with its statement, so this error is
+-- kept out of the server's log. Only a superuser may change log_min_messages, so the installer stays the owner.
+CREATE OR REPLACE FUNCTION pgrelay._reject_unlogged(p_message text, p_hint text) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET log_min_messages = fatal AS $$
+BEGIN
+    RAISE invalid_parameter_value USING MESSAGE = p_message, HINT = p_hint;
+END
+$$;
+
 CREATE OR REPLACE FUNCTION pgrelay.register_server(p_name text, p_dsn text, p_users text[] DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -11,13 +20,15 @@ DECLARE
 BEGIN
     -- _source() ends the name with a colon. The message leaves the name out, as it may be a misplaced DSN.
     IF p_name ~ '[:=]' THEN
-        PERFORM pgrelay._reject('a server''s name cannot have ":" or "="', 'Give a name such as "billing", and then the DSN.');
+        PERFORM pgrelay._reject_unlogged('a server''s name cannot have ":" or "="',
+                                         'Give a name such as "billing", and then the DSN.');
     ELSIF length(p_dsn) > 4000 THEN
-        PERFORM pgrelay._reject('the DSN is over the limit of 4000 characters', 'Name certificates by their files.');
+        PERFORM pgrelay._reject_unlogged('the DSN is over the limit of 4000 characters', 'Name certificates by their files.');
     END IF;
-    PERFORM pgrelay._check_name('the server name', p_name), pgrelay._check_encoding(p_dsn);
+    PERFORM pgrelay._check_encoding(p_dsn);
     v_refusal := pgrelay._dsn_refusal(coalesce(p_dsn, ''));
-    PERFORM pgrelay._reject(v_refusal[1], v_refusal[2]) WHERE v_refusal IS NOT NULL;
+    PERFORM pgrelay._reject_unlogged(v_refusal[1], v_refusal[2]) WHERE v_refusal IS NOT NULL;
+    PERFORM pgrelay._check_name('the server name', p_name);
     PERFORM pgrelay._check_role(role) FROM unnest(p_users) AS role;
     p_dsn := btrim(p_dsn, E' \t\r\n');
     p_users := nullif(ARRAY(SELECT unnest(p_users)), '{}');

@@ -8,7 +8,8 @@
 CREATE PROCEDURE pg_temp.shorten_refusals(p_part text) LANGUAGE plpgsql AS $$
 DECLARE
     v_left_alone name[] :=
-        '{notify,notify_many,cancel,claim,attach,finish,start_workflow,set_output,claim_due,relay_due,reschedule}';
+        '{notify,notify_many,cancel,claim,attach,finish,start_workflow,set_output,claim_due,relay_due,reschedule}'::name[]
+        || '{register_server}';  -- Raised again, a refusal by _reject_unlogged() would be logged after all.
     v_mark text := 'EXCEPTION WHEN OTHERS THEN RAISE;';
     v_handler text := $handler$EXCEPTION WHEN OTHERS THEN
     DECLARE
