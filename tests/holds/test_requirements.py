@@ -110,6 +110,17 @@ def test_what_could_never_be_met_is_refused(db):
             call(db, "alter_job", name, json.dumps({"requires": required}))
 
 
+def test_a_job_can_be_altered_after_one_that_it_requires_was_withdrawn(db):
+    schedule(db, "load")
+    schedule(db, "close", requires="{load}")
+    call(db, "unschedule_job", "load")
+    call(db, "alter_job", "close", '{"spec": "2 days"}')
+    assert db.execute("SELECT spec, requires FROM pgrelay.jobs").fetchall() == [("2 days", ["load"])]
+    for changes, cause in (({"requires": ["load"]}, "no such job"), ({"spec": "manual"}, "has no period")):
+        with pytest.raises(psycopg.Error, match=cause):
+            call(db, "alter_job", "close", json.dumps(changes))
+
+
 def test_a_freeze_that_passes_during_the_wait_does_not_put_the_run_off(db):
     now = clock(db)
     schedule(db, "load", "1 year")

@@ -7,7 +7,8 @@ BEGIN ATOMIC
 END;
 
 -- Checks a job that is being registered, and notes that the jobs which it requires use periods.
-CREATE OR REPLACE FUNCTION pgrelay._register_requirements(p_job pgrelay.queue) RETURNS void
+-- Unless p_are_named, the call only keeps the job's requirements, and one of those may have been withdrawn since.
+CREATE OR REPLACE FUNCTION pgrelay._register_requirements(p_job pgrelay.queue, p_are_named boolean) RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_name text;
@@ -31,11 +32,11 @@ BEGIN
             PERFORM pgrelay._reject(
                 format('job "%s" would wait for itself%s', p_job.job_name, ', by way of "' || nullif(v_name, p_job.job_name) || '"'),
                 'Jobs cannot require each other in a circle.');
-        ELSIF v_other.id IS NULL THEN
+        ELSIF p_are_named AND v_other.id IS NULL THEN
             RAISE undefined_object USING
                 MESSAGE = format('p_requires names "%s", and there is no such job', left(v_name, 200)),
                 HINT = coalesce('Did you mean "' || pgrelay._nearest_job(v_name) || '"?', 'Register that job first.');
-        ELSIF NOT pgrelay._recurs(v_other) THEN
+        ELSIF p_are_named AND NOT pgrelay._recurs(v_other) THEN
             PERFORM pgrelay._reject(format('p_requires names job "%s", which does not recur, and so covers no time', v_name),
                                     'A manual or one-off job cannot be required.');
         END IF;

@@ -168,7 +168,7 @@ BEGIN
     END IF;
     p_job := pgrelay._checked_job(p_job, p_changes);
     IF p_job.options ? 'requires' THEN
-        PERFORM pgrelay._register_requirements(p_job);
+        PERFORM pgrelay._register_requirements(p_job, p_changes ? 'requires');
     END IF;
     v_typed_zone := pgrelay._squeezed(p_job.timezone);
     p_job.timezone := pgrelay._known_zone(p_job.timezone);
