@@ -18,7 +18,8 @@ STORED = """
     CREATE TABLE myapp.job AS SELECT pgrelay.in_zone(pgrelay.daily('09:00'), 'UTC+3') AS s;
     ALTER TABLE myapp.job OWNER TO app_owner;
     GRANT USAGE ON SCHEMA myapp TO pgrelay;
-    SELECT pgrelay.schedule_job('nightly', '0 2 1 1 *', 'VACUUM myapp.job', p_timezone := 'UTC+3');
+    SELECT pgrelay.schedule_job('nightly', '0 2 1 1 *', 'VACUUM myapp.job', p_timezone := 'UTC+3',
+                                p_settings := '{"work_mem": "8MB"}');
     SELECT pgrelay.run_job_now('nightly');
     SELECT pgrelay.register_channel('hook', 'webhook', '{"url": "https://example.com/"}');
     SELECT pgrelay.register_channel('orders', 'sql', 'SELECT 1 / 0'), pgrelay.notify('orders');
@@ -43,6 +44,7 @@ def test_its_steps_find_and_mend_what_they_say(release, empty_dsn, processor):
         db.execute(STORED)
         assert processor("--once", dsn=empty_dsn, env=release.env).wait() == 0
         assert "nightly" in follow(db, "Before the upgrade")
+        assert value(db, "SELECT settings FROM pgrelay.jobs") == {"work_mem": "8MB", "lock_timeout": "0"}
 
         install(psycopg_client(empty_dsn))
 
