@@ -95,5 +95,6 @@ def test_recovery_gives_each_end_its_outcome(end, status, started):
 
 
 def test_a_poll_reads_back_as_it_was_written_and_ignores_what_it_does_not_know():
-    poll = Poll("id", reports=[Report(1, Result("error", "boom", final=True))])
+    results = Result("error", "boom", final=True), protocol.OK, protocol.RETURNED_NONE
+    poll = Poll("id", reports=[Report(1, result) for result in results])
     assert protocol.read_poll(protocol.write(poll) | {"newer": 1}).reports == poll.reports

@@ -299,6 +299,18 @@ def test_sending_works_through_a_pooler(db, dsn, app, pgbouncer):  # noqa: F811
         assert sum(handle.result() for handle in handles) == 180
 
 
+@pytest.mark.parametrize("atomic", [False, True])
+def test_a_result_of_none_is_kept_on_a_channel_that_logs_only_errors(db, app, own, owner_dsn, atomic):
+    @app.task(atomic=atomic)
+    def quiet() -> None: ...
+
+    call(db, "register_channel", "quiet", "worker", None, log="errors")
+    handle = quiet.using(own).send()
+    app.drain(owner_dsn)
+    assert value(db, "SELECT log FROM pgrelay.channels WHERE name = 'quiet'") == "errors"
+    assert handle.result(timeout=0) is None
+
+
 def test_a_monitor_sees_no_result(db, app, own, owner_dsn, connect, new_role):
     @app.periodic("0 0 1 1 *")
     def secret() -> str:

@@ -142,6 +142,8 @@ class Result(NamedTuple):
 
 
 OK = Result("ok")
+RETURNED_NONE = Result("ok", output="null")
+"""Of a task. Unlike OK, it is audited whatever the channel's p_log says, as a handle may wait for it."""
 FAILED_CHECK = "RL020"
 """The SQLSTATE of a run that p_fail_on_rows has failed."""
 MAX_POSTPONE_SECONDS = 366 * 86400
@@ -443,17 +445,21 @@ def write(value: Any) -> Any:
 
     Two are sent for every run, and naming their fields cost a tenth of an empty handler's CPU. So a Run stays
     a list of all its fields, and a Report of nothing but success is its run's id.
+    With RETURNED_NONE, that id is in a list.
     """
     if not isinstance(value, _CONTAINERS) or isinstance(value, Run):
         return value
-    if isinstance(value, Report) and value.result is OK and value.pid is None:
-        return value.run_id
+    if isinstance(value, Report) and value.pid is None:
+        if value.result is OK:
+            return value.run_id
+        if value.result is RETURNED_NONE:
+            return [value.run_id]
     defaults = getattr(value, "_field_defaults", None)
     if defaults is None:
         return [write(item) for item in value]
     return {
         name: write(field) if isinstance(field, _CONTAINERS) else field
-        for name, field in zip(value._fields, value, strict=True)  # type: ignore[union-attr]
+        for name, field in zip(value._fields, value, strict=True)
         if field is not defaults.get(name, _REQUIRED)
     }
 
@@ -470,6 +476,8 @@ def _reader(annotation: Any) -> Any:
         def read_message(fields: Any) -> Any:
             if annotation is Report and isinstance(fields, int):
                 return Report(fields)
+            if annotation is Report and isinstance(fields, list):
+                return Report(fields[0], RETURNED_NONE)
             parts_read = {name: each(fields[name]) for name, each in parts if name in fields}
             return read(annotation, fields, **parts_read)
 

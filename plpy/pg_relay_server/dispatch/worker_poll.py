@@ -10,6 +10,7 @@ from pg_relay_server.dispatch.protocol import (
     MAX_OUTPUT_BYTES,
     MAX_POSTPONE_SECONDS,
     OK,
+    RETURNED_NONE,
     Answer,
     Attachment,
     Poll,
@@ -51,8 +52,8 @@ def answer_worker(request: Record, hooks: Hooks) -> Answer:
 
 
 def _checked(said: Result) -> Result:
-    if said is OK:
-        return OK
+    if said is OK or said is RETURNED_NONE:
+        return said
     if said.output is not None:
         return _success(said.output)
     delay = said.retry_after_seconds

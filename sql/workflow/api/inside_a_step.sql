@@ -136,7 +136,8 @@ DECLARE
     v_task pgrelay.queue := (SELECT q FROM pgrelay.queue AS q WHERE q.id = p_task_id);
 BEGIN
     IF v_task.options ->> 'phase' = 'work' THEN
-        PERFORM pgrelay._keep_value('the output', v_task.workflow_run_id, v_task.id, p_output::jsonb);
+        PERFORM pgrelay._keep_value('the output', v_task.workflow_run_id, v_task.id, p_output::jsonb)
+        WHERE p_output <> 'null';  -- A task that returns None leaves the step's output as it is.
     ELSE
         PERFORM pgrelay._keep_answer(v_task, p_output::jsonb);
     END IF;

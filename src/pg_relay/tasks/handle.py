@@ -128,7 +128,7 @@ class _Wait:
         if state.status == "gone":
             raise TaskFailed(
                 f"{self._label} is gone: it was merged into another, purged, rolled back, "
-                "or sent by another role, or it returned None on a channel whose p_log is 'errors'",
+                "or sent by another role",
                 state.status,
             )
         if state.status not in ("waiting", "running"):

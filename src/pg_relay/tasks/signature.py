@@ -90,11 +90,11 @@ class Signature:
         named.pop(tracing.KEY, None)
         return named
 
-    def dump_result(self, value: object) -> str | None:
+    def dump_result(self, value: object) -> str:
         try:
             checked = self._results.validator.validate_python([value])
             if value is None:
-                return None
+                return "null"
             return self._results.serializer.to_json(checked, by_alias=True, round_trip=True)[1:-1].decode()
         except (ValidationError, PydanticSerializationError) as error:
             raise self._result_mismatch(error) from None

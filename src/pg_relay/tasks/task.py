@@ -104,14 +104,13 @@ class Task(Sender[_Arguments, _Result], Generic[_Arguments, _Result, _Function])
             return self.function(**arguments)
         return self.function(event.connection, **arguments)
 
-    def _output_of(self, returned: object) -> Output | None:
+    def _output_of(self, returned: object) -> Output:
         """A result that does not fit is not retried: that would only do the work again."""
         check_returned(returned)
         try:
-            text = self.signature.dump_result(returned)
+            return Output(self.signature.dump_result(returned))
         except TypeError as mismatch:
             raise Discard(str(mismatch)) from None
-        return None if text is None else Output(text)
 
 
 class Declarations(Protocol):

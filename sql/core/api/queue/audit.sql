@@ -3,7 +3,7 @@
 -- What a channel's p_log := 'errors' leaves out. A retry's success ends a failure, and a task's result is waited for.
 CREATE OR REPLACE FUNCTION pgrelay._is_bare_success(p_row pgrelay.log) RETURNS boolean
 LANGUAGE sql IMMUTABLE
-RETURN p_row.status = 'ok' AND p_row.cause = 'event' AND p_row.message IS NULL AND coalesce(p_row.output, 'null') = 'null';
+RETURN p_row.status = 'ok' AND p_row.cause = 'event' AND p_row.message IS NULL AND p_row.output IS NULL;
 
 -- `problems` must still tell a channel that works from one that fails or stands still. So a success is noted, if it is the
 -- first in a second or the first after an error. Rows are only added and removed, so no run waits for another.
