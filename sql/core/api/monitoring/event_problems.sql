@@ -59,12 +59,15 @@ $$;
 CREATE OR REPLACE FUNCTION pgrelay._last_result_at(p_channel text, p_status text, p_until timestamptz DEFAULT 'infinity')
 RETURNS timestamptz
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    -- A channel's name gives every argument the collation "C", under which the index cannot find a status.
+    v_status text COLLATE "default" := p_status;
 BEGIN
     -- As a range, the status stays in the sort key, which only the index log_channel can give.
     RETURN greatest(CASE p_status WHEN 'ok' THEN pgrelay._last_unlogged_success(p_channel) END, (
         SELECT g.finished_at FROM pgrelay.log AS g
-        WHERE g.channel = p_channel AND g.channel NOT LIKE E'pg\\_relay.%' AND g.status >= p_status
-          AND (g.status, g.finished_at) <= (p_status, p_until)
+        WHERE g.channel = p_channel AND g.channel NOT LIKE E'pg\\_relay.%' AND g.status >= v_status
+          AND (g.status, g.finished_at) <= (v_status, p_until)
         ORDER BY g.status DESC, g.finished_at DESC LIMIT 1), '-infinity');
 END
 $$;
