@@ -3,7 +3,7 @@
 -- Releases up to p_limit rows of each freeze that has since been changed or dropped, and returns how many. Processors
 -- call it too, for a change that was made on another node, or while a claim was holding a row.
 CREATE OR REPLACE FUNCTION pgrelay._review_frozen_rows(p_limit integer) RETURNS bigint
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off AS $$
 DECLARE
     v_key text := 'freeze ';
     v_ids bigint[] := '{}';

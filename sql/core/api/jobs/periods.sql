@@ -20,7 +20,7 @@ RETURN CASE WHEN p_period.to_at IS NOT NULL THEN tstzrange(p_period.from_at, p_p
 -- The lease of the run that this backend is executing, or a row of NULLs. The setting only chooses among
 -- the runs that were given to this very backend.
 CREATE OR REPLACE FUNCTION pgrelay._own_lease() RETURNS pgrelay.lease
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     v_run_id bigint := substring(current_setting('pgrelay.run_id', true) FROM '^[0-9]{1,18}$')::bigint;
     v_started_at timestamptz := pgrelay._backend_started_at(pg_backend_pid());
