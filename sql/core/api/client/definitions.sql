@@ -1,42 +1,37 @@
 -- What `pg_relay export` and `pg_relay apply` ask of the server. Both follow from the declared options.
 
--- The options that are not at their defaults, in their declared order, as [{"name", "type", "value"}].
-CREATE OR REPLACE FUNCTION pgrelay._given_options(p_subjects text[], p_values jsonb) RETURNS jsonb
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET intervalstyle = postgres_verbose AS $$
-BEGIN
-    RETURN (
-        SELECT jsonb_agg(jsonb_build_object('name', o.name, 'type', o.type, 'value', CASE o.type
-            WHEN 'interval' THEN to_jsonb(ltrim((p_values ->> o.name)::interval::text, '@ '))
-            WHEN 'jsonb' THEN to_jsonb((p_values -> o.name)::text)
-            ELSE p_values -> o.name END) ORDER BY o.position)
-        FROM pgrelay._option AS o
-        WHERE o.subject = ANY (p_subjects) AND p_values -> o.name NOT IN ('null', coalesce(o.fallback, 'null')));
-END
-$$;
-
 -- What the caller may register. `subject` is server, channel, recurring, once, workflow, alert or freeze.
--- `role` is the owner of a job that no admin registered.
+-- `role` is the owner of a job that no admin registered. `options` are those that are not at their defaults, in their
+-- declared order, as [{"name", "value"}].
 CREATE OR REPLACE FUNCTION pgrelay._definitions()
 RETURNS TABLE (subject text, name text, options jsonb, paused boolean, role text)
 LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' SET jit = off AS $$
+SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' SET intervalstyle = postgres_verbose SET jit = off AS $$
 DECLARE
     v_viewer record := pgrelay._viewer();
 BEGIN
     RETURN QUERY
+    WITH declared AS MATERIALIZED (SELECT * FROM pgrelay._option),
+    registered (subjects, name, options, paused, role) AS MATERIALIZED (
+        SELECT '{channel}'::text[], c.name, pgrelay._options_of(c), c.paused, NULL FROM pgrelay.channel AS c
+        WHERE v_viewer.is_admin AND c.dropped_at IS NULL AND NOT starts_with(c.name, 'pg_relay.')
+        UNION ALL
+        SELECT pgrelay._subjects_of(j), j.job_name, pgrelay._options_of(j), j.paused, pgrelay._owning_user(j.owner, j.by_admin)
+        FROM pgrelay.queue AS j
+        WHERE pgrelay._is_live_job(j) AND (v_viewer.is_admin OR pgrelay._owns(v_viewer.name, j.owner, j.by_admin)))
     SELECT 'server', s.name, jsonb_agg(jsonb_build_object('name', o.name, 'value', o.value) ORDER BY o.name), false, NULL
     FROM pgrelay._server AS s, LATERAL (VALUES ('dsn', to_jsonb(s.dsn)), ('users', to_jsonb(s.users))) AS o (name, value)
     WHERE v_viewer.is_admin AND o.value IS NOT NULL GROUP BY s.name
     UNION ALL
-    SELECT 'channel', c.name, pgrelay._given_options('{channel}', pgrelay._options_of(c)), c.paused, NULL
-    FROM pgrelay.channel AS c
-    WHERE v_viewer.is_admin AND c.dropped_at IS NULL AND NOT starts_with(c.name, 'pg_relay.')
-    UNION ALL
-    SELECT coalesce((pgrelay._subjects_of(j))[3], (pgrelay._subjects_of(j))[2]), j.job_name,
-           pgrelay._given_options(pgrelay._subjects_of(j), pgrelay._options_of(j)), j.paused,
-           pgrelay._owning_user(j.owner, j.by_admin)
-    FROM pgrelay.queue AS j
-    WHERE pgrelay._is_live_job(j) AND (v_viewer.is_admin OR pgrelay._owns(v_viewer.name, j.owner, j.by_admin))
+    SELECT coalesce(r.subjects[3], r.subjects[2], r.subjects[1]), r.name, (
+               SELECT jsonb_agg(jsonb_build_object('name', o.name, 'value', CASE o.type
+                   WHEN 'interval' THEN to_jsonb(ltrim((r.options ->> o.name)::interval::text, '@ '))
+                   WHEN 'jsonb' THEN to_jsonb((r.options -> o.name)::text)
+                   ELSE r.options -> o.name END) ORDER BY o.position)
+               FROM declared AS o
+               WHERE o.subject = ANY (r.subjects) AND r.options -> o.name NOT IN ('null', coalesce(o.fallback, 'null'))),
+           r.paused, r.role
+    FROM registered AS r
     UNION ALL
     SELECT 'alert', a.name, jsonb_agg(jsonb_build_object('name', o.name, 'value', o.value) ORDER BY o.name), false, NULL
     FROM pgrelay._alert AS a, LATERAL (
