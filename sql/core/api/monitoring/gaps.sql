@@ -80,9 +80,12 @@ $$;
 
 -- A gap's failure, if that is still in the log and retrying it would run just this time.
 CREATE OR REPLACE FUNCTION pgrelay._run_to_retry_for(p_job_id bigint, p_gap tstzrange, p_run_id bigint) RETURNS bigint
-LANGUAGE sql STABLE
-RETURN (SELECT g.id FROM pgrelay.log AS g
-        WHERE g.id = p_run_id AND g.queue_id = p_job_id AND pgrelay._period_range(g.period) = p_gap);
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT g.id FROM (SELECT * FROM pgrelay.log WHERE id = p_run_id LIMIT 1) AS g
+            WHERE g.queue_id = p_job_id AND pgrelay._period_range(g.period) = p_gap);
+END
+$$;
 
 -- It hops from name to name in the index of gaps. A period that has failed for good stays a problem while it is being
 -- made up, or its alert would clear before the work was done.

@@ -73,8 +73,11 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION pgrelay._row_locker(p_id bigint) RETURNS integer
-LANGUAGE sql VOLATILE
-RETURN (SELECT pgrelay._locker(q.tableoid, q.xmax) FROM pgrelay.queue AS q WHERE q.id = p_id);
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT pgrelay._locker(q.tableoid, q.xmax) FROM pgrelay.queue AS q WHERE q.id = p_id);
+END
+$$;
 
 -- The run that holds up a row, and what to do about it.
 CREATE OR REPLACE FUNCTION pgrelay._held_by(p_lease pgrelay.lease, OUT cause text, OUT hint text)

@@ -44,18 +44,23 @@ END;
 
 -- Why the channel's allowance lets nothing start, for `problems`. No row if it lets something.
 CREATE OR REPLACE FUNCTION pgrelay._why_throttled(p_channel pgrelay.channel) RETURNS TABLE (cause text, hint text)
-LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_now timestamptz := clock_timestamp();
+BEGIN
+    RETURN QUERY
     SELECT format('the endpoint of channel "%s" answered run %s with Retry-After, and is sent nothing until %s',
                   p_channel.name, h.run_id, date_trunc('second', h.held_until)),
            format('Give the channel a p_rate_limit. To send at once, run SELECT pgrelay.resume_channel(%L);', p_channel.name)
-    FROM pgrelay._hold_on(p_channel.name, clock_timestamp()) AS h
+    FROM pgrelay._hold_on(p_channel.name, v_now) AS h
     UNION ALL
     -- As of a moment ago, because what has come free since then is about to be used.
     SELECT format('channel "%s" is at its p_rate_limit of %s', p_channel.name, p_channel.options -> 'rate_limit'),
            'Register the channel again with a higher p_rate_limit, or send it less.'
-    FROM pgrelay._rate_allowance(p_channel.name, clock_timestamp() - interval '50 milliseconds') AS a
+    FROM pgrelay._rate_allowance(p_channel.name, v_now - interval '50 milliseconds') AS a
     WHERE a.starts <= 0 AND p_channel.options ? 'rate_limit'
-    LIMIT 1
+    LIMIT 1;
+END
 $$;
 
 -- The caller has the channel's guard. It also removes the rows that have ceased to matter since the last call,
