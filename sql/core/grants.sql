@@ -55,7 +55,7 @@ GRANT EXECUTE ON FUNCTION pgrelay._viewer, pgrelay._run_status, pgrelay._leased_
 TO pgrelay_admin, pgrelay_user, pgrelay_monitor;
 GRANT EXECUTE ON FUNCTION
     pgrelay._is_live_job, pgrelay._is_plain, pgrelay._describe_job, pgrelay._may_send, pgrelay._inherits,
-    pgrelay._is_waiting, pgrelay._owns, pgrelay._kind
+    pgrelay._is_waiting, pgrelay._owns, pgrelay._kind, pgrelay._is_workflow_run
 TO PUBLIC;
 -- A worker calls these as whatever role its job runs as.
 GRANT EXECUTE ON FUNCTION pgrelay._mark_committed, pgrelay._reset_session, pgrelay._finish_handler TO PUBLIC;

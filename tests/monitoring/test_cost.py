@@ -153,3 +153,42 @@ def test_health_and_problems_do_not_read_the_rows_that_are_not_yet_due(db, prese
         costs.append(sum(pages(db, f"SELECT * FROM pgrelay.{each}") for each in looks))
     assert 0 < costs[1] <= costs[0] + 80  # The indexes gain a level.
     assert call(db, "health")[0].due_depth == 1
+
+
+def test_problems_does_not_read_a_channels_successes_in_search_of_an_error(db, login, present):
+    alice = login("pgrelay_user")  # An admin's look also samples the log, to tell how fast it grows.
+    call(db, "register_channel", "well", "worker", None)
+    notify(db, "well")
+    finish(db, run := call(db, "claim", 1, 1, "{well}")[0])
+    few = pages(alice, "SELECT * FROM pgrelay.problems")
+    copy_row(db, "pgrelay.log", f"id = {run.run_id}", range(5000))
+    assert 0 < pages(alice, "SELECT * FROM pgrelay.problems") <= few + 20
+
+
+@pytest.mark.parametrize("statistics", ["none", "stale"])
+def test_the_latest_runs_cost_the_same_after_a_flood_that_has_not_been_analyzed(db, login, statistics):
+    alice = login("pgrelay_user")
+    alice.prepare_threshold = db.prepare_threshold = None
+    schedule(alice, "hers")
+    schedule(db, "busy")
+    for _ in range(5):
+        run_by_hand(db, "hers")
+    run_id = run_by_hand(db, "busy")
+    call(db, "register_channel", "later", "sql", "SELECT 1")
+    event = notify(db, "later", run_at="2200-01-01")
+    if statistics == "stale":
+        db.execute("ANALYZE pgrelay.queue, pgrelay.log")
+    later = "started_at + i * interval '1 second'"
+    copy_row(db, "pgrelay.log", f"id = {run_id}", range(1, 10_000), job_name="'new'", started_at=later)
+    copy_row(db, "pgrelay.queue", f"id = {event}", range(10_000))
+
+    looks = [(db, "running"), (db, "workflow_runs")]
+    for reader, name in ((alice, "NULL"), (db, "'new'")):
+        looks += [(reader, f"scheduled_job_runs({name}, 10)")]
+        looks += [(reader, f"_find_runs({name}, false, NULL, NULL, 10)")]
+    costs = {look: pages(reader, f"SELECT * FROM pgrelay.{look}") for reader, look in looks}
+    assert {look: cost for look, cost in costs.items() if cost > 50} == {}
+    assert (len(call(alice, "scheduled_job_runs")), len(call(db, "scheduled_job_runs", "new", 10))) == (5, 10)
+
+    # The planner's estimate covers everyone's runs, and a high one starts the JIT compiler for her few.
+    assert value(alice, "EXPLAIN (FORMAT JSON) SELECT * FROM pgrelay.runs")[0]["Plan"]["Total Cost"] < 10_000

@@ -44,6 +44,7 @@ MAY = [
         _is_schedule _construct _date_list _watermark_answer _watermark_statements""",
     ),
     ([ANYONE], "EXECUTE", "_is_live_job _is_plain _describe_job _may_send _inherits _is_waiting _owns _kind"),
+    ([ANYONE], "EXECUTE", "_is_workflow_run"),
     ([ANYONE], "EXECUTE", "_mark_committed _reset_session _finish_handler"),
     ([ADMIN, USER, MONITOR], "SELECT", "jobs channels"),
     ([ADMIN, USER, MONITOR], "EXECUTE", "_viewer _run_status _leased_row_state"),

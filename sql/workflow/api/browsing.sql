@@ -14,7 +14,7 @@ BEGIN
          ORDER BY r.run_id DESC LIMIT p_limit)
         UNION
         SELECT q.workflow_run_id FROM pgrelay.queue AS q
-        WHERE q.workflow_id IS NOT NULL AND q.options ->> 'name' = p_name AND q.workflow_run_id < v_before
+        WHERE pgrelay._is_workflow_run(q) AND q.options ->> 'name' = p_name AND q.workflow_run_id < v_before
           AND (v_viewer.sees_all OR pgrelay._owns(v_viewer.name, q.owner, q.by_admin))
         ORDER BY 1 DESC LIMIT p_limit);
 END

@@ -194,7 +194,7 @@ DECLARE
     v_job_id bigint;
 BEGIN
     SELECT array_agg(workflow_run_id), min(workflow_id) INTO v_run_ids, v_job_id FROM pgrelay.queue
-    WHERE workflow_id IS NOT NULL AND first_run_at IS NOT NULL AND options ->> 'name' = p_name
+    WHERE pgrelay._is_workflow_run(queue) AND first_run_at IS NOT NULL AND options ->> 'name' = p_name
       AND pgrelay._caller_manages(owner, by_admin);
     IF v_run_ids IS NOT NULL THEN
         PERFORM pgrelay._locked_job_of_run(v_run_ids[1]), pgrelay._cancel_runs(v_run_ids, 'stopped');

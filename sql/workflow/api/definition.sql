@@ -165,8 +165,8 @@ BEGIN
 
     -- Runs of one name share its room, so those that an unscheduled namesake left behind become this job's.
     UPDATE pgrelay.queue SET workflow_id = v_job.id, run_at = now()
-    WHERE workflow_id <> v_job.id AND options ->> 'name' = p_name AND owner = v_job.owner
-      AND node_id = pgrelay._this_node();
+    WHERE pgrelay._is_workflow_run(queue) AND workflow_id <> v_job.id AND options ->> 'name' = p_name
+      AND owner = v_job.owner AND node_id = pgrelay._this_node();
     RETURN v_job.id;
 END
 $$;

@@ -39,7 +39,7 @@ BEGIN
             WHERE g.created_at <= p_before
               AND NOT EXISTS (SELECT FROM pgrelay._workflow_run AS r WHERE r.name = g.name AND r.graph_id = g.id)
               AND g.id NOT IN (
-                  SELECT (options -> 'graph')::bigint FROM pgrelay.queue WHERE workflow_id IS NOT NULL
+                  SELECT (options -> 'graph')::bigint FROM pgrelay.queue WHERE pgrelay._is_workflow_run(queue)
                   UNION ALL
                   SELECT (j.options -> 'graph')::bigint FROM pgrelay.queue AS j
                   WHERE pgrelay._is_live_job(j) AND j.options ? 'graph'

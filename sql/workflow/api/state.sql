@@ -23,7 +23,7 @@ SELECT q.workflow_run_id AS run_id, q.workflow_id AS job_id, q.options ->> 'name
                 q.payload::jsonb) AS input,
        q.scheduled_for, q.period, CASE WHEN q.first_run_at IS NULL THEN 'waiting' ELSE 'running' END AS status,
        q.options #>> '{failure,0}' AS message, NULL::timestamptz AS finished_at
-FROM pgrelay.queue AS q WHERE q.workflow_id IS NOT NULL
+FROM pgrelay.queue AS q WHERE pgrelay._is_workflow_run(q)
 UNION ALL
 SELECT r.run_id, r.job_id, r.name, r.owner, r.by_admin, r.graph_id, r.state,
        coalesce((SELECT v.value FROM pgrelay._workflow_value AS v WHERE v.run_id = r.run_id AND v.task_id = 0), r.input),

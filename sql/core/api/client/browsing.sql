@@ -8,7 +8,8 @@ SELECT g.id AS run_id, g.queue_id AS job_id, g.job_name AS name, g.scheduled_for
        CASE WHEN m.reads THEN g.message END AS message, g.sqlstate, CASE WHEN m.reads THEN g.detail END AS detail,
        CASE WHEN m.reads THEN g.hint END AS hint, g.command_tag, CASE WHEN m.reads THEN g.notices END AS notices,
        g.cause, g.attempt, g.skipped_slots, g.backend_pid,
-       (SELECT n.name FROM pgrelay.node AS n WHERE n.id = g.node_id) AS node, g.owner,
+       -- A subquery for each row would be costed high enough to start the JIT compiler, even for a user's few runs.
+       ((SELECT jsonb_object_agg(id, name) FROM pgrelay.node) ->> g.node_id::text) COLLATE "C" AS node, g.owner,
        CASE WHEN m.reads THEN g.context END AS context, (g.period).from_at AS period_from,
        (g.period).to_at AS period_to
 FROM (
@@ -40,7 +41,7 @@ BEGIN
                           WHEN 'running' THEN j.job_name = ANY (ARRAY(
                               SELECT job_name FROM pgrelay.lease WHERE pgrelay._run_status(run_id) = 'running'
                               UNION SELECT options ->> 'name' FROM pgrelay.queue
-                              WHERE workflow_id IS NOT NULL AND first_run_at IS NOT NULL))
+                              WHERE pgrelay._is_workflow_run(queue) AND first_run_at IS NOT NULL))
                           WHEN 'coming' THEN NOT j.paused AND j.channel NOT IN (SELECT name FROM pgrelay.channel WHERE paused)
                               -- A job whose lease has died is due again, although its row has moved on.
                               AND (j.run_at < coalesce(p_until, now() + interval '1 day') OR j.run_id IS NOT NULL)
@@ -60,13 +61,9 @@ DECLARE
         SELECT started_at FROM pgrelay.log WHERE id = p_before AND (v_viewer.sees_all OR owner = v_viewer.name));
 BEGIN
     RETURN ARRAY(
-        SELECT g.id FROM pgrelay.log AS g
-        WHERE g.job_name IS NOT NULL AND (v_viewer.sees_all OR g.owner = v_viewer.name)
-          -- Hiding the name from the planner keeps a search for failures off a job's million successes.
-          AND CASE WHEN p_failed THEN g.status = 'error' AND (p_name IS NULL OR g.job_name || '' = p_name)
-                   ELSE p_name IS NULL OR g.job_name = p_name END
-          AND (p_finished_after IS NULL OR g.finished_at > p_finished_after)
-          AND (p_before IS NULL OR (g.started_at <= v_before AND (g.started_at, g.id) < (v_before, p_before)))
+        SELECT g.id FROM pgrelay._ended_runs(
+            p_name, CASE WHEN NOT v_viewer.sees_all THEN v_viewer.name END, p_failed, p_finished_after, v_before, p_before,
+            p_limit) AS g
         ORDER BY g.started_at DESC, g.id DESC LIMIT p_limit);
 END
 $$;
@@ -139,7 +136,7 @@ BEGIN
         SELECT q.channel, count(*) FROM own AS q
         WHERE q.id = ANY (ARRAY(
             SELECT queue_id FROM pgrelay.lease WHERE pgrelay._run_status(run_id) = 'running'
-            UNION ALL SELECT id FROM pgrelay.queue WHERE workflow_id IS NOT NULL AND first_run_at IS NOT NULL))
+            UNION ALL SELECT id FROM pgrelay.queue WHERE pgrelay._is_workflow_run(queue) AND first_run_at IS NOT NULL))
         GROUP BY q.channel),
     just_failed AS MATERIALIZED (
         SELECT q.channel FROM pgrelay.queue AS q

@@ -13,6 +13,12 @@ RETURN CASE WHEN p_row.job_name IS NOT NULL THEN 'job'
             WHEN p_row.options ? 'report_to' THEN 'report'
             ELSE 'task' END;
 
+-- Finds the rows of workflows' runs by the index queue_workflow. Until the queue has been analyzed, the planner takes
+-- IS NOT NULL to hold for nearly every row, and a range for few.
+CREATE OR REPLACE FUNCTION pgrelay._is_workflow_run(p_row pgrelay.queue) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN p_row.workflow_id BETWEEN 0 AND 9223372036854775807;
+
 -- An event with no options: when it starts, and when it succeeds, there is nothing to decide.
 CREATE OR REPLACE FUNCTION pgrelay._is_routine_event(p_row pgrelay.queue) RETURNS boolean
 LANGUAGE sql IMMUTABLE

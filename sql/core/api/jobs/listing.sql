@@ -105,7 +105,26 @@ END
 $$;
 COMMENT ON FUNCTION pgrelay.list_scheduled_jobs IS 'The jobs that the caller may see, with state and options.';
 
--- Planned afresh on each call, so that the filter on the name can pick its index.
+-- The p_limit ended runs that started last, and any that started together with the oldest of those. A NULL name, owner
+-- or instant admits all. A caller that is planned afresh on each call has the filters that are not in use fold away.
+CREATE OR REPLACE FUNCTION pgrelay._ended_runs(
+    p_name text, p_owner text, p_failed boolean, p_finished_after timestamptz, p_started_by timestamptz,
+    p_below_id bigint, p_limit bigint) RETURNS SETOF pgrelay.log
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT * FROM pgrelay.log AS g
+    WHERE g.job_name IS NOT NULL AND (p_owner IS NULL OR g.owner BETWEEN p_owner AND p_owner)
+      -- Hiding the name from the planner keeps a search for failures off a job's million successes.
+      AND CASE WHEN p_failed THEN g.status = 'error' AND (p_name IS NULL OR g.job_name || '' = p_name)
+               ELSE p_name IS NULL OR g.job_name BETWEEN p_name AND p_name END
+      AND (p_finished_after IS NULL OR g.finished_at > p_finished_after)
+      AND (p_below_id IS NULL OR (g.started_at <= p_started_by AND (g.started_at, g.id) < (p_started_by, p_below_id)))
+    -- As a range, the name or the owner stays in the sort key. Only its index can give that, and with no need to sort.
+    ORDER BY CASE WHEN p_failed THEN NULL WHEN p_name IS NOT NULL THEN g.job_name WHEN p_owner IS NOT NULL THEN g.owner END DESC,
+             g.started_at DESC
+    FETCH FIRST p_limit ROWS WITH TIES;
+END;
+
 CREATE OR REPLACE FUNCTION pgrelay.scheduled_job_runs(
     p_name text DEFAULT NULL, p_limit integer DEFAULT 100, p_finished_after timestamptz DEFAULT NULL)
 RETURNS TABLE (
@@ -126,28 +145,25 @@ BEGIN
            CASE WHEN m.reads THEN r.hint END, r.command_tag, CASE WHEN m.reads THEN r.notices END,
            r.cause, r.attempt, r.skipped_slots, r.backend_pid, pgrelay._node_name(r.node_id)
     FROM (
-        (SELECT g.id, g.queue_id, g.job_name, g.scheduled_for, g.started_at, g.finished_at, g.status, g.message,
-                g.sqlstate, g.detail, g.hint, g.command_tag, g.notices, g.cause, g.attempt, g.skipped_slots,
-                g.backend_pid, g.node_id, g.owner
-         FROM pgrelay.log AS g
-         WHERE g.job_name IS NOT NULL AND (p_name IS NULL OR g.job_name = p_name)
-           AND (p_finished_after IS NULL OR g.finished_at > p_finished_after)
-           AND (v_sees_all OR g.owner = v_caller)
-         ORDER BY g.started_at DESC, g.id DESC LIMIT p_limit)
+        SELECT g.id, g.queue_id, g.job_name, g.scheduled_for, g.started_at, g.finished_at, g.status, g.message,
+               g.sqlstate, g.detail, g.hint, g.command_tag, g.notices, g.cause, g.attempt, g.skipped_slots,
+               g.backend_pid, g.node_id, g.owner
+        FROM pgrelay._ended_runs(
+            p_name, CASE WHEN NOT v_sees_all THEN v_caller END, false, p_finished_after, NULL, NULL, p_limit) AS g
         UNION ALL
         SELECT l.run_id, coalesce(q.job_id, q.id), l.job_name, l.scheduled_for, l.launched_at, NULL, l_status,
                NULL, NULL, NULL, NULL, NULL, NULL, l.cause, l.attempt, l.skipped_slots, pgrelay._worker_pid(l),
                l.node_id, q.owner
-        FROM pgrelay.lease AS l JOIN pgrelay.queue AS q ON q.id = l.queue_id AND q.run_id = l.run_id
+        FROM pgrelay.lease AS l CROSS JOIN LATERAL (SELECT * FROM pgrelay.queue WHERE id = l.queue_id LIMIT 1) AS q
         CROSS JOIN LATERAL pgrelay._lease_status(l) AS l_status
         WHERE l_status <> 'unstarted' AND l.job_name IS NOT NULL AND (p_name IS NULL OR l.job_name = p_name)
-          AND (v_sees_all OR q.owner = v_caller)
+          AND q.run_id = l.run_id AND (v_sees_all OR q.owner = v_caller)
         UNION ALL
         SELECT q.workflow_run_id, q.workflow_id, q.options ->> 'name', q.scheduled_for, q.first_run_at, NULL, 'running',
                NULL, NULL, NULL, NULL, NULL, NULL, CASE q.options -> 'round' WHEN '1' THEN q.options ->> 'cause' ELSE 'retry' END,
                (q.options -> 'round')::integer, 0, NULL, q.node_id, q.owner
         FROM pgrelay.queue AS q
-        WHERE q.workflow_id IS NOT NULL AND q.first_run_at IS NOT NULL AND (p_name IS NULL OR q.options ->> 'name' = p_name)
+        WHERE pgrelay._is_workflow_run(q) AND q.first_run_at IS NOT NULL AND (p_name IS NULL OR q.options ->> 'name' = p_name)
           AND (v_sees_all OR q.owner = v_caller)
     ) AS r
     CROSS JOIN LATERAL (SELECT v_is_admin OR r.owner = v_caller) AS m (reads)

@@ -158,7 +158,7 @@ $$;
 CREATE OR REPLACE FUNCTION pgrelay._has_workflow_runs(p_name text) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
-    RETURN EXISTS (SELECT FROM pgrelay.queue WHERE workflow_id IS NOT NULL AND options ->> 'name' = p_name);
+    RETURN EXISTS (SELECT FROM pgrelay.queue WHERE pgrelay._is_workflow_run(queue) AND options ->> 'name' = p_name);
 END
 $$;
 

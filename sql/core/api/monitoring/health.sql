@@ -77,7 +77,7 @@ BEGIN
     WITH unusual AS MATERIALIZED (
         SELECT j.state, j.paused FROM (
             SELECT job_name FROM pgrelay.lease WHERE job_name IS NOT NULL
-            UNION SELECT options ->> 'name' FROM pgrelay.queue WHERE workflow_id IS NOT NULL AND first_run_at IS NOT NULL
+            UNION SELECT options ->> 'name' FROM pgrelay.queue WHERE pgrelay._is_workflow_run(queue) AND first_run_at IS NOT NULL
             UNION SELECT job_name FROM pgrelay.queue WHERE job_name IS NOT NULL AND last_status <> 'ok' AND resolution = 'broken'
         ) AS n JOIN pgrelay._job AS j ON j.name = n.job_name
         WHERE j.state IN ('running', 'broken'))

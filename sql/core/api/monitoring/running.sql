@@ -110,7 +110,7 @@ BEGIN
             SELECT q.workflow_id, q.workflow_run_id AS id, q.options ->> 'name' AS workflow, q.channel, q.first_run_at,
                    q.options, q.node_id
             FROM pgrelay.queue AS q
-            WHERE q.workflow_id IS NOT NULL AND q.first_run_at IS NOT NULL
+            WHERE pgrelay._is_workflow_run(q) AND q.first_run_at IS NOT NULL
               AND (v_viewer.sees_all OR pgrelay._owns(v_viewer.name, q.owner, q.by_admin))),
         -- By job, so that thousands of runs neither ask again nor are joined to it row by row.
         typical AS MATERIALIZED (
