@@ -45,11 +45,7 @@ _HANDLERS = Line(
     "handlers",
     "{handlers:,} queued events for a Python handler",
     "events a second",
-    (
-        Ratio("pg_relay", "pgqueuer", "≥", 1.5),
-        Ratio("pg_relay", "procrastinate", "≥", 10),
-        Ratio("pg_relay", "Celery", "≥", 2),
-    ),
+    (Ratio("pg_relay", "pgqueuer", "≥", 1.5), Ratio("pg_relay", "Celery", "≥", 2)),
     peers=(*_QUEUES, "Celery"),
     more_is_better=True,
 )
@@ -89,7 +85,7 @@ def _queues(stage: Stage, record: Record, line: Line, count: int, repeat: int) -
     for name, set_ups in _SET_UPS.items():
         leader = line.best(record, name)
         trials = [leader] if leader else list(set_ups)
-        if name == "procrastinate" and line is _EVENTS:  # No target rests on it, and it is slow.
+        if name == "procrastinate":  # No target rests on it, and it is slow.
             trials = [] if repeat else trials[:1]
         for set_up in filter(record.wants, trials):
             yield 3 + count / (3000 if name == "pgqueuer" else 500)

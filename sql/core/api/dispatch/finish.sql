@@ -74,7 +74,6 @@ CREATE OR REPLACE FUNCTION pgrelay.finish(
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     v_status text := lower(btrim(p_status));
-    v_is_admin boolean := pgrelay._caller_is_admin();
 BEGIN
     PERFORM pgrelay._require_read_committed();
     IF v_status IS NULL OR v_status NOT IN ('ok', 'error') THEN
@@ -88,7 +87,8 @@ BEGIN
       AND (pg_backend_pid(), pgrelay._backend_started_at(pg_backend_pid()))
           IN ((worker_pid, worker_started_at), (claimer_pid, claimer_started_at))
       -- A job's own backend is on its lease too, and may belong to a role that is also a worker.
-      AND (v_is_admin OR (SELECT c.action_type FROM pgrelay.channel AS c WHERE c.name = lease.channel) = 'worker')
+      AND ((SELECT c.action_type FROM pgrelay.channel AS c WHERE c.name = lease.channel) = 'worker'
+           OR pgrelay._caller_is_admin())
     FOR UPDATE;
     IF NOT FOUND THEN
         RETURN false;
