@@ -20,6 +20,10 @@ LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
         WHERE q.id = ANY (p_ids)
         ON CONFLICT DO NOTHING
         RETURNING run_id, queue_id),
+    reported AS (  -- The run may have committed, and then its rows for p_on_rows are still to be sent.
+        INSERT INTO pgrelay._report
+        SELECT leased.run_id, r.channel, r.owner, r.by_admin, r.payload, r.options
+        FROM leased JOIN pgrelay.queue AS q ON q.id = leased.queue_id JOIN pgrelay._report AS r ON r.run_id = q.run_id),
     taken AS (
         UPDATE pgrelay.queue AS q
         SET node_id = pgrelay._this_node(), run_id = (SELECT run_id FROM leased WHERE queue_id = q.id)

@@ -9,8 +9,6 @@
 --
 -- With outlives_writer, a joining node is also given the rows of nodes that have been removed.
 -- A table of a part that is not installed is left out.
---
--- _report is not shared. So a run that had committed when its node died is adopted without the rows for its p_on_rows.
 CREATE OR REPLACE FUNCTION pgrelay._shared_tables()
 RETURNS TABLE (name text, kind text, key text, outlives_writer boolean)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -18,6 +16,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         ('queue', 'live', 'term % 1024', false),
         ('_takeover', 'live', 'term % 1024', false),
         ('lease', 'live', 'run_id / 1000000000000000', false),
+        ('_report', 'live', 'run_id / 1000000000000000', false),
         ('_heartbeat', 'live', 'observer_id', false),
         ('_shared_setting', 'live', 'node_id', true),
         ('_turn_request', 'history', NULL, false),
