@@ -13,7 +13,7 @@ def test_failures_become_problems_and_alerts_keep_their_subjects(release, empty_
         if value(db, "SELECT to_regproc('pgrelay.set_alert') IS NULL"):
             pytest.skip("this release had no alerts or periods")
         call(db, "register_channel", "orders", "sql", "SELECT 1")
-        call(db, "set_alert", "ops", "orders", subjects="etl\\_day_?%")
+        call(db, "set_alert", "ops", "orders", subjects="etl\\_day_?*%")
         notify(db, "orders")
         finish(db, claim(db)[0], "error")
         make_due(db, schedule(db, "close", "1 hour", catch_up=True), "70 minutes")
@@ -35,7 +35,8 @@ def test_failures_become_problems_and_alerts_keep_their_subjects(release, empty_
         matches = (
             "SELECT n FROM pgrelay.alerts, unnest(%s::text[]) AS n WHERE n LIKE pgrelay._as_like(subjects)"
         )
-        assert column(db, matches, ["etl_day-?1", "etl-day-?1", "etl_day-x1"]) == ["etl_day-?1"]
+        names = ["etl_day-?*1", "etl-day-?*1", "etl_day-x*1", "etl_day-?x1"]
+        assert column(db, matches, names) == names[:1]
 
         db.execute("SELECT pgrelay.cancel(id) FROM pgrelay.events WHERE state = 'failed'")
         db.execute("SELECT pgrelay.dismiss_gap('close', '(,)')")
