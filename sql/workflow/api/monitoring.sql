@@ -1,6 +1,6 @@
 -- What `running` and `problems` say of workflows. A run has no lease, so core's sources do not see it.
 
--- As in: waits for signal "approve". NULL for a run that waits for nothing.
+-- As in: waits for signal "approve". Signals come first, as they wait for a person. NULL if it waits for nothing.
 CREATE OR REPLACE FUNCTION pgrelay._spell_waits(p_state jsonb) RETURNS text
 LANGUAGE sql STABLE
 RETURN CASE WHEN p_state ? 'gave_way' AND NOT p_state ? 'is_idle' THEN 'waits for an earlier run to make room' ELSE (
@@ -8,7 +8,7 @@ RETURN CASE WHEN p_state ? 'gave_way' AND NOT p_state ? 'is_idle' THEN 'waits fo
         WHEN 'signal' THEN format('for signal "%s"', wait ->> 'signal')
         WHEN 'delay' THEN 'until ' || to_char(pgrelay._from_micros((wait -> 'until_us')::bigint), 'YYYY-MM-DD HH24:MI:SS TZ')
         ELSE 'for its condition' END, ' and ')
-    FROM (SELECT value FROM jsonb_each(p_state -> 'waits') LIMIT 5) AS w (wait)) END;
+    FROM (SELECT value FROM jsonb_each(p_state -> 'waits') ORDER BY value ->> 'phase' <> 'signal', key LIMIT 5) AS w (wait)) END;
 
 -- As in: 2 of 6 steps done, at "sales", "customers".
 CREATE OR REPLACE FUNCTION pgrelay._spell_progress(p_state jsonb) RETURNS text

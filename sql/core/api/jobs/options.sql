@@ -41,7 +41,7 @@ BEGIN
             PERFORM pgrelay._reject(format('setting "%s" needs a string, a number or a boolean', v_name), v_hint);
         ELSIF v_name IN ('role', 'session_authorization', 'client_encoding', 'pgrelay.job_name', 'pgrelay.run_id',
                          'pgrelay.scheduled_for', 'pgrelay.period_from', 'pgrelay.period_to',
-                         'pgrelay.window_ends_at', 'pgrelay.input', 'pgrelay.item') THEN
+                         'pgrelay.window_ends_at', 'pgrelay.input', 'pgrelay.item', 'pgrelay.task_id') THEN
             PERFORM pgrelay._reject(format('p_settings cannot set "%s"', v_name),
                                     'The Processor sets it. To choose a role, use p_run_as.');
         END IF;
