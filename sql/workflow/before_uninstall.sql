@@ -12,7 +12,7 @@ BEGIN
                              v_workflows, (SELECT count(*) FROM pgrelay._workflow_state)),
             HINT = 'To discard them, add FORCE=1 to make uninstall, or --force to pg_relay uninstall.';
     END IF;
-    -- Recovery drops a lease whose row has gone, once it has ended the worker.
+    -- Recovery drops a lease whose row has gone, once it has ended the session.
     UPDATE pgrelay.lease SET ending = 'stop'
     WHERE queue_id IN (SELECT id FROM pgrelay.queue WHERE workflow_run_id IS NOT NULL);
     DELETE FROM pgrelay.queue WHERE channel = 'pg_relay.workflow' OR workflow_run_id IS NOT NULL;

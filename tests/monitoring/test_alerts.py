@@ -138,7 +138,7 @@ def test_a_rolling_restart_is_no_outage_and_a_reconnection_is(db, connect, prese
     make_due(db, schedule(db, "close"), "2 minutes")
     successor = arrive()
     disconnect(db, present)
-    assert "no worker is free" in problems(db)[0].message
+    assert "no session is free" in problems(db)[0].message
     disconnect(db, successor)
     arrive()
     assert "during an outage" in problems(db)[0].message

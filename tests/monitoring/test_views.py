@@ -228,7 +228,7 @@ def test_every_late_job_has_a_row_and_the_latest_have_their_cause(db, present):
     late = "now() - i * interval '1 minute'"
     copy_row(db, "pgrelay.queue", f"id = {first}", range(2, 152), job_name="'job ' || i", run_at=late)
     causes = [row.message.partition(": ")[2] for row in problems(db) if row.kind == "overdue"]
-    assert causes == ["no worker is free for it."] * 100 + ["so are many others."] * 50
+    assert causes == ["no session is free for it."] * 100 + ["so are many others."] * 50
 
 
 def test_problems_answers_while_the_queue_is_locked(db, connect, present):

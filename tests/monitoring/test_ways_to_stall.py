@@ -240,7 +240,7 @@ def lane_is_full(site):
     site.job("long", "TABLE other", detached=True)
     site.wait_until_blocked()
     site.job(late="2 minutes", detached=True)
-    assert "--detached-workers or start another" in (yield "overdue", "close", "no worker is free")
+    assert "--detached-workers or start another" in (yield "overdue", "close", "no session is free")
     site.cleanup.callback(site.start_processor().stop)
 
 
@@ -324,7 +324,7 @@ def extra_run_is_held_up(site, what):
         else:
             site.db.execute("SELECT pgrelay.backfill('close', now() - interval '1 hour', now())")
         site.db.execute("UPDATE pgrelay.queue SET run_at = now() - interval '70 s' WHERE job_id > 0")
-    hint = yield "overdue", "close", f"A {what} of job .* no worker is free"
+    hint = yield "overdue", "close", f"A {what} of job .* no session is free"
     assert "start another" in hint
     site.cleanup.callback(site.start_processor().stop)
 

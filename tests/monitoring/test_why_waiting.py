@@ -24,7 +24,7 @@ def test_a_claim_that_has_not_committed_is_named_by_its_pid(db, connect, limits,
         other.execute("SELECT pg_sleep(1)")  # A lock that is younger is no cause.
         assert claim(db) == []
         assert f"it waits for a claim by pid {other.info.backend_pid}" in explained(db, "orders")
-    assert "no worker is free" in explained(db, "orders")
+    assert "no session is free" in explained(db, "orders")
 
 
 def test_a_row_behind_an_older_one_of_its_key_is_told_what_holds_that_one(db):

@@ -164,7 +164,7 @@ class Advance:
             withdrawn = tasks.withdraw(run, self._now_us, allowance.rows_left)
             for report in withdrawn:
                 progress.take(report)
-            # A worker that was freed sooner would only take the run's next waiting task.
+            # A session that was freed sooner would only take the run's next waiting task.
             if len(withdrawn) < allowance.rows_left:
                 tasks.end_workers(run)
             allowance.spend(len(withdrawn) + _ROWS_FOR_A_STOP)

@@ -69,7 +69,7 @@ EXCEPTION WHEN data_exception OR undefined_object OR insufficient_privilege OR i
 END
 $$;
 
--- _checked_job() calls this for a job with a graph. Its own row takes no worker and no key: its steps do.
+-- _checked_job() calls this for a job with a graph. Its own row takes no session and no key: its steps do.
 CREATE OR REPLACE FUNCTION pgrelay._checked_workflow(p_job pgrelay.queue) RETURNS pgrelay.queue
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

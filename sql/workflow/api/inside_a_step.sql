@@ -2,7 +2,7 @@
 
 -- The task that this backend is running: one that its batch has locked, or that of its lease. Raises unless the task is
 -- in one of p_phases. _own_lease() also compares the backend's start time, so that another role cannot pass with a dead
--- backend's pid. That doubles the cost, so for a worker that logged in as pgrelay the pid is enough.
+-- backend's pid. That doubles the cost, so for a session that logged in as pgrelay the pid is enough.
 -- pgspot: PS001, PS005, PS016 its callers have pinned the search_path, and every step would pay for doing it twice.
 CREATE OR REPLACE FUNCTION pgrelay._own_task(p_function text, p_phases text[] DEFAULT NULL) RETURNS pgrelay.queue
 LANGUAGE plpgsql STABLE AS $$

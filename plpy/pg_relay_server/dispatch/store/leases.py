@@ -109,7 +109,7 @@ _KEEP = Statement(
     *("bigint[]", "uuid", "json", "boolean", "boolean"),
 )
 
-# An intent that is already recorded, such as a stop, is the real reason that the worker was lost.
+# An intent that is already recorded, such as a stop, is the real reason that the session was lost.
 _ABANDON = Statement(
     f"""
     UPDATE pgrelay.lease
@@ -133,7 +133,7 @@ _TAKE_BACK = Statement(
 )
 
 # Recovery cannot time out a lease that is locked, perhaps by the run itself. So an overdue run is left out,
-# and its Processor ends it by closing its worker.
+# and its Processor ends it by closing its session.
 _WORTH_WAITING_FOR = Statement(
     f"""
     {_OWN} AND ending IS NULL AND (worker_pid IS NULL OR pgrelay._alive(worker_pid, worker_started_at))
@@ -209,7 +209,7 @@ def disowned(launches: Sequence[tuple[int, int]], processor_id: str) -> list[int
 
 
 def attach(attachment: Attachment) -> bool:
-    """A worker that names a transaction may be on the lease already."""
+    """A session that names a transaction may be on the lease already."""
     attached: bool = _ATTACH.value(attachment.run_id, attachment.pid)
     return bool(_SET_TRANSACTION(*attachment[:3])) if attachment.xact_id else attached
 

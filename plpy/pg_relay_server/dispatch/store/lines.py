@@ -140,7 +140,7 @@ def head_and_next(want: Want, at_us: int) -> tuple[Position | None, int | None]:
 
 
 def bursts(lines: Sequence[Line], until_us: int) -> list[Burst]:
-    """The jobs of these lines that will be due by `until_us`, and could use a worker opened before then."""
+    """The jobs of these lines that will be due by `until_us`, and could use a session opened before then."""
     records = _BURSTS(list(lines), until_us) if lines else []
     return [
         read(

@@ -1,7 +1,7 @@
 """The leases of runs on other servers. This server cannot see their backends, so Processors look and tell.
 
 `lease.remote` is a RemoteBackend as JSON, with the facts of its Sightings added. Until one of those gives a
-`fate`, the lease counts as having a live worker.
+`fate`, the lease counts as having a live session.
 """
 
 import json

@@ -62,7 +62,7 @@ RETURN coalesce(p_lease.launched_at + (p_uptime - p_lease.launched_uptime) * int
     - p_lease.deadline_at;
 
 -- The one definer function that a superuser owns: a p_login job may run as one. It signals nothing but
--- the worker of a lease whose `ending` is set, logged in as the role that the lease expects.
+-- the session of a lease whose `ending` is set, logged in as the role that the lease expects.
 CREATE OR REPLACE FUNCTION pgrelay._end_worker(p_run_id bigint) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET client_min_messages = error AS $$
 BEGIN
@@ -72,7 +72,7 @@ BEGIN
     WHERE l.run_id = p_run_id AND l.ending IS NOT NULL AND l.node_id = pgrelay._this_node()
       AND a.backend_start = l.worker_started_at AND a.pid <> pg_backend_pid() AND pgrelay._made_here(l)
       AND a.usesysid = to_regrole(quote_ident(coalesce(l.login_role, 'pgrelay')))::oid
-      -- A worker with prefetched runs may be executing another of them. A later poll finds this one alone.
+      -- A session with prefetched runs may be executing another of them. A later poll finds this one alone.
       AND NOT EXISTS (SELECT FROM pgrelay.lease AS o
                       WHERE (o.worker_pid, o.worker_started_at) = (l.worker_pid, l.worker_started_at)
                         AND o.ending IS NULL);

@@ -1,4 +1,4 @@
--- What a worker calls around a user's SQL.
+-- What a session calls around a user's SQL.
 --
 -- _run_action() here and _run_batch() execute that SQL, so they have the caller's rights and search_path.
 -- Every operator in them must match one of pg_catalog exactly, or a user's in schema public would win.

@@ -1,8 +1,8 @@
 -- Exactly once: a run leaves a mark in its own transaction, and recovery believes the mark.
 
--- Any role may call this, since a job can run as any role; only the worker on the lease succeeds. The worker passes
+-- Any role may call this, since a job can run as any role; only the session on the lease succeeds. The session passes
 -- its backend's start time, which a later backend with the same pid cannot know, and which is slow to look up.
--- A new worker calls it with NULL, to have it planned before its first run.
+-- A new session calls it with NULL, to have it planned before its first run.
 -- The mark is an INSERT because an UPDATE of the lease could fail under repeatable read.
 CREATE OR REPLACE FUNCTION pgrelay._mark_committed(p_run_id bigint, p_started_us bigint) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
@@ -32,7 +32,7 @@ RETURN EXISTS (SELECT FROM pgrelay._commit_mark AS m WHERE m.run_id = p_lease.ru
     OR CASE WHEN p_lease.xact_id < pg_snapshot_xmax(pg_current_snapshot()) AND p_lease.origin = pgrelay._origin()
             THEN pg_xact_status(p_lease.xact_id) END IS NOT DISTINCT FROM 'committed';
 
--- A worker starts a prefetched run only after marking every run before it. One on another server is on no lease
+-- A session starts a prefetched run only after marking every run before it. One on another server is on no lease
 -- until it starts the run.
 CREATE OR REPLACE FUNCTION pgrelay._is_queued_behind(p_lease pgrelay.lease) RETURNS boolean
 LANGUAGE sql STABLE

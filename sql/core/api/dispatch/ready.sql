@@ -13,7 +13,7 @@ LANGUAGE sql IMMUTABLE
 RETURN p_channel.max_concurrency IS NOT NULL OR p_channel.options ? 'rate_limit' IS TRUE;
 
 -- How many more runs may start on a channel, whether its 'limit' or its 'rate' decides that, and when the rate next
--- allows more. Runs that are queued on one worker are one run in progress.
+-- allows more. Runs that are queued on one session are one run in progress.
 CREATE OR REPLACE FUNCTION pgrelay._room_on(
     p_channel pgrelay.channel, p_now timestamptz, OUT runs bigint, OUT held_by text, OUT rises_at timestamptz)
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$

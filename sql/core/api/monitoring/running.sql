@@ -13,7 +13,7 @@ BEGIN
 END
 $$;
 
--- The backend that executes a run. A caller of claim() that attached no worker does that itself.
+-- The backend that executes a run. A caller of claim() that attached no session does that itself.
 CREATE OR REPLACE FUNCTION pgrelay._executing_pid(p_lease pgrelay.lease) RETURNS integer
 LANGUAGE sql VOLATILE
 RETURN CASE WHEN p_lease.node_id <> pgrelay._this_node() THEN NULL

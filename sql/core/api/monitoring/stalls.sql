@@ -35,7 +35,7 @@ BEGIN
     ELSIF p_channel.action_type <> 'worker' THEN
         v_back_at := pgrelay._served_since();
     END IF;
-    -- Five minutes after an outage, the cause of a wait is that there are too few workers to make up for it.
+    -- Five minutes after an outage, the cause of a wait is that there are too few sessions to make up for it.
     IF v_back_at > greatest(p_due_at, v_now - interval '5 minutes') THEN
         cause := format(CASE p_channel.action_type WHEN 'worker' THEN 'it came due before its workers connected, %s ago'
                         ELSE 'it came due during an outage, and no Processor was connected until %s ago' END,

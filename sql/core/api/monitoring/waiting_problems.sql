@@ -206,11 +206,11 @@ BEGIN
     IF FOUND THEN
         RETURN;
     END IF;
-    cause := 'no worker is free for it';
+    cause := 'no session is free for it';
     IF v_channel.action_type = 'worker' THEN
         hint := 'Raise --concurrency or start another pg_relay work. pgrelay.running shows what they are doing.';
     ELSE
-        hint := format('Raise %s or start another Processor. pgrelay.running shows what the workers are doing.',
+        hint := format('Raise %s or start another Processor. pgrelay.running shows what the sessions are doing.',
                        CASE WHEN v_channel.action_type IN ('notify', 'webhook') THEN '--deliveries'
                             WHEN v_job.detached THEN '--detached-workers' ELSE '--workers' END);
     END IF;
