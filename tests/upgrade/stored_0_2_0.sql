@@ -30,6 +30,7 @@ SELECT pgrelay.notify('hook', '{}', now() + '1 year'), pgrelay.notify('code', '{
 
 -- Two run, and use up the day's allowance.
 SELECT pgrelay.register_channel('rationed', 'sql', 'SELECT $1', p_rate_limit := 2, p_rate_period := '1 day');
+SELECT pgrelay.register_channel('analyzes', 'sql', 'ANALYZE pg_class', p_on_failure := 'rationed');
 SELECT pgrelay.notify('rationed', n::text) FROM generate_series(1, 5) AS n;
 
 SELECT pgrelay.notify('held', 'merged', p_merge_key := 'key') FROM generate_series(1, 3);

@@ -157,7 +157,8 @@ def assert_unfinished_work_is_done_once(db):
 
     runs = "SELECT count(*) FROM pgrelay.log WHERE channel = %s"
     assert (value(db, runs, "rationed"), value(db, runs, "alerts")) == (2, 1)
-    assert value(db, "SELECT batched FROM pgrelay.channels WHERE name = 'rationed'")
+    batched = "SELECT batched FROM pgrelay.channels WHERE name = %s"
+    assert (value(db, batched, "rationed"), value(db, batched, "analyzes")) == (True, False)
     assert value(db, "SELECT open FROM pgrelay.alerts") == 1
 
 

@@ -35,14 +35,3 @@ SELECT max(origin), CASE WHEN max(origin) IS NOT NULL THEN true END FROM pgrelay
 UPDATE pgrelay._pause SET origin = NULL;
 COMMENT ON TABLE pgrelay._pause IS 'One row, set by pause_all().';
 COMMENT ON COLUMN pgrelay._pause.origin IS 'Not used. See _original.';
-
--- Channels that 0.1.0 registered follow the rule for batches that 0.2.0 brought in. The API is not in place yet.
-CREATE FUNCTION pgrelay._migrated_suits_batches(text) RETURNS boolean
-LANGUAGE plpython3u IMMUTABLE STRICT
-AS $python$ pg_relay_server.sql_text:suits_batches $python$;
-
-UPDATE pgrelay.channel SET batched = NOT batched
-WHERE action_type = 'sql' AND options IS NULL
-  AND batched <> (max_concurrency IS NULL AND pgrelay._migrated_suits_batches(action));
-
-DROP FUNCTION pgrelay._migrated_suits_batches;

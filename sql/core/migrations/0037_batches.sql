@@ -1,10 +1,10 @@
--- Limits no longer keep a channel's events out of batches. The API is not in place yet.
+-- A channel with no p_batch of its own is batched if its action suits that, whatever its limits. The API is not in place yet.
 CREATE FUNCTION pgrelay._migrated_suits_batches(text) RETURNS boolean
 LANGUAGE plpython3u IMMUTABLE STRICT
 AS $python$ pg_relay_server.sql_text:suits_batches $python$;
 
-UPDATE pgrelay.channel SET batched = true
-WHERE action_type = 'sql' AND NOT batched AND options -> 'batch' IS NULL AND pgrelay._migrated_suits_batches(action);
+UPDATE pgrelay.channel SET batched = NOT batched
+WHERE action_type = 'sql' AND options -> 'batch' IS NULL AND batched <> pgrelay._migrated_suits_batches(action);
 
 DROP FUNCTION pgrelay._migrated_suits_batches;
 
