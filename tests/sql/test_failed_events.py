@@ -142,6 +142,13 @@ def test_a_failure_that_a_channel_was_told_of_is_a_warning_and_is_purged(db):
     assert (a_year_later(db), events(db)) == ([], [])
 
 
+def test_an_event_whose_payload_was_too_large_to_tell_is_kept(db):
+    failed(db, payload="p" * 70_000)
+    assert ["payload" in notice for notice in told(db)] == [False]
+    assert [row.severity for row in a_year_later(db)] == ["problem"]
+    assert events(db, "length(payload)") == [(70_000,)]
+
+
 @pytest.mark.parametrize("remedy", ["retry", "cancel"])
 def test_any_other_failed_event_is_a_problem_and_is_kept_until_it_is_retried_or_dismissed(db, remedy):
     event = failed(db)

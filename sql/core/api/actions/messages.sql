@@ -66,7 +66,8 @@ BEGIN
                 'scheduled_for', p_scheduled_for, 'detail', CASE WHEN p_status <> 'ok' THEN v_audit.detail END,
                 'text', CASE p_channel.action_type WHEN 'webhook' THEN concat_ws(' ', v_lead, left(p_message, 2000)) END));
     END IF;
-    PERFORM pgrelay._note_told(p_row.id) WHERE p_status <> 'ok';
+    -- An event whose payload was left out is the only copy of it, so it must not be purged as one that was told.
+    PERFORM pgrelay._note_told(p_row.id) WHERE p_status <> 'ok' AND (v_is_job OR v_payload IS NOT DISTINCT FROM p_row.payload);
     RETURN pgrelay._enqueue(
         p_channel.name, CASE WHEN v_is_job THEN p_row.owner ELSE 'pgrelay' END, p_row.by_admin OR NOT v_is_job,
         pgrelay._payload_saying(p_channel, v_text), p_pinned := p_channel.node_restricted, p_options := v_options);
