@@ -13,7 +13,7 @@
 #   3. docker compose -f docker/compose.yaml exec processor pg_relay doctor
 #   4. Schedule jobs with p_server := 'billing', or take over that server's pg_cron jobs:
 #      docker compose -f docker/compose.yaml run --rm install import-cron --server billing --from DSN
-#      That DSN must hold the role's password itself. Without one, this superuser's would be tried there.
+#      That DSN must hold the role's password itself.
 #
 # POSTGRES_IMAGE and PG_RELAY_IMAGE name images to use instead of building these.
 name: pg-relay

@@ -4,13 +4,16 @@ import uuid
 
 import psycopg
 import pytest
+from click.testing import CliRunner
 from psycopg.conninfo import conninfo_to_dict
 
+from pg_relay.cli import main
 from pg_relay_server.dispatch.policy.remote import Restart, fate_of
 from pg_relay_server.dispatch.protocol import RemoteBackend
 from pg_relay_server.server_dsn import BadDsn, parameters_of
 from tests.jobs import call, column, results, schedule
 from tests.workflow.helpers import register, step
+from verification.managed import PASSWORD, ROLE
 
 DSN = "host=db.invalid user=jobs"
 
@@ -144,3 +147,10 @@ def test_only_admins_and_its_users_may_see_and_use_a_server(db, connect, process
 def test_the_fate_of_a_transaction(status, may_have_crashed, restart, fate):
     backend = RemoteBackend("far", "jobs", 7, 5_000_000, "1/1", "100")
     assert fate_of(backend, status, may_have_crashed, restart) == fate
+
+
+@pytest.mark.sandbox
+def test_an_import_does_not_offer_our_own_password_to_the_server(dsn, managed):
+    source = f"host=127.0.0.1 port={managed.port} dbname=postgres user={ROLE}"
+    arguments = ["import-cron", "--dsn", dsn, "--from", source, "--server", "far"]
+    assert "no password supplied" in CliRunner().invoke(main, arguments, env={"PGPASSWORD": PASSWORD}).output

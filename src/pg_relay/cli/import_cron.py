@@ -68,6 +68,11 @@ def _connected(dsn: str, flag: str, read: Callable[[str], Parameters] = resolve)
         yield _Side(connection, flag)
 
 
+def _elsewhere(dsn: str) -> Parameters:
+    """PGPASSWORD is that of our own superuser, and another server must not be offered it."""
+    return ({"password": ""} if "PGPASSWORD" in os.environ else {}) | resolve(dsn)
+
+
 def _statement(name: str) -> str:
     """One of the statements that import_pg_cron() runs on pg_cron, whose database need not have pg_relay."""
     _, statement, _ = _PG_CRON_SQL.read_text(encoding="utf-8").split(f"${name}$")
@@ -130,7 +135,7 @@ def import_cron(
     with (
         plain_errors(),
         _connected(dsn or "", "--dsn") as target,
-        _connected(source_dsn or dsn or "", "--from") as source,
+        _connected(source_dsn or dsn or "", "--from", _elsewhere if server else resolve) as source,
     ):
         _check_target(target)
         lateness = _lateness(target, max_lateness)
