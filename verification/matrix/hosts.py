@@ -9,7 +9,12 @@ import docker
 from pg_relay.sandbox import Server, find_postgres
 from verification.containers import RECIPES, Fleet, ImageError, Images, engine
 
-_SETTINGS = {"fsync": "off", "max_connections": "200", "max_prepared_transactions": "4"}
+_SETTINGS = {
+    "fsync": "off",
+    "max_connections": "200",
+    "max_prepared_transactions": "4",
+    "autovacuum_naptime": "1d",  # It would make sessions plan again, in tests that count pages.
+}
 
 
 @dataclass(frozen=True)
