@@ -1,11 +1,16 @@
 """What it costs to look does not grow with other people's jobs or with history. Nothing here is timed."""
 
 import tracemalloc
+from contextlib import nullcontext
 
 import pytest
 from click.testing import CliRunner
+from psycopg.conninfo import make_conninfo
 
 from pg_relay.cli import main
+from pg_relay.cli.status import _report
+from pg_relay.client import apply, sql_files
+from pg_relay.client.database import connect
 from pg_relay.client.events import STATES
 from tests.jobs import call, claim, column, finish, make_due, notify, schedule, value
 from tests.monitoring.support import run_by_hand
@@ -59,7 +64,7 @@ def test_problems_reads_no_history_and_no_job_that_is_well(db, present):
 
 
 SUMMARIES = ["health()", "_first_problems(10)", "_job_counts()"]
-"""What `pg_relay status` asks."""
+"""What `pg_relay status` shows."""
 
 
 def test_health_and_status_do_not_read_each_failed_period(db, present):
@@ -192,3 +197,52 @@ def test_the_latest_runs_cost_the_same_after_a_flood_that_has_not_been_analyzed(
 
     # The planner's estimate covers everyone's runs, and a high one starts the JIT compiler for her few.
     assert value(alice, "EXPLAIN (FORMAT JSON) SELECT * FROM pgrelay.runs")[0]["Plan"]["Total Cost"] < 10_000
+
+
+def calls_of(function, dsn, action):
+    """What the action returns, and how often it called the function."""
+    counted = "SELECT pg_stat_get_xact_function_calls(%(function)s::regproc) AS calls"
+    tracked = make_conninfo(dsn, options="-c track_functions=all")  # Outlasts apply's RESET ALL.
+    with connect(tracked) as client, client.writing() as connection:
+        client.writing = lambda: nullcontext(connection)  # The counts end with this transaction.
+        return action(client), client.row(counted, function=f"pgrelay.{function}")["calls"]
+
+
+def test_apply_works_out_only_the_definitions_that_it_touches(db, dsn, tmp_path):
+    add_jobs(db, range(200))
+    (path := tmp_path / "jobs.sql").write_text("""
+        SELECT pgrelay.schedule_job('new', '@daily', 'SELECT 1');
+        UPDATE pgrelay.queue SET payload = 'SELECT 2' WHERE job_name = 'job 7';
+        UPDATE pgrelay.queue SET run_count = 9 WHERE job_name = 'job 8';
+        SELECT pgrelay.unschedule_job('job 9');""")
+    files = sql_files.read([str(path)])
+    report, calls = calls_of("_options_in", dsn, lambda client: apply.apply(client, files, None, False))
+    changes = [(each.verb, each.name) for each in report.changes]
+    assert changes == [("changed", "job 7"), ("added", "new"), ("withdrawn", "job 9")]
+    assert 0 < calls < 50
+
+
+def test_status_looks_for_problems_once(db, dsn, present):
+    add_jobs(db, range(5), "error")
+    report, calls = calls_of("_all_problems", dsn, lambda client: _report(client, 3))
+    assert (report["failing_jobs"], calls) == (5, 1)
+    assert [each["of_its_kind"] for each in report["problems"] if each["kind"] == "failing"] == [5] * 3
+
+
+def test_the_runs_that_have_just_ended_are_found_without_reading_the_history(db):
+    db.prepare_threshold = None
+    schedule(db, "busy")
+    run_id = run_by_hand(db, "busy")
+    earlier = {each: f"{each} - i * interval '1 hour'" for each in ("started_at", "finished_at")}
+    copy_row(db, "pgrelay.log", f"id = {run_id}", range(1, 10_000), **earlier)
+    since = "now() - interval '30 minutes'"
+    looks = [f"scheduled_job_runs(NULL, 10, {since})", f"_find_runs(NULL, false, {since}, NULL, 100000)"]
+    costs = {look: pages(db, f"SELECT * FROM pgrelay.{look}") for look in looks}
+    assert {look: cost for look, cost in costs.items() if cost > 60} == {}
+
+    copy_row(db, "pgrelay.log", f"id = {run_id}", range(1), started_at="now() - interval '5 years'")
+    assert value(db, f"SELECT count(*) FROM pgrelay.{looks[0]}") == 2
+    # More have ended than are looked at for the earliest start.
+    assert (
+        len(column(db, "SELECT run_id FROM pgrelay.scheduled_job_runs('busy', NULL, '2000-01-01')")) == 10_001
+    )

@@ -72,7 +72,7 @@ MAY = [
     ([ADMIN, WORKER], "EXECUTE", "register_channel drop_channel"),
     ([ADMIN, USER, WORKER], "EXECUTE", "_register_app _tidy_app"),
     ([ADMIN, USER], "SELECT", "queue log"),
-    ([ADMIN, USER], "EXECUTE", "_definitions"),
+    ([ADMIN, USER], "EXECUTE", "_definitions _stored_jobs"),
     ([ADMIN, USER, MONITOR], "SELECT", "runs"),
     ([ADMIN, USER, MONITOR], "EXECUTE", "_find_jobs _find_runs _latest_runs _not_found"),
     ([ADMIN, USER, MONITOR], "EXECUTE", "_find_events _channel_counts"),
@@ -103,7 +103,7 @@ MAY = [
     ([ADMIN, MONITOR], "EXECUTE", "_pg_cron_findings _cron_part_findings"),
     ([ADMIN, MONITOR], "EXECUTE", "_grant_sql"),
     ([ADMIN, MONITOR], "SELECT", "_failing_dump"),
-    ([ADMIN, MONITOR], "EXECUTE", "health list_nodes _cluster_findings _declared_connections"),
+    ([ADMIN, MONITOR], "EXECUTE", "health _health list_nodes _cluster_findings _declared_connections"),
     (
         [ADMIN, MONITOR],
         "SELECT",

@@ -38,7 +38,7 @@ def status(dsn: str | None, as_json: bool) -> None:
 
 
 def _report(db: Database, most: int) -> Row:
-    report = state.health(db) | {"database": db.name, "problems": state.problems(db, most)}
+    report = state.health(db, most) | {"database": db.name}
     if report["processors"] is None:  # One of our tables is locked, and the rest would wait for it.
         return report | {"jobs": {}, "live_processors": [], "runs": []}
     return report | {

@@ -36,7 +36,7 @@ class Report:
 def apply(db: Database, files: list[list[Statement]], prune: str | None, dry_run: bool) -> Report:
     if prune is not None and not any(files):
         raise Failure("the input is empty, so --prune would withdraw every match", "Nothing was changed.")
-    before = definitions.read(db)
+    before = definitions.Snapshot(db)
     with db.writing() as connection:
         script = _Script(connection)
         for statements in files:
@@ -51,12 +51,16 @@ def apply(db: Database, files: list[list[Statement]], prune: str | None, dry_run
                     f"warning: --prune {prune} matches nothing. * is any text, and ? one character."
                 )
             # What someone else has registered meanwhile was never weighed against the files.
-            unlisted = {each.key for each in before} - script.listed
+            unlisted = before.keys() - script.listed
             kept = _prune(db, [each for each in matching if each.key in unlisted], present)
-        after = definitions.read(db)
+        after = definitions.Snapshot(db)
+        touched = after.jobs_unlike(before)
+        old = before.definitions(touched)
+        new = after.definitions(touched | {name for kind, name in script.listed if kind == "job"})
         if dry_run:
             raise psycopg.Rollback
-    return Report([*differences.between(before, after), *kept, *_left_alone(script, after)], script.remarks)
+    changes = differences.between(old, [each for each in new if each.key[0] != "job" or each.name in touched])
+    return Report([*changes, *kept, *_left_alone(script, new)], script.remarks)
 
 
 class _Script:

@@ -1,5 +1,6 @@
 """All that can be registered, as the calls that would register it, and those calls as SQL."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import count, groupby
@@ -64,8 +65,41 @@ class Definition:
 
 def read(db: Database) -> list[Definition]:
     """All that the role may register, in an order that no collation or id affects."""
+    found = _defined(_rows(db, "SELECT * FROM pgrelay._definitions()"))
+    return _completed(found, _steps(db) if any(each.kind == "workflow" for each in found) else {})
+
+
+class Snapshot:
+    """What is registered at one moment. A job's definition is costly, and is worked out only on request."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._others = _defined(_rows(db, "SELECT * FROM pgrelay._definitions('[]')"))
+        self._jobs = {row["name"]: row for row in _rows(db, "SELECT * FROM pgrelay._stored_jobs()")}
+        self._steps = _steps(db) if any(row["is_workflow"] for row in self._jobs.values()) else {}
+
+    def keys(self) -> set[Key]:
+        return {each.key for each in self._others} | {("job", name) for name in self._jobs}
+
+    def jobs_unlike(self, other: "Snapshot") -> set[str]:
+        """Every job whose definition differs, and some that have only run."""
+        return {
+            name
+            for name in self._jobs | other._jobs
+            if self._jobs.get(name) != other._jobs.get(name)
+            or self._steps.get(name) != other._steps.get(name)
+        }
+
+    def definitions(self, jobs: set[str]) -> list[Definition]:
+        """As `read` would have returned them at that moment, without the jobs that are not named."""
+        stored = json.dumps([self._jobs[name] for name in jobs & self._jobs.keys()], ensure_ascii=False)
+        rows = self._db.rows("SELECT * FROM pgrelay._definitions(%(jobs)s::jsonb, false)", jobs=stored)
+        return _completed(self._others + _defined(rows), self._steps)
+
+
+def _rows(db: Database, query: str) -> list[Row]:
     try:
-        rows = db.rows("SELECT * FROM pgrelay._definitions()")
+        return db.rows(query)
     except QueryFailed as failure:
         if failure.sqlstate != InsufficientPrivilege.sqlstate:
             raise
@@ -73,22 +107,30 @@ def read(db: Database) -> list[Definition]:
             "They hold SQL and payloads. Connect as a pgrelay_admin, or as a pgrelay_user for its own jobs."
         )
         raise Failure(f'role "{db.role}" may not read the definitions', hint) from None
-    found = [
+
+
+def _defined(rows: list[Row]) -> list[Definition]:
+    return [
         Definition(options={each["name"]: each["value"] for each in row.pop("options")}, **row)
         for row in rows
     ]
-    if any(each.kind == "workflow" for each in found):
-        steps = {row["name"]: row["steps"] for row in db.rows("SELECT name, steps FROM pgrelay.workflows")}
-        found = [
-            _with_steps(each, steps[each.name]) if each.name in steps and each.kind == "workflow" else each
-            for each in found
-        ]
+
+
+def _steps(db: Database) -> dict[str, list[Row]]:
+    return {row["name"]: row["steps"] for row in db.rows("SELECT name, steps FROM pgrelay.workflows")}
+
+
+def _completed(found: list[Definition], steps: dict[str, list[Row]]) -> list[Definition]:
+    found = [
+        _with_steps(each, steps[each.name]) if each.name in steps and each.kind == "workflow" else each
+        for each in found
+    ]
     return sorted(found, key=lambda each: (_KINDS.index(each.kind), each.role or "", each.name))
 
 
 def _with_steps(workflow: Definition, steps: list[Row]) -> Definition:
     """They take the place of the graph's id. Every workflow is detached, so that goes unsaid."""
-    by_name = {step.pop("name"): step for step in steps}
+    by_name = {step["name"]: {key: step[key] for key in step if key != "name"} for step in steps}
     options = {name: value for name, value in workflow.options.items() if name not in ("graph", "detached")}
     return replace(workflow, options=options, steps=by_name)
 

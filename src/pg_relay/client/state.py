@@ -9,12 +9,17 @@ def session(db: Database) -> Row:
                split_part(current_setting('server_version'), ' ', 1) AS server_version""")
 
 
-def health(db: Database) -> Row:
-    return db.row("""
+def health(db: Database, most_of_a_kind: int) -> Row:
+    """With `problems`, as the function of that name has them."""
+    query = """
         SELECT healthy, processors, due_depth, extract(epoch FROM oldest_due_age) AS oldest_due_seconds,
                overdue_jobs, failing_jobs, running, node, node_state, absent_nodes,
-               extract(epoch FROM replication_lag) AS replication_lag_seconds
-        FROM pgrelay.health()""")
+               extract(epoch FROM replication_lag) AS replication_lag_seconds, problems
+        FROM pgrelay._health(%(most)s::integer)"""
+    found = db.row(query, most=most_of_a_kind)
+    if found["problems"] is None:  # One of our tables is locked.
+        found["problems"] = problems(db, most_of_a_kind)
+    return found
 
 
 def live_processors(db: Database) -> list[Row]:

@@ -54,7 +54,8 @@ $$;
 CREATE OR REPLACE FUNCTION pgrelay._find_runs(
     p_name text, p_failed boolean, p_finished_after timestamptz, p_before bigint, p_limit integer) RETURNS bigint[]
 LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off AS $$
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off
+SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     v_viewer record := pgrelay._viewer();
     v_before timestamptz := (

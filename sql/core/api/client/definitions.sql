@@ -1,27 +1,52 @@
 -- What `pg_relay export` and `pg_relay apply` ask of the server. Both follow from the declared options.
 
+-- The jobs that the caller may register, as they are stored. That is far cheaper to read than their definitions, which
+-- `pg_relay apply` then needs only for the rows that differ.
+CREATE OR REPLACE FUNCTION pgrelay._stored_jobs() RETURNS TABLE (name text, is_workflow boolean, stored text, node text)
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' SET datestyle = 'ISO, YMD' SET intervalstyle = postgres_verbose
+SET jit = off AS $$
+DECLARE
+    v_viewer record := pgrelay._viewer();
+    v_in_cluster boolean := pgrelay._in_cluster();
+BEGIN
+    RETURN QUERY
+    SELECT j.job_name::text, j.options ? 'graph' IS TRUE, j::text, CASE WHEN v_in_cluster THEN pgrelay._node_name(j.node_id) END
+    FROM pgrelay.queue AS j
+    WHERE pgrelay._is_live_job(j) AND (v_viewer.is_admin OR pgrelay._owns(v_viewer.name, j.owner, j.by_admin));
+END
+$$;
+
 -- What the caller may register. `subject` is server, channel, recurring, once, workflow, alert or freeze.
 -- `role` is the owner of a job that no admin registered. `options` are those that are not at their defaults, in their
 -- declared order, as [{"name", "value"}].
-CREATE OR REPLACE FUNCTION pgrelay._definitions()
+-- p_jobs, an array of rows of _stored_jobs(), takes the place of the present jobs. p_others asks for all that is not a job.
+CREATE OR REPLACE FUNCTION pgrelay._definitions(p_jobs jsonb DEFAULT NULL, p_others boolean DEFAULT true)
 RETURNS TABLE (subject text, name text, options jsonb, paused boolean, role text)
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' SET intervalstyle = postgres_verbose SET jit = off AS $$
 DECLARE
     v_viewer record := pgrelay._viewer();
+    v_others boolean := p_others AND v_viewer.is_admin;
 BEGIN
     RETURN QUERY
     WITH declared AS MATERIALIZED (SELECT * FROM pgrelay._option),
     registered (subjects, name, options, paused, role) AS MATERIALIZED (
         SELECT '{channel}'::text[], c.name, pgrelay._options_of(c), c.paused, NULL FROM pgrelay.channel AS c
-        WHERE v_viewer.is_admin AND c.dropped_at IS NULL AND NOT starts_with(c.name, 'pg_relay.')
+        WHERE v_others AND c.dropped_at IS NULL AND NOT starts_with(c.name, 'pg_relay.')
         UNION ALL
         SELECT pgrelay._subjects_of(j), j.job_name, pgrelay._options_of(j), j.paused, pgrelay._owning_user(j.owner, j.by_admin)
         FROM pgrelay.queue AS j
-        WHERE pgrelay._is_live_job(j) AND (v_viewer.is_admin OR pgrelay._owns(v_viewer.name, j.owner, j.by_admin)))
+        WHERE p_jobs IS NULL AND pgrelay._is_live_job(j)
+          AND (v_viewer.is_admin OR pgrelay._owns(v_viewer.name, j.owner, j.by_admin))
+        UNION ALL
+        SELECT pgrelay._subjects_of(g.stored), (g.stored).job_name,
+               pgrelay._options_of(g.stored) || jsonb_build_object('node', g.node), (g.stored).paused,
+               pgrelay._owning_user((g.stored).owner, (g.stored).by_admin)
+        FROM jsonb_to_recordset(p_jobs) AS g (stored pgrelay.queue, node text))
     SELECT 'server', s.name, jsonb_agg(jsonb_build_object('name', o.name, 'value', o.value) ORDER BY o.name), false, NULL
     FROM pgrelay._server AS s, LATERAL (VALUES ('dsn', to_jsonb(s.dsn)), ('users', to_jsonb(s.users))) AS o (name, value)
-    WHERE v_viewer.is_admin AND o.value IS NOT NULL GROUP BY s.name
+    WHERE v_others AND o.value IS NOT NULL GROUP BY s.name
     UNION ALL
     SELECT coalesce(r.subjects[3], r.subjects[2], r.subjects[1]), r.name, (
                SELECT jsonb_agg(jsonb_build_object('name', o.name, 'value', CASE o.type
@@ -37,14 +62,14 @@ BEGIN
     FROM pgrelay._alert AS a, LATERAL (
         VALUES ('channel', to_jsonb(a.channel)), ('kinds', to_jsonb(a.kinds)), ('subjects', to_jsonb(nullif(a.subjects, '%')))
     ) AS o (name, value)
-    WHERE v_viewer.is_admin AND o.value IS NOT NULL GROUP BY a.name
+    WHERE v_others AND o.value IS NOT NULL GROUP BY a.name
     UNION ALL
     SELECT 'freeze', f.name, jsonb_agg(jsonb_build_object('name', o.name, 'value', o.value) ORDER BY o.name), false, NULL
     FROM pgrelay._freeze AS f, LATERAL (
         VALUES ('during', concat('[', to_jsonb(nullif(f.from_at, '-infinity')) #>> '{}', ',',
                                  to_jsonb(nullif(f.to_at, 'infinity')) #>> '{}', ')')), ('jobs', nullif(f.jobs, '%'))
     ) AS o (name, value)
-    WHERE v_viewer.is_admin AND o.value IS NOT NULL GROUP BY f.name;
+    WHERE v_others AND o.value IS NOT NULL GROUP BY f.name;
 END
 $$;
 

@@ -105,6 +105,19 @@ END
 $$;
 COMMENT ON FUNCTION pgrelay.list_scheduled_jobs IS 'The jobs that the caller may see, with state and options.';
 
+-- No run that ended after that instant started before this one. It is -infinity if p_most audit rows or more have ended since.
+CREATE OR REPLACE FUNCTION pgrelay._earliest_start(p_finished_after timestamptz, p_most bigint) RETURNS timestamptz
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+BEGIN
+    RETURN (
+        SELECT CASE WHEN count(*) >= p_most THEN '-infinity'
+                    ELSE coalesce(min(g.started_at) FILTER (WHERE g.job_name IS NOT NULL), 'infinity') END
+        FROM (SELECT started_at, job_name FROM pgrelay.log WHERE finished_at > p_finished_after
+              ORDER BY finished_at LIMIT p_most) AS g);
+END
+$$;
+
 -- The p_limit ended runs that started last, and any that started together with the oldest of those. A NULL name, owner
 -- or instant admits all. A caller that is planned afresh on each call has the filters that are not in use fold away.
 CREATE OR REPLACE FUNCTION pgrelay._ended_runs(
@@ -117,7 +130,11 @@ BEGIN ATOMIC
       -- Hiding the name from the planner keeps a search for failures off a job's million successes.
       AND CASE WHEN p_failed THEN g.status = 'error' AND (p_name IS NULL OR g.job_name || '' = p_name)
                ELSE p_name IS NULL OR g.job_name BETWEEN p_name AND p_name END
-      AND (p_finished_after IS NULL OR g.finished_at > p_finished_after)
+      -- The bound on the start ends a walk back through the history that finds fewer than p_limit runs. Finding it
+      -- may cost in proportion to the answer, which is small if there is any other filter.
+      AND (p_finished_after IS NULL OR (g.finished_at > p_finished_after AND g.started_at >= (
+          SELECT pgrelay._earliest_start(p_finished_after, 1000 + CASE
+              WHEN p_name IS NULL AND p_owner IS NULL AND NOT p_failed THEN 2 * p_limit ELSE 0 END))))
       AND (p_below_id IS NULL OR (g.started_at <= p_started_by AND (g.started_at, g.id) < (p_started_by, p_below_id)))
     -- As a range, the name or the owner stays in the sort key. Only its index can give that, and with no need to sort.
     ORDER BY CASE WHEN p_failed THEN NULL WHEN p_name IS NOT NULL THEN g.job_name WHEN p_owner IS NOT NULL THEN g.owner END DESC,
@@ -132,7 +149,8 @@ RETURNS TABLE (
     finished_at timestamptz, status text, message text, sqlstate text, detail text, hint text, command_tag text,
     notices text[], cause text, attempt integer, skipped_slots bigint, backend_pid integer, node text)
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off AS $$
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off
+SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     v_caller text := pgrelay._caller();
     v_is_admin boolean := pgrelay._caller_is_admin();

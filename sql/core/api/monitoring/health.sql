@@ -20,19 +20,25 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION pgrelay.health() RETURNS TABLE (
+-- health(), and from the same look at the sources the rows of _first_problems(p_listed). Those are NULL if p_listed is,
+-- or if one of our tables is locked.
+CREATE OR REPLACE FUNCTION pgrelay._health(p_listed integer) RETURNS TABLE (
     healthy boolean, processors integer, due_depth bigint, oldest_due_age interval, overdue_jobs bigint,
-    failing_jobs bigint, running bigint, node text, node_state text, absent_nodes integer, replication_lag interval)
+    failing_jobs bigint, running bigint, node text, node_state text, absent_nodes integer, replication_lag interval,
+    problems json)
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     v_now timestamptz := clock_timestamp();
     v_node smallint := pgrelay._this_node();
+    v_most_overdue integer := coalesce(p_listed, 1);
+    v_found pgrelay._problem[];
 BEGIN
     SELECT count(*) FILTER (WHERE p.severity = 'problem') = 0, count(*) FILTER (WHERE p.kind = 'overdue'),
-           count(*) FILTER (WHERE p.kind = 'failing' AND p.channel IS NULL)
-    INTO healthy, overdue_jobs, failing_jobs FROM pgrelay._all_problems(p_most_overdue := 1) AS p;
-    overdue_jobs := overdue_jobs + pgrelay._overdue_jobs_beyond(NULL, 1);
+           count(*) FILTER (WHERE p.kind = 'failing' AND p.channel IS NULL),
+           coalesce(array_agg(p) FILTER (WHERE p_listed IS NOT NULL), '{}')
+    INTO healthy, overdue_jobs, failing_jobs, v_found FROM pgrelay._all_problems(p_most_overdue := v_most_overdue) AS p;
+    overdue_jobs := overdue_jobs + pgrelay._overdue_jobs_beyond(NULL, v_most_overdue);
     processors := pgrelay._live_processors();
 
     -- Rows of a paused channel wait on purpose, and are not due.
@@ -49,11 +55,23 @@ BEGIN
         INTO node, node_state, absent_nodes, replication_lag
         FROM pgrelay.list_nodes() AS n;
     END IF;
+    IF p_listed IS NOT NULL THEN
+        SELECT coalesce(json_agg(p), '[]') INTO problems FROM pgrelay._first_problems(p_listed, v_found) AS p;
+    END IF;
     RETURN NEXT;
 EXCEPTION WHEN lock_not_available THEN
     healthy := false;  -- The view problems names the lock.
     RETURN NEXT;
 END
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay.health() RETURNS TABLE (
+    healthy boolean, processors integer, due_depth bigint, oldest_due_age interval, overdue_jobs bigint,
+    failing_jobs bigint, running bigint, node text, node_state text, absent_nodes integer, replication_lag interval)
+LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT healthy, processors, due_depth, oldest_due_age, overdue_jobs, failing_jobs, running, node, node_state,
+           absent_nodes, replication_lag
+    FROM pgrelay._health(NULL)
 $$;
 COMMENT ON FUNCTION pgrelay.health IS
     'One row on this node. It is healthy unless a row of pgrelay.problems has the severity "problem".';

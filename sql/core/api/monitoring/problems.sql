@@ -53,7 +53,8 @@ END
 $$;
 
 -- What the caller may see, worst first. It answers even while our tables are locked, with the lock as the only problem.
-CREATE OR REPLACE FUNCTION pgrelay._callers_problems(p_most_overdue integer)
+-- A caller that sees all, and has the rows of _all_problems() already, gives them as p_found.
+CREATE OR REPLACE FUNCTION pgrelay._callers_problems(p_most_overdue integer, p_found pgrelay._problem[] DEFAULT NULL)
 RETURNS TABLE (kind text, subject text, severity text, since timestamptz, message text, hint text, channel text)
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET jit = off SET work_mem = '32MB' AS $$
 DECLARE
@@ -63,7 +64,9 @@ BEGIN
     SELECT p.kind, p.subject, p.severity, p.since,
            coalesce(CASE WHEN v_viewer.is_admin OR p.owner = v_viewer.name THEN p.full_message END, p.message),
            coalesce(CASE WHEN v_viewer.is_admin OR p.owner = v_viewer.name THEN p.full_hint END, p.hint), p.channel
-    FROM pgrelay._all_problems(CASE WHEN NOT v_viewer.sees_all THEN v_viewer.name END, p_most_overdue) AS p
+    FROM (SELECT * FROM pgrelay._all_problems(CASE WHEN NOT v_viewer.sees_all THEN v_viewer.name END, p_most_overdue)
+          WHERE p_found IS NULL
+          UNION ALL SELECT * FROM unnest(p_found)) AS p
     WHERE v_viewer.sees_all OR p.owner = v_viewer.name
     ORDER BY p.severity <> 'problem', array_position(pgrelay._problem_kinds(), p.kind), p.since, p.subject COLLATE "C";
 EXCEPTION WHEN lock_not_available THEN
@@ -82,7 +85,7 @@ LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET
 $$;
 
 -- The first p_most rows of each kind and severity, in the view's order. of_its_kind counts those left out too.
-CREATE OR REPLACE FUNCTION pgrelay._first_problems(p_most integer) RETURNS TABLE (
+CREATE OR REPLACE FUNCTION pgrelay._first_problems(p_most integer, p_found pgrelay._problem[] DEFAULT NULL) RETURNS TABLE (
     kind text, subject text, severity text, since timestamptz, message text, hint text, channel text, of_its_kind bigint)
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 BEGIN
@@ -91,7 +94,7 @@ BEGIN
         SELECT pgrelay._overdue_jobs_beyond(CASE WHEN NOT v.sees_all THEN v.name END, p_most) FROM pgrelay._viewer() AS v
     ) ELSE 0 END
     FROM (SELECT c.*, row_number() OVER (alike ORDER BY c.ordinality) AS place, count(*) OVER alike AS listed
-          FROM pgrelay._callers_problems(p_most) WITH ORDINALITY AS c
+          FROM pgrelay._callers_problems(p_most, p_found) WITH ORDINALITY AS c
           WINDOW alike AS (PARTITION BY c.kind, c.severity)) AS p
     WHERE p.place <= p_most ORDER BY p.ordinality;
 END
