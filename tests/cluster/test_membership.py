@@ -210,3 +210,13 @@ def test_result_that_a_removed_node_left_on_a_lease_is_audited_by_its_heir(new_n
     cluster.remove(["b"], a.dsn, patience_seconds=60)
     assert a.rows("SELECT FROM pgrelay.claim()") == []
     assert a.rows("SELECT status, message FROM pgrelay.log") == [("ok", "kept")]
+
+
+def test_sharing_a_setting_does_not_read_the_others(new_node):
+    a = new_node("a")
+    a.rows("VACUUM ANALYZE pgrelay._shared_setting")
+    a.rows("SELECT pgrelay.register_channel('c' || i, 'sql', 'SELECT') FROM generate_series(1, 100) AS i")
+    with a.connection.transaction():
+        a.rows("SELECT pgrelay.init_cluster('a', %s)", a.dsn)
+        read = a.value("SELECT pg_stat_get_xact_tuples_returned('pgrelay._shared_setting'::regclass)")
+    assert read < a.value("SELECT count(*) FROM pgrelay._shared_setting")

@@ -127,8 +127,10 @@ CREATE OR REPLACE FUNCTION pgrelay._has_one_writer(p_table text) RETURNS boolean
 LANGUAGE sql IMMUTABLE
 RETURN p_table IN ('_coverage', '_past_job');
 
+-- init_cluster() fills _shared_setting with plans that are made while it is empty, so they are held to its index.
 CREATE OR REPLACE FUNCTION pgrelay._on_setting_changed() RETURNS trigger
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET intervalstyle = iso_8601 AS $$
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET intervalstyle = iso_8601
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     v_value jsonb := coalesce(to_jsonb(NEW), 'null');
     v_key text := coalesce(to_jsonb(NEW), to_jsonb(OLD)) ->> pgrelay._setting_key(TG_TABLE_NAME);
