@@ -339,3 +339,16 @@ def test_the_examples_of_the_manual(old):
     for example in delegated("docs/pg_cron.md", __file__):
         old.execute(example)
     assert (jobs(old)["tidy"].run_as, active_originals(old)) == ("maintenance", [])
+
+
+def test_importing_a_job_does_not_walk_the_names_of_the_others(old):
+    names_read = "SELECT pg_stat_get_xact_tuples_returned('pgrelay.queue_job_name'::regclass)"
+    for _ in range(40):
+        add(old, None)
+    old.execute("VACUUM ANALYZE pgrelay.queue")
+    with old.transaction():
+        (before,) = old.execute(names_read).fetchone()
+        report = old.execute("SELECT status FROM pgrelay.import_pg_cron()").fetchall()
+        (after,) = old.execute(names_read).fetchone()
+    assert report == [("ready",)] * 40
+    assert after - before < 40 * 15

@@ -20,12 +20,12 @@ BEGIN
 END
 $$;
 
--- The recurring SQL job with that id, or a row of NULLs.
+-- The recurring SQL job with that id, or a row of NULLs. Only the id is in the WHERE clause: on a queue that was
+-- analyzed while empty, the other tests would lead the planner to walk the partial index of all job names.
 CREATE OR REPLACE FUNCTION pgrelay._pg_cron_job_by_id(p_id bigint) RETURNS pgrelay.queue
 LANGUAGE sql STABLE
-RETURN (SELECT j FROM pgrelay.queue AS j
-        WHERE j.id = p_id AND j.channel = 'pg_relay.adhoc' AND j.spec IS NOT NULL
-          AND pgrelay._is_live_job(j));
+RETURN (SELECT CASE WHEN j.channel = 'pg_relay.adhoc' AND j.spec IS NOT NULL AND pgrelay._is_live_job(j) THEN j END
+        FROM pgrelay.queue AS j WHERE j.id = p_id);
 
 -- The id of the job that a role knows by that name. One from schedule_job() goes by its own. Each server
 -- has its own set of names.
