@@ -117,7 +117,7 @@ def test_healthz_fails_while_the_database_is_away(server, db, processor):
 
 
 def test_stalled_clients_and_a_blocked_scrape_hold_up_neither_jobs_nor_shutdown(db, schedule, processor):
-    (health,) = db.execute("SELECT pg_get_functiondef('pgrelay.health'::regproc)").fetchone()
+    (health,) = db.execute("SELECT pg_get_functiondef('pgrelay._health'::regproc)").fetchone()
     db.execute(health.replace("BEGIN", "BEGIN PERFORM pg_sleep(600);", 1))
     scraping = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'"
     runs = "SELECT FROM pgrelay.log WHERE status = 'ok'"
