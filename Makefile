@@ -40,7 +40,7 @@ test-quick: $(VENV)/.dev ## Run the tests that matter most, in about a minute
 	@$(MAKE) --no-print-directory test ARGS='$(QUICK_TESTS) $(ARGS)'
 
 test-packaging: $(VENV)/.dev ## Install from a wheel and from git, outside the checkout, and run a job
-	$(BIN)/pytest -m packaging tests/install $(ARGS)
+	$(BIN)/pytest -m packaging -o faulthandler_timeout=900 tests/install $(ARGS)
 
 lint: $(VENV)/.dev ## Run ruff, mypy and pgspot
 	$(BIN)/ruff check .

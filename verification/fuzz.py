@@ -213,7 +213,7 @@ def main(inputs: int, first_seed: int) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with Server() as server:
         connection = psycopg.connect(server.dsn(), autocommit=True)
-        connection.execute(install_script("schedule"))
+        connection.execute(install_script(["core", "schedule"]))
         try:
             findings = fuzz(connection, inputs, first_seed)
         finally:

@@ -141,7 +141,7 @@ def _trial(
             shutil.copytree(SOURCE_ROOT / tree, Path(folder, tree))
         if mutant:
             mutant.plant(Path(folder))
-        connection.execute(install_script(["schedule"], root=folder))
+        connection.execute(install_script(["core", "schedule"], root=folder))
     compared = 0
     for cases in sets:
         comparison = compare(dsn, cases, surveys, examples=1)
