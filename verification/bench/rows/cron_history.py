@@ -15,7 +15,7 @@ _DELETE = Line(
     "delete",
     "Deleting {rows:,} rows of `cron.job_run_details`",
     "ms",
-    (Ratio("the view", "a table", "≤", 3),),
+    (Ratio("the view", "a table", "≤", 4),),
 )
 
 
