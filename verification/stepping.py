@@ -10,7 +10,7 @@ from typing import Any
 
 import psycopg
 
-from pg_relay_server.dispatch import protocol
+from pg_relay_server.dispatch import protocol, wire
 from pg_relay_server.dispatch.policy.capacity import Capacity
 from pg_relay_server.dispatch.policy.lines import WORKFLOW_LANE, Clock, Lines
 from pg_relay_server.dispatch.policy.sweeps import Sweeps
@@ -73,12 +73,12 @@ class Stepper:
 
     def _ask(self, **fields: Any) -> tuple[Answer, Clock]:
         poll = Poll(PROCESSOR_ID, **{"abilities": ABILITIES, "clock": self._clock_watch} | fields)
-        request, asked_at = json.dumps(protocol.write(poll)), time.monotonic()
+        request, asked_at = json.dumps(wire.write(poll)), time.monotonic()
         if self._channels is None:
             cursor = self._connection.execute("SELECT pgrelay._poll(%s, %s)", [protocol.VERSION, request])
         else:
             arguments = [PROCESSOR_ID, self._channels, request, protocol.VERSION]
             cursor = self._connection.execute("SELECT pgrelay._poll_as_worker(%s, %s, %s, %s)", arguments)
-        answer = protocol.read_answer(json.loads(cursor.fetchall()[0][0]))
+        answer = wire.read_answer(json.loads(cursor.fetchall()[0][0]))
         self._clock_watch = answer.clock
         return answer, Clock(asked_at, answer.now_us)

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from pg_relay_server.dispatch import direct, finish, protocol
+from pg_relay_server.dispatch import direct, finish, protocol, wire
 from pg_relay_server.dispatch.hooks import Workflows
 from pg_relay_server.dispatch.policy.finish import reported
 from pg_relay_server.dispatch.policy.rows import Claimer
@@ -32,16 +32,16 @@ def dispatch(operation: str, request: str) -> str:
 
 
 def _poll(request: Record) -> str:
-    answered = answer(protocol.read_poll(request), _workflows)
+    answered = answer(wire.read_poll(request), _workflows)
     # The answer goes to the client unread, and ASCII is the same in every encoding.
-    text = json.dumps(protocol.write(answered))
+    text = json.dumps(wire.write(answered))
     if answered.as_of_us:  # An early claim commits only at its time, so nobody sees it or acts on it before.
         lines.sleep_until(answered.as_of_us)
     return text
 
 
 def _poll_as_worker(request: Record) -> str:
-    return json.dumps(protocol.write(answer_worker(request, _workflows)))
+    return json.dumps(wire.write(answer_worker(request, _workflows)))
 
 
 def _claim(request: Record) -> str:
@@ -50,7 +50,7 @@ def _claim(request: Record) -> str:
 
 
 def _finish(report: Record) -> str:
-    return as_json(finish.end_or_keep(report["run_id"], reported(protocol.read(Result, report)), _workflows))
+    return as_json(finish.end_or_keep(report["run_id"], reported(wire.read(Result, report)), _workflows))
 
 
 def _end_events(reports: list[Record]) -> str:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pg_relay_server.dispatch import protocol
+from pg_relay_server.dispatch import protocol, wire
 from pg_relay_server.dispatch.policy import finish, launch, recover
 from pg_relay_server.dispatch.policy.changes import Changes
 from pg_relay_server.dispatch.policy.finish import Outcome
@@ -95,6 +95,6 @@ def test_recovery_gives_each_end_its_outcome(end, status, started):
 
 
 def test_a_poll_reads_back_as_it_was_written_and_ignores_what_it_does_not_know():
-    results = Result("error", "boom", final=True), protocol.OK, protocol.RETURNED_NONE
+    results = Result("error", "boom", final=True), protocol.OK, Result("ok", output="null")
     poll = Poll("id", reports=[Report(1, result) for result in results])
-    assert protocol.read_poll(protocol.write(poll) | {"newer": 1}).reports == poll.reports
+    assert wire.read_poll(wire.write(poll) | {"newer": 1}).reports == poll.reports

@@ -4,10 +4,11 @@ from pg_relay_server.dispatch.hooks import Hooks
 from pg_relay_server.dispatch.policy import finish as policy
 from pg_relay_server.dispatch.policy.changes import Changes
 from pg_relay_server.dispatch.policy.finish import Outcome
-from pg_relay_server.dispatch.protocol import LostBatch, Result, read
+from pg_relay_server.dispatch.protocol import LostBatch, Result
 from pg_relay_server.dispatch.store import calendar, ended, leases, lines
 from pg_relay_server.dispatch.store.changes import write
 from pg_relay_server.dispatch.store.statement import Record
+from pg_relay_server.dispatch.wire import read
 
 
 def end_leases(outcomes: dict[int, Outcome], hooks: Hooks, processor_id: str | None = None) -> list[int]:

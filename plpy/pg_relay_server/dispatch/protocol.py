@@ -1,14 +1,11 @@
-"""What a Processor and pgrelay._poll() say to each other, as JSON. Both sides import this module."""
+"""What a Processor and pgrelay._poll() say to each other. Both sides import this, and `wire` to encode it."""
 
-import json
 import re
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
-from operator import itemgetter
-from typing import Any, NamedTuple, TypeVar, get_args, get_origin
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 VERSION = 3
-"""pgrelay._require_protocol() refuses any other. Raise both in each release that changes this module."""
+"""pgrelay._require_protocol() refuses any other. Raise both in each release that changes a message."""
 
 INLINE, DETACHED, DELIVERY, WORKFLOW_ROWS = "inline", "detached", "delivery", "workflow rows"
 """The lanes. A delivery is a run that takes no session. A workflow's own rows are served inside the poll."""
@@ -138,23 +135,14 @@ class Result(NamedTuple):
     receipt: dict[str, Any] | None = None
     """Of an email that reached only some of its recipients: a row of pgrelay._email_receipt."""
     output: str | None = None
-    """What a task returned, as JSON."""
+    """What a task returned, as JSON. A handle may wait for it, so it is audited whatever p_log says."""
 
 
 OK = Result("ok")
-RETURNED_NONE = Result("ok", output="null")
-"""Of a task. Unlike OK, it is audited whatever the channel's p_log says, as a handle may wait for it."""
 FAILED_CHECK = "RL020"
 """The SQLSTATE of a run that p_fail_on_rows has failed."""
 MAX_POSTPONE_SECONDS = 366 * 86400
 MAX_OUTPUT_BYTES = 1024 * 1024
-
-
-def in_ascii(json_text: str) -> str:
-    """The same JSON, in a form that a database of any encoding can store."""
-    if json_text.isascii():
-        return json_text
-    return re.sub(r"[^\0-\x7f]+", lambda match: json.dumps(match[0])[1:-1], json_text)
 
 
 class Report(NamedTuple):
@@ -423,72 +411,3 @@ class Answer(NamedTuple):
     to_abort: Sequence[int] = ()
     """Runs that the database has ended, or whose sessions it has found gone."""
     lookups: Sequence[Lookup] = ()
-
-
-_Message = TypeVar("_Message", bound=NamedTuple)
-_CONTAINERS = (tuple, list)
-_REQUIRED = object()
-
-
-def read(kind: type[_Message], fields: Mapping[str, Any], /, **parts: object) -> _Message:
-    """A message from its JSON object. `parts` are fields that the caller has read already."""
-    return kind._make(_picker(kind._fields)({**kind._field_defaults, **fields, **parts}))
-
-
-@cache
-def _picker(names: tuple[str, ...]) -> Callable[[Mapping[str, Any]], Any]:
-    return itemgetter(*names)
-
-
-def write(value: Any) -> Any:
-    """A message as plain lists and dictionaries, without the fields that have their defaults.
-
-    Two are sent for every run, and naming their fields cost a tenth of an empty handler's CPU. So a Run stays
-    a list of all its fields, and a Report of nothing but success is its run's id.
-    With RETURNED_NONE, that id is in a list.
-    """
-    if not isinstance(value, _CONTAINERS) or isinstance(value, Run):
-        return value
-    if isinstance(value, Report) and value.pid is None:
-        if value.result is OK:
-            return value.run_id
-        if value.result is RETURNED_NONE:
-            return [value.run_id]
-    defaults = getattr(value, "_field_defaults", None)
-    if defaults is None:
-        return [write(item) for item in value]
-    return {
-        name: write(field) if isinstance(field, _CONTAINERS) else field
-        for name, field in zip(value._fields, value, strict=True)
-        if field is not defaults.get(name, _REQUIRED)
-    }
-
-
-@cache
-def _reader(annotation: Any) -> Any:
-    """A function that undoes `write` for values of this type, or None if they need none."""
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if annotation is Run:
-        return Run._make
-    if hasattr(annotation, "_fields"):
-        parts = [(name, each) for name, part in annotation.__annotations__.items() if (each := _reader(part))]
-
-        def read_message(fields: Any) -> Any:
-            if annotation is Report and isinstance(fields, int):
-                return Report(fields)
-            if annotation is Report and isinstance(fields, list):
-                return Report(fields[0], RETURNED_NONE)
-            parts_read = {name: each(fields[name]) for name, each in parts if name in fields}
-            return read(annotation, fields, **parts_read)
-
-        return read_message
-    if origin is tuple:
-        return tuple
-    inner = _reader(arguments[0]) if arguments else None  # Of a Sequence[inner], or of inner | None.
-    if inner and origin is Sequence:
-        return lambda items: list(map(inner, items))
-    return inner and (lambda value: None if value is None else inner(value))
-
-
-read_poll: Callable[[Mapping[str, Any]], Poll] = _reader(Poll)
-read_answer: Callable[[Mapping[str, Any]], Answer] = _reader(Answer)

@@ -10,16 +10,15 @@ from pg_relay_server.dispatch.protocol import (
     MAX_OUTPUT_BYTES,
     MAX_POSTPONE_SECONDS,
     OK,
-    RETURNED_NONE,
     Answer,
     Attachment,
     Poll,
     Report,
     Result,
-    read_poll,
 )
 from pg_relay_server.dispatch.store import worker_backends
 from pg_relay_server.dispatch.store.statement import Record
+from pg_relay_server.dispatch.wire import read_poll
 
 _STATUSES = ("ok", "error", "postponed", "unstarted", "lost", "shutdown", "timeout")
 _MAX_CHARACTERS = 10_000
@@ -52,7 +51,7 @@ def answer_worker(request: Record, hooks: Hooks) -> Answer:
 
 
 def _checked(said: Result) -> Result:
-    if said is OK or said is RETURNED_NONE:
+    if said is OK:
         return said
     if said.output is not None:
         return _success(said.output)

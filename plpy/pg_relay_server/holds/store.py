@@ -5,9 +5,9 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from pg_relay_server.dispatch.policy.rows import Period, QueueRow
-from pg_relay_server.dispatch.protocol import write
 from pg_relay_server.dispatch.store.queue import ROW_COLUMNS, is_locked_row, read_row, row_with_id
 from pg_relay_server.dispatch.store.statement import Statement, as_json
+from pg_relay_server.dispatch.wire import write
 from pg_relay_server.holds.plan import Freeze
 from pg_relay_server.holds.policy import Hold, Transaction, Unmet, Wait
 

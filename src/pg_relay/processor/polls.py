@@ -16,7 +16,7 @@ from pg_relay.processor.poll_times import PollTimes
 from pg_relay.processor.postgres.connecting import ANSWER_SECONDS, Refused, Server, Unreachable
 from pg_relay.processor.postgres.session import ConnectionLost, Session, SqlError, within
 from pg_relay.processor.runs import EARLY_PREFETCH, Runs
-from pg_relay_server.dispatch import protocol
+from pg_relay_server.dispatch import wire
 from pg_relay_server.dispatch.policy.lines import Clock, Entry
 from pg_relay_server.dispatch.policy.sweeps import Round
 from pg_relay_server.dispatch.protocol import (
@@ -249,6 +249,6 @@ class Polls:
     async def _ask(
         self, session: Session, server: Server, poll: Poll, seconds: int = ANSWER_SECONDS
     ) -> Answer:
-        request = storable_json(protocol.write(poll), server.encoding)
+        request = storable_json(wire.write(poll), server.encoding)
         reply = await within(seconds, session, *self._duties.poll_call(request))
-        return protocol.read_answer(json.loads(reply.value or b""))
+        return wire.read_answer(json.loads(reply.value or b""))

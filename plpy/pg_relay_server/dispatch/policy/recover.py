@@ -4,7 +4,8 @@ import json
 
 from pg_relay_server.dispatch.policy.finish import MAX_INTERRUPTIONS, UNSTARTED, Outcome, timed_out
 from pg_relay_server.dispatch.policy.rows import Crashed, Suspect
-from pg_relay_server.dispatch.protocol import Result, read
+from pg_relay_server.dispatch.protocol import Result
+from pg_relay_server.dispatch.wire import read
 
 # How long SQL may go on after its Processor's control connection has gone. A Processor that is merely
 # reconnecting takes its leases back well within this; a frozen one does not. The lease itself has no timer.

@@ -3,9 +3,10 @@
 import json
 
 from pg_relay_server.dispatch.policy.rows import Candidate, Due
-from pg_relay_server.dispatch.protocol import Run, read
+from pg_relay_server.dispatch.protocol import Run
 from pg_relay_server.dispatch.store.queue import ROW_COLUMNS, micros, read_row, row_with_id
 from pg_relay_server.dispatch.store.statement import Record, Statement
+from pg_relay_server.dispatch.wire import read
 
 # The rows $1 of channel $2, at the time $3.
 _READ = Statement(

@@ -1,6 +1,6 @@
 """Writing what the policy has decided."""
 
-from pg_relay_server.dispatch import protocol
+from pg_relay_server.dispatch import wire
 from pg_relay_server.dispatch.policy.changes import Audit, Changes, Notification
 from pg_relay_server.dispatch.policy.finish import SPEC_ENDED
 from pg_relay_server.dispatch.policy.rows import EndedRun, Period
@@ -158,7 +158,7 @@ def _log_row(audit: Audit, node_id: int) -> Record:
         "merged": row.merged,
         "message_prefix": row.message_prefix,
         "period": run.period and _period_fields(run.period),
-        **protocol.write(audit.result),
+        **wire.write(audit.result),
     }
 
 

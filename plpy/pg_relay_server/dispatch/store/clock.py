@@ -1,9 +1,9 @@
 """Finding what was written while the server's clock was ahead."""
 
 from pg_relay_server.dispatch.policy.rows import Stranded
-from pg_relay_server.dispatch.protocol import read
 from pg_relay_server.dispatch.store.queue import ROW_COLUMNS, read_row, row_with_id
 from pg_relay_server.dispatch.store.statement import Statement
+from pg_relay_server.dispatch.wire import read
 
 _ROWS_AT_A_TIME = 5000
 _AT = "pgrelay._from_micros($1)"

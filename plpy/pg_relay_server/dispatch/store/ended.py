@@ -1,9 +1,9 @@
 """Locking the rows of runs that have ended."""
 
 from pg_relay_server.dispatch.policy.rows import EndedRun
-from pg_relay_server.dispatch.protocol import read
 from pg_relay_server.dispatch.store.queue import ROW_COLUMNS, read_period, read_row, row_with_id
 from pg_relay_server.dispatch.store.statement import Record, Statement
+from pg_relay_server.dispatch.wire import read
 
 # The leases in $1 that are Processor $2's, with their rows and their jobs' rows.
 LEASED_ROWS = f"""

@@ -6,10 +6,11 @@ from functools import cache
 
 from pg_relay_server.dispatch.policy.finish import Outcome
 from pg_relay_server.dispatch.policy.rows import SECOND_US, Start
-from pg_relay_server.dispatch.protocol import Attachment, Report, write
+from pg_relay_server.dispatch.protocol import Attachment, Report
 from pg_relay_server.dispatch.store.ended import LEASED_ROWS
 from pg_relay_server.dispatch.store.queue import message_key
 from pg_relay_server.dispatch.store.statement import Record, Statement, as_json
+from pg_relay_server.dispatch.wire import write
 
 _THIS_BACKEND = Statement(
     """SELECT pgrelay._to_micros(pgrelay._backend_started_at(pg_backend_pid())) AS started_us,

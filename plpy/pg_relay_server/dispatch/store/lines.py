@@ -15,9 +15,9 @@ from pg_relay_server.dispatch.protocol import (
     Swept,
     Target,
     Want,
-    read,
 )
 from pg_relay_server.dispatch.store.statement import Statement
+from pg_relay_server.dispatch.wire import read
 
 # A line takes about 10 µs to find and describe, so a step adds 1 ms to its poll.
 LINES_IN_A_STEP = 100

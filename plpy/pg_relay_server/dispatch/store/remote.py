@@ -7,8 +7,9 @@
 import json
 from collections.abc import Sequence
 
-from pg_relay_server.dispatch.protocol import Lookup, RemoteBackend, Sighting, Target, read
+from pg_relay_server.dispatch.protocol import Lookup, RemoteBackend, Sighting, Target
 from pg_relay_server.dispatch.store.statement import Statement, as_json
+from pg_relay_server.dispatch.wire import read
 
 _LOCKED = "ARRAY(SELECT run_id FROM pgrelay.lease WHERE run_id = ANY ($1) FOR UPDATE SKIP LOCKED)"
 

@@ -38,7 +38,8 @@ from pg_relay.processor.postgres.session import (
 )
 from pg_relay_server.dispatch.policy.lines import Clock, Entry, recent_position
 from pg_relay_server.dispatch.policy.rows import WORKFLOWS
-from pg_relay_server.dispatch.protocol import Front, Line, LostBatch, Result, read
+from pg_relay_server.dispatch.protocol import Front, Line, LostBatch, Result
+from pg_relay_server.dispatch.wire import read
 
 log = logging.getLogger("pg_relay")
 
