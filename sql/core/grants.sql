@@ -15,6 +15,7 @@ END
 $$;
 
 -- Definer functions run as pgrelay_owner, which may call every helper and read the internal views.
+-- The two exceptions need a superuser's rights, and say why where they are defined.
 DO $$
 DECLARE
     v_function regprocedure;

@@ -61,8 +61,8 @@ LANGUAGE sql VOLATILE
 RETURN coalesce(p_lease.launched_at + (p_uptime - p_lease.launched_uptime) * interval '1 second', clock_timestamp())
     - p_lease.deadline_at;
 
--- The one definer function that a superuser owns: a p_login job may run as one. It signals nothing but
--- the session of a lease whose `ending` is set, logged in as the role that the lease expects.
+-- A superuser owns this function, because only a superuser can end the session of a p_login job that runs as one.
+-- It signals nothing but the session of a lease whose `ending` is set, logged in as the role that the lease expects.
 CREATE OR REPLACE FUNCTION pgrelay._end_worker(p_run_id bigint) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET client_min_messages = error AS $$
 BEGIN
