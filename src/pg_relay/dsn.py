@@ -28,6 +28,8 @@ _DEFAULTS = {
 # psycopg reads these to try hosts in turn, and does not know the service file.
 _READ_BY_PSYCOPG = ("host", "hostaddr", "port", "target_session_attrs", "load_balance_hosts")
 _READ_BY_US = ("options", "sslcert", "sslkey", "sslrootcert", *_DEFAULTS)
+# An empty password makes libpq pass over ours, in PGPASSWORD or a service file, and read the password file.
+_NOT_OUR_PASSWORD = {"password": ""}
 
 
 def parameters_of(dsn: str) -> Parameters:
@@ -62,6 +64,11 @@ def resolve(dsn: str) -> Parameters:
     return parameters
 
 
+def resolve_elsewhere(dsn: str) -> Parameters:
+    """As resolve(), for a server that must not be offered PGPASSWORD. A service may still give a password."""
+    return (_NOT_OUR_PASSWORD if "PGPASSWORD" in os.environ else {}) | resolve(dsn)
+
+
 def of_server(dsn: str, secrets: Mapping[str, str], database: str | None = None) -> Parameters:
     """For a registered server. The variables for the host, port, database and password describe our own."""
     try:
@@ -72,13 +79,11 @@ def of_server(dsn: str, secrets: Mapping[str, str], database: str | None = None)
         if given[keyword] not in secrets:
             raise Failure(f"{SECRET_PREFIX}{given[keyword]} is not set", "Give it to every Processor.")
         given[keyword] = secrets[given[keyword]]
-    # An empty password makes libpq read the password file.
-    ours = {
+    ours = _NOT_OUR_PASSWORD | {
         "host": "",
         "hostaddr": "",
         "port": "5432",
         "dbname": given["user"],
-        "password": "",
         "options": "",
         "tcp_user_timeout": "20000",
     }
@@ -121,8 +126,7 @@ def as_other_role(parameters: Parameters, role: str) -> Parameters:
     ROLE.crt is looked for beside our certificate, and ROLE.key beside our key. A role that has none
     presents ours, which the server may map to it in pg_ident.conf.
     """
-    # An empty password makes libpq pass over ours, wherever it came from, and read the password file.
-    login = {"user": role, "password": ""}
+    login = _NOT_OUR_PASSWORD | {"user": role}
 
     def beside_ours(key: str, suffix: str) -> str:
         folder = Path(parameters[key]).parent if parameters.get(key) else os.path.expanduser("~/.postgresql")

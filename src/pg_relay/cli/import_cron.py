@@ -18,7 +18,7 @@ from pg_relay.cli import options
 from pg_relay.cli.terminal import Output, inert, plain_errors
 from pg_relay.client.database import Row, instant
 from pg_relay.connection import connect, message_of
-from pg_relay.dsn import Parameters, of_server, resolve
+from pg_relay.dsn import Parameters, of_server, resolve, resolve_elsewhere
 from pg_relay.failure import Failure
 from pg_relay.install import SOURCE_ROOT
 from pg_relay.processor.executors.webhook.secrets import from_environment
@@ -66,11 +66,6 @@ def _connected(dsn: str, flag: str, read: Callable[[str], Parameters] = resolve)
         raise Failure(f"{flag}: {failure.message}", failure.hint) from None
     with closing(connection):
         yield _Side(connection, flag)
-
-
-def _elsewhere(dsn: str) -> Parameters:
-    """PGPASSWORD is that of our own superuser, and another server must not be offered it."""
-    return ({"password": ""} if "PGPASSWORD" in os.environ else {}) | resolve(dsn)
 
 
 def _statement(name: str) -> str:
@@ -135,7 +130,7 @@ def import_cron(
     with (
         plain_errors(),
         _connected(dsn or "", "--dsn") as target,
-        _connected(source_dsn or dsn or "", "--from", _elsewhere if server else resolve) as source,
+        _connected(source_dsn or dsn or "", "--from", resolve_elsewhere if server else resolve) as source,
     ):
         _check_target(target)
         lateness = _lateness(target, max_lateness)
