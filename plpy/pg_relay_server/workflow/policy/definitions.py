@@ -1,11 +1,12 @@
 """Checking the steps that a user registers. What needs the database is checked in SQL afterwards."""
 
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
+from types import UnionType
+from typing import Any, get_args, get_origin
 
 from pg_relay_server.schedules.errors import quoted
 from pg_relay_server.sql_text import statement_count, without_semicolons
-from pg_relay_server.workflow.policy.graph import DELAY, FOR_EACH, SIGNAL, WAIT_FOR, WHEN, Step
+from pg_relay_server.workflow.policy.graph import FOR_EACH, SIGNAL, WAIT_FOR, WHEN, Step
 
 MAX_STEPS = 1000
 MAX_PARALLEL = 1000
@@ -13,19 +14,15 @@ MAX_NAME_CHARACTERS = 200
 
 Definition = dict[str, Any]
 
-_PLACES = ("server", "database", "databases")
-_TEXTS = ("name", "payload", "channel", WHEN, DELAY, SIGNAL, WAIT_FOR, FOR_EACH, "timeout", *_PLACES)
-_TYPES: dict[str, type] = dict.fromkeys(_TEXTS, str) | {
-    "after": list,
-    "senders": list,
-    "max_parallel": int,
-    "always": bool,
-    "atomic": bool,
-    "batch": bool,
-    "max_retries": int,
-    "on_rows": str,
-    "fail_on_rows": bool,
-}
+
+def _class_of(hint: Any) -> Any:
+    """`list` for `list[str] | None`."""
+    required = get_args(hint)[0] if isinstance(hint, UnionType) else hint
+    return get_origin(required) or required
+
+
+# The options that a user may give. A Step's fields in microseconds are worked out from those.
+_TYPES = {name: _class_of(hint) for name, hint in Step.__annotations__.items() if not name.endswith("_us")}
 _USE_STEP = "Make each step with pgrelay.step()."
 
 
