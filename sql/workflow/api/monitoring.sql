@@ -48,7 +48,7 @@ BEGIN
         CONTINUE WHEN v_run.first_run_at IS NULL OR v_run.node_id <> pgrelay._this_node() OR v_run.owner <> p_owner;
         SELECT * INTO v_job FROM pgrelay.queue WHERE id = v_run.workflow_id;
         v_is_held := EXISTS (SELECT FROM pgrelay.queue AS t WHERE t.workflow_run_id = v_run.workflow_run_id AND pgrelay._is_held(t));
-        IF v_job.options ? 'catch_up' AND v_job.run_id = 0 AND v_job.run_at < v_now - interval '1 minute'
+        IF v_job.options ? 'catch_up' AND v_job.run_id = 0 AND v_job.run_at < v_now - pgrelay._late_after()
            AND v_job.resolution IS NULL AND NOT v_job.paused AND NOT pgrelay._all_paused() AND NOT v_is_held
            AND v_job.id NOT IN (SELECT * FROM pgrelay._excused_rows()) THEN
             RETURN QUERY SELECT
@@ -58,7 +58,8 @@ BEGIN
                 'If the gap grows, make its runs quicker, or raise p_max_runs.',
                 pgrelay._owning_user(v_job.owner, v_job.by_admin), NULL, NULL, NULL;
         END IF;
-        CONTINUE WHEN v_job.options ? 'slow_after' IS NOT TRUE AND (v_is_held OR v_run.first_run_at > v_now - interval '1 minute');
+        CONTINUE WHEN v_job.options ? 'slow_after' IS NOT TRUE
+            AND (v_is_held OR v_run.first_run_at > v_now - pgrelay._least_slow_after());
         IF v_run.options ?| '{resting_since_us,rested_us}' THEN
             SELECT * INTO v_run FROM pgrelay.queue
             WHERE workflow_id = v_job_id AND first_run_at IS NOT NULL AND NOT options ? 'resting_since_us'
@@ -103,7 +104,7 @@ BEGIN
         CROSS JOIN LATERAL (
             SELECT id, run_at, options ->> 'name' AS name, options ->> 'step_name' AS step, workflow_run_id,
                    pgrelay._owning_user(owner, by_admin) AS owner
-            FROM pgrelay.queue WHERE id = head.id AND run_at < v_now - interval '1 minute' LIMIT 1) AS q
+            FROM pgrelay.queue WHERE id = head.id AND run_at < v_now - pgrelay._late_after() LIMIT 1) AS q
         WHERE c.name IN ('pg_relay.workflow', 'pg_relay.step') AND NOT c.paused AND NOT pgrelay._all_paused()
           AND q.id NOT IN (SELECT * FROM pgrelay._excused_rows()) AND q.name IS NOT NULL AND (p_owner IS NULL OR q.owner = p_owner)
         ORDER BY q.name, q.run_at),

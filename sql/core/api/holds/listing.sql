@@ -64,8 +64,8 @@ BEGIN
     FROM (SELECT pgrelay._job_name_of(q), pgrelay._late_since(q), q.hold, pgrelay._owning_user(q.owner, q.by_admin)
           FROM pgrelay.queue AS q
           WHERE q.hold IS NOT NULL AND pgrelay._hold_key(q) COLLATE "C" IN ('commits', 'requires')
-            AND (pgrelay._is_waiting(q) AND q.node_id = pgrelay._this_node() AND q.run_at >= v_now - interval '1 minute'
-                 AND pgrelay._late_since(q) < v_now - interval '1 minute') IS TRUE) AS h (name, since, hold, owner)
+            AND (pgrelay._is_waiting(q) AND q.node_id = pgrelay._this_node() AND q.run_at >= v_now - pgrelay._late_after()
+                 AND pgrelay._late_since(q) < v_now - pgrelay._late_after()) IS TRUE) AS h (name, since, hold, owner)
     WHERE (p_owner IS NULL OR h.owner = p_owner) AND NOT (SELECT pgrelay._all_paused())
     ORDER BY h.name, h.since;
 END

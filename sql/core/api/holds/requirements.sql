@@ -50,7 +50,7 @@ $$;
 CREATE OR REPLACE FUNCTION pgrelay._why_not_covering(p_job pgrelay.queue, p_time tstzrange) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    v_before timestamptz := statement_timestamp() - interval '1 minute';
+    v_before timestamptz := statement_timestamp() - pgrelay._late_after();
 BEGIN
     RETURN CASE
         WHEN p_job.id IS NULL OR p_job.resolution IS NOT NULL OR (

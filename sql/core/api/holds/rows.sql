@@ -62,13 +62,13 @@ $$;
 CREATE OR REPLACE FUNCTION pgrelay._excused_rows() RETURNS SETOF bigint
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    v_before timestamptz := statement_timestamp() - interval '1 minute';
+    v_before timestamptz := statement_timestamp() - pgrelay._late_after();
 BEGIN
     RETURN QUERY
     SELECT q.id FROM pgrelay.queue AS q, pgrelay._from_micros((q.hold -> 'excused_us')::bigint) AS excused_at
     WHERE q.hold IS NOT NULL AND pgrelay._hold_key(q) COLLATE "C" = 'released' AND q.run_at < v_before
       AND (excused_at > v_before OR (
-          q.run_at BETWEEN pgrelay._from_micros((q.hold -> 'since_us')::bigint) - interval '1 minute' AND excused_at
+          q.run_at BETWEEN pgrelay._from_micros((q.hold -> 'since_us')::bigint) - pgrelay._late_after() AND excused_at
           AND (q.run_id IS NOT NULL OR q.last_run_at > v_before)));
 END
 $$;

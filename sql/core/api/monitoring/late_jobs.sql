@@ -7,7 +7,7 @@ LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT j.id, j.job_name, pgrelay._owning_user(j.owner, j.by_admin), j.run_at FROM pgrelay.queue AS j
     WHERE j.job_name IS NOT NULL AND j.resolution IS NULL AND NOT j.paused
-      AND j.run_at < statement_timestamp() - interval '1 minute'
+      AND j.run_at < statement_timestamp() - pgrelay._late_after()
       AND j.run_id IS DISTINCT FROM 0  -- That is a workflow which waits for its own run.
       AND j.node_id IS NOT DISTINCT FROM (SELECT pgrelay._this_node())  -- With =, the planner may take queue_due.
       AND (p_owner IS NULL OR pgrelay._owns(p_owner, j.owner, j.by_admin))
@@ -24,7 +24,7 @@ CREATE OR REPLACE FUNCTION pgrelay._late_leased_jobs()
 RETURNS TABLE (id bigint, name text, owner text, due_at timestamptz, cause text, hint text)
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    v_before timestamptz := clock_timestamp() - interval '1 minute';
+    v_before timestamptz := clock_timestamp() - pgrelay._late_after();
 BEGIN
     RETURN QUERY
     SELECT j.job_id, j.name, pgrelay._owning_user(j.owner, j.by_admin), owed.due_at,
@@ -63,7 +63,7 @@ CREATE OR REPLACE FUNCTION pgrelay._late_extra_runs()
 RETURNS TABLE (id bigint, name text, owner text, due_at timestamptz, what text)
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    v_before timestamptz := clock_timestamp() - interval '1 minute';
+    v_before timestamptz := clock_timestamp() - pgrelay._late_after();
     v_run pgrelay.queue;
 BEGIN
     LOOP
@@ -100,7 +100,7 @@ BEGIN
            'If the gap grows, make its runs quicker or its occurrences fewer. Without p_catch_up, one run covers them all.'
     INTO cause, hint FROM pgrelay.queue AS j
     WHERE j.id = p_id AND pgrelay._kind(j) = 'job' AND j.options ? 'catch_up'
-      AND j.last_run_at > greatest(j.run_at, clock_timestamp() - interval '1 minute');
+      AND j.last_run_at > greatest(j.run_at, clock_timestamp() - pgrelay._late_after());
 END
 $$;
 

@@ -12,6 +12,11 @@ CREATE OR REPLACE FUNCTION pgrelay._problem_kinds() RETURNS text[]
 LANGUAGE sql IMMUTABLE
 RETURN '{no_processor,overdue,failing,node,cannot_launch,slow,unserved,missed,failed,backlog,paused,doubtful_spec,large_log}'::text[];
 
+-- How long a due row may wait before any source calls it late.
+CREATE OR REPLACE FUNCTION pgrelay._late_after() RETURNS interval
+LANGUAGE sql IMMUTABLE
+RETURN interval '1 minute';
+
 -- The two largest units, as the commands write them: 3ms, 4.2s, 5m07s, 2d03h. In an outage it is called for
 -- every job, so both are SQL that the planner can inline.
 CREATE OR REPLACE FUNCTION pgrelay._spell_seconds(p_whole bigint) RETURNS text

@@ -116,7 +116,12 @@ BEGIN
 END
 $$;
 
--- How long a run may last before it is slow. Without p_slow_after that is never less than a minute.
+-- Without p_slow_after, no run is slow sooner than this, so the sources need not look into younger runs.
+CREATE OR REPLACE FUNCTION pgrelay._least_slow_after() RETURNS interval
+LANGUAGE sql IMMUTABLE
+RETURN interval '1 minute';
+
+-- How long a run may last before it is slow.
 CREATE OR REPLACE FUNCTION pgrelay._slow_after(p_job pgrelay.queue, p_usual interval) RETURNS interval
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -133,7 +138,7 @@ BEGIN
             NULL;  -- The next launch reports a broken spec.
         END;
     END IF;
-    RETURN greatest('1 minute', coalesce(5 * p_usual, least(3 * v_period, '1 hour')));
+    RETURN greatest(pgrelay._least_slow_after(), coalesce(5 * p_usual, least(3 * v_period, '1 hour')));
 END
 $$;
 
@@ -167,18 +172,19 @@ BEGIN
     LOOP
         -- An interruption must not hide a lock that the repeat waits for in its turn.
         v_since := v_lease.launched_at;
-        IF v_lease.due_at < v_now - interval '1 minute' AND (SELECT refire FROM pgrelay.queue WHERE id = v_lease.queue_id) THEN
+        IF v_lease.due_at < v_now - pgrelay._least_slow_after()
+           AND (SELECT refire FROM pgrelay.queue WHERE id = v_lease.queue_id) THEN
             v_since := CASE WHEN pgrelay._blockers(pgrelay._executing_pid(v_lease)) IS NULL THEN v_since ELSE v_lease.due_at END;
         END IF;
         SELECT j.* INTO v_job FROM pgrelay.queue AS q JOIN pgrelay.queue AS j ON j.id = coalesce(q.job_id, q.id)
         WHERE q.id = v_lease.queue_id AND (p_owner IS NULL OR j.owner = p_owner)
-          AND (j.options ? 'slow_after' OR v_since < v_now - interval '1 minute'
+          AND (j.options ? 'slow_after' OR v_since < v_now - pgrelay._least_slow_after()
                OR v_lease.deadline_at < v_now);
         CONTINUE WHEN NOT FOUND OR (v_job.job_name IS NULL AND v_lease.channel = ANY (v_channels));
         v_usual := pgrelay._usual_duration(v_job.job_name, v_job.id);
         v_frozen := pgrelay._why_frozen(CASE WHEN v_lease.processor_id IS NOT NULL THEN v_lease.claimer_pid END);
         v_limit := least(pgrelay._slow_after(v_job, v_usual), v_lease.deadline_at - v_lease.launched_at + '2 seconds',
-                         CASE WHEN v_frozen.cause IS NOT NULL THEN interval '1 minute' END);
+                         CASE WHEN v_frozen.cause IS NOT NULL THEN pgrelay._least_slow_after() END);
         CONTINUE WHEN v_since + v_limit >= v_now OR pgrelay._lease_status(v_lease) <> 'running';
 
         v_channels := v_channels || CASE WHEN v_job.job_name IS NULL THEN v_lease.channel END;

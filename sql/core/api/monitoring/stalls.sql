@@ -51,7 +51,7 @@ CREATE OR REPLACE FUNCTION pgrelay._has_stalled(p_channel pgrelay.channel, p_hea
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_now timestamptz := clock_timestamp();
-    v_since timestamptz := v_now - interval '1 minute';
+    v_since timestamptz := v_now - pgrelay._late_after();
 BEGIN
     IF p_channel.paused OR starts_with(p_channel.name, 'pg_relay.') OR pgrelay._kind(p_head) IN ('job', 'extra_run')
        OR (pgrelay._why_unserved(p_channel)).cause IS NOT NULL THEN

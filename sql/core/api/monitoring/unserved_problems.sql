@@ -43,7 +43,7 @@ BEGIN
     RETURN QUERY
     WITH head AS MATERIALIZED (
         SELECT c AS channel, c.name, q.run_at, pgrelay._owning_user(q.owner, q.by_admin) AS owner
-        FROM pgrelay.channel AS c CROSS JOIN LATERAL pgrelay._kept_waiting(c.name, p_owner, '1 minute') AS oldest
+        FROM pgrelay.channel AS c CROSS JOIN LATERAL pgrelay._kept_waiting(c.name, p_owner, pgrelay._late_after()) AS oldest
         JOIN pgrelay.queue AS q ON q.id = oldest.id
         WHERE NOT c.paused AND c.action_type <> 'adhoc' AND NOT pgrelay._all_paused())
     SELECT 'unserved', h.name, 'problem', h.run_at,

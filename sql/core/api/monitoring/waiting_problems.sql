@@ -249,7 +249,7 @@ BEGIN
                pgrelay._spell_duration(clock_timestamp() - q.run_at) AS waited,
                pgrelay._has_stalled(c, q) AS has_stalled
         FROM pgrelay.channel AS c CROSS JOIN LATERAL pgrelay._kept_waiting(
-            c.name, p_owner, CASE WHEN c.paused THEN interval '0' ELSE '1 minute' END) AS oldest
+            c.name, p_owner, CASE WHEN c.paused THEN interval '0' ELSE pgrelay._late_after() END) AS oldest
         JOIN pgrelay.queue AS q ON q.id = oldest.id
         WHERE c.paused OR NOT pgrelay._all_paused()),
     general AS MATERIALIZED (SELECT * FROM pgrelay._why_nothing_starts()),
