@@ -29,19 +29,19 @@ def bring_back(
     if next_us is None:
         return
 
-    no_time = Period(now_us, now_us, is_fixed=True)
+    scheduled_us = timetable.occurrence(row.run_at_us)
     if row.span and row.span.to_us > now_us:  # Or its periods would be empty until then.
         changes.update(row.id, {"period": Period(min(row.span.from_us, now_us), now_us)})
-    if stranded.row.refire:  # The run that was cut short is still owed, and gets a row of its own.
-        owed_us = timetable.occurrence(row.run_at_us)
-        changes.extra_runs.append(ExtraRun(row.id, now_us, row.attempt, owed_us, row.paused, no_time))
+    if row.refire:  # The run that was cut short is still owed, and gets a row of its own.
+        no_time = Period(now_us, now_us, is_fixed=True)
+        changes.extra_runs.append(ExtraRun(row.id, now_us, row.attempt, scheduled_us, row.paused, no_time))
     changes.update(row.id, {"run_at_us": next_us, "refire": False, "interruptions": 0})
     message = (
         f"the server's clock went back by at least {_duration(step_us)}, "
         f"so the next run comes {_duration(row.run_at_us - next_us)} sooner"
     )
     # No run ended, so nothing follows, and the job's last result stands.
-    note = EndedRun.without_lease(row, new_run_id(), timetable.occurrence(row.run_at_us), now_us)
+    note = EndedRun.without_lease(row, new_run_id(), scheduled_us, now_us)
     changes.audits.append(Audit(note, Result("skipped", message)))
 
 

@@ -15,9 +15,8 @@ from pg_relay_server.dispatch.protocol import FAILED_CHECK, LostBatch, Result
 from pg_relay_server.schedules.errors import SpecError
 
 MAX_BACKOFF_US = 3600 * SECOND_US
-MAX_INTERRUPTIONS = (
-    3  # pgrelay._lease_status() repeats this, to foretell a dead lease's status for the views.
-)
+# pgrelay._lease_status() repeats this, to foretell a dead lease's status for the views.
+MAX_INTERRUPTIONS = 3
 # One mistaken Retry-After must not stop a channel for a year.
 MAX_HOLD_US = 24 * 3600 * SECOND_US
 # Enough for an hourly job to retry each occurrence for three days. A one-second job would queue 259,200.
@@ -98,7 +97,6 @@ def end_run(run: EndedRun, outcome: Outcome, calendar: Calendar, changes: Change
         interruptions = run.row.interruptions + (not outcome.blameless)
         if interruptions < MAX_INTERRUPTIONS:
             _put_back(run, interruptions, outcome.started, changes)
-            periods.take(run.row, run.period and run.period._replace(is_fixed=False), changes)
             if outcome.started:
                 # The repeat's audit row will count the skipped occurrences.
                 record(run._replace(skipped_slots=0), result, changes, runs_again=True)
@@ -216,8 +214,9 @@ def _postpone(run: EndedRun, seconds: float, calendar: Calendar, changes: Change
 
 
 def _put_back(run: EndedRun, interruptions: int, started: bool, changes: Changes) -> None:
-    """Makes the row due again exactly as it was before the launch."""
-    row = run.row
+    """Makes the row due again exactly as it was before the launch. Its period is not yet a gap."""
+    row, period = run.row, run.period and run.period._replace(is_fixed=False)
+    periods.take(row, period, changes)
     if not run.rescheduled:
         changes.update(row.id, {"run_at_us": run.due_us, "interruptions": interruptions})
         changes.update(row.id, {"refire": started or None, "uncount": row.kind == "job" and run.attempt == 1})
@@ -226,8 +225,7 @@ def _put_back(run: EndedRun, interruptions: int, started: bool, changes: Changes
     # Launching that row adds nothing to run_count.
     changes.update(row.id, {})  # Every update clears run_id.
     if not row.withdrawn:
-        uncounted = run.period and run.period._replace(is_fixed=False)
-        _add_run(run._replace(period=uncounted), run.due_us, run.attempt, changes)
+        _add_run(run._replace(period=period), run.due_us, run.attempt, changes)
 
 
 def _conclude(
