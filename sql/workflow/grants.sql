@@ -6,7 +6,8 @@ BEGIN
         SELECT oid FROM pg_catalog.pg_proc
         WHERE pronamespace = 'pgrelay'::regnamespace AND prosecdef AND proname = ANY (
             '{schedule_workflow,start_workflow,retry_workflow,cancel_workflow,signal_workflow,input,output,set_output,item,'
-            '_answer_condition,_list_items,_visible_steps,_find_workflow_runs,_find_items,_workflow_run_of}')
+            '_answer_condition,_list_items,_visible_steps,_find_workflow_runs,_find_items,_workflow_run_of,'
+            '_runs_awaiting_signals}')
     LOOP
         EXECUTE format('ALTER FUNCTION %s OWNER TO pgrelay_owner', v_function);
     END LOOP;
@@ -27,5 +28,7 @@ GRANT EXECUTE ON FUNCTION
 TO pgrelay_admin, pgrelay_user;
 GRANT SELECT ON pgrelay.workflows, pgrelay.workflow_runs, pgrelay.workflow_steps
 TO pgrelay_admin, pgrelay_user, pgrelay_monitor;
-GRANT EXECUTE ON FUNCTION pgrelay._visible_steps, pgrelay._find_workflow_runs, pgrelay._find_items, pgrelay._workflow_run_of
+GRANT EXECUTE ON FUNCTION
+    pgrelay._visible_steps, pgrelay._find_workflow_runs, pgrelay._find_items, pgrelay._workflow_run_of,
+    pgrelay._runs_awaiting_signals
 TO pgrelay_admin, pgrelay_user, pgrelay_monitor;

@@ -84,6 +84,7 @@ MAY = [
     ([ADMIN, USER], "EXECUTE", "schedule_workflow start_workflow retry_workflow cancel_workflow"),
     ([ADMIN, USER, MONITOR], "SELECT", "workflows workflow_runs workflow_steps"),
     ([ADMIN, USER, MONITOR], "EXECUTE", "_visible_steps _find_workflow_runs _find_items _workflow_run_of"),
+    ([ADMIN, USER, MONITOR], "EXECUTE", "_runs_awaiting_signals"),
     ([ADMIN, USER], "EXECUTE", "backfill _plan_backfill cancel_backfill"),
     ([ADMIN, USER, MONITOR], "EXECUTE", "_visible_coverage"),
     ([ADMIN, USER, MONITOR], "SELECT", "coverage"),

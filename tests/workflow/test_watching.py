@@ -124,3 +124,18 @@ def test_the_commands_give_an_input_and_a_signal_and_say_what_a_run_waits_for(db
     assert 'waits for signal "approve"' in cli("show", "flow").stdout
     assert cli("signal", run, "approve", "--value", "true", user=login("pg_monitor").info.user).exit_code == 0
     assert (ended(db, run).status, seen(db)) == ("ok", ['{"sum": "a=b", "zip": "007"}true'])
+
+
+def test_the_runs_that_await_a_signal_are_found_for_those_who_may_see_them(db, login):
+    register(db, step("wait for signal", None, delay="1 hour"), name="sleeps")
+    register(db, step("review", None, signal="approve"), max_runs=3)
+    runs = [start(db) for _ in range(3)]
+    start(db, "sleeps")
+    call(db, "claim", 10, 10, ["pg_relay.workflow"])
+
+    def found(connection, name):
+        return call(connection, "_runs_awaiting_signals", name, 2)[0][0]
+
+    assert value(db, "SELECT count(*) FROM pgrelay.running") == 4
+    assert (found(db, "flow"), found(db, "sleeps")) == (runs[:2], [])
+    assert (found(login("pgrelay_monitor"), "flow"), found(login("pgrelay_user"), "flow")) == (runs[:2], [])

@@ -84,3 +84,18 @@ END
 $$;
 COMMENT ON FUNCTION pgrelay.signal_workflow IS
     'Sends a signal to a run, which keeps it until its step waits for it. False if it had been sent already.';
+
+-- Ids of a workflow's runs that wait for a signal, oldest first. Reading every run's steps would take too long.
+CREATE OR REPLACE FUNCTION pgrelay._runs_awaiting_signals(p_name text, p_limit integer) RETURNS bigint[]
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off AS $$
+DECLARE
+    v_viewer record := pgrelay._viewer();
+BEGIN
+    RETURN ARRAY(
+        SELECT q.workflow_run_id FROM pgrelay.queue AS q
+        WHERE pgrelay._is_workflow_run(q) AND q.options ->> 'name' = p_name AND q.first_run_at IS NOT NULL
+          AND q.options @? '$.waits.* ? (@.phase == "signal")'
+          AND (v_viewer.sees_all OR pgrelay._owns(v_viewer.name, q.owner, q.by_admin))
+        ORDER BY q.first_run_at, q.workflow_run_id LIMIT p_limit);
+END
+$$;

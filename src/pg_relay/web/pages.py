@@ -83,13 +83,12 @@ def job(visit: Visit) -> Page:
     found = jobs.one(db, name)
     recent = runs.find(db, name, limit=_PLOTTED_RUNS)
     good = [run["seconds"] for run in recent if run["status"] == "ok"]
-    running = jobs.running(db, name)
     return Page(
         "job",
         job=found,
         options=list(jobs.options(found)),
         problems=jobs.problems(db, name, found["channel"]),
-        running=running,
+        running=jobs.running(db, name),
         next_runs=jobs.next_runs(db, found, 5, jobs.default_zone(db)),
         notes=[*map(holds.in_words, holds.held_runs(db, name)), *holds.pauses_and_freezes(db, name)],
         runs=recent,
@@ -98,7 +97,7 @@ def job(visit: Visit) -> Page:
         plot=plots.durations(recent[::-1]) if recent else None,
         changes=jobs.changes(db, name, 10),
         coverage=_coverage(visit, found),
-        grid=workflow_pages.grid(visit, name, running) if found["channel"] == workflows.CHANNEL else None,
+        grid=workflow_pages.grid(visit, name) if found["channel"] == workflows.CHANNEL else None,
     )
 
 

@@ -27,14 +27,15 @@ class Grid:
     to_signal: list[Row]
 
 
-def grid(visit: Visit, name: str, running: list[Row]) -> Grid:
+def grid(visit: Visit, name: str) -> Grid:
     definitions = workflows.definitions(visit.db, name)
     after = {step["name"]: step["after"] for step in definitions}
     count = min(max(_GRID_CELLS // max(len(after), 1), _FEWEST_GRID_RUNS), _GRID_RUNS)
     found = workflows.runs(visit.db, name, visit.optional_number("before"), count + 1)
     shown = found[:count][::-1]
     steps = workflows.steps(visit.db, [run["run_id"] for run in shown])
-    waiting = [run["run_id"] for run in running if "for signal" in (run["progress"] or "")][:_MOST_SIGNALS]
+    query = "SELECT pgrelay._runs_awaiting_signals(%(name)s, %(limit)s::integer) AS ids"
+    waiting = visit.db.row(query, name=name, limit=_MOST_SIGNALS)["ids"]
     return Grid(
         *(definitions, lay_out(after), shown, steps, shown[0]["run_id"] if found[count:] else None),
         *(workflows.wanted_input(visit.db, name), workflows.to_signal(visit.db, waiting)),
