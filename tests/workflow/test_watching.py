@@ -1,7 +1,7 @@
 """Workflows in `running`, `problems` and the commands."""
 
 from tests.cli.conftest import ask, cli  # noqa: F401
-from tests.jobs import YEARLY, Gate, call, make_due, value
+from tests.jobs import YEARLY, Gate, call, make_due, results, value
 from tests.monitoring.support import forget_outages, problems, summary
 from tests.support import wait_for
 from tests.workflow.helpers import ended, items_of, note, register, seen, start, step
@@ -139,3 +139,15 @@ def test_the_runs_that_await_a_signal_are_found_for_those_who_may_see_them(db, l
     assert value(db, "SELECT count(*) FROM pgrelay.running") == 4
     assert (found(db, "flow"), found(db, "sleeps")) == (runs[:2], [])
     assert (found(login("pgrelay_monitor"), "flow"), found(login("pgrelay_user"), "flow")) == (runs[:2], [])
+
+
+def test_trigger_says_that_it_leaves_out_a_half_done_gap(db, cli, processor):  # noqa: F811
+    fails_once = step("b", "SELECT 1 / (count(*) - 1) FROM seen")
+    job = register(db, step("a", note("'a'")), fails_once, spec=YEARLY, catch_up=True)
+    db.execute("UPDATE pgrelay.queue SET run_at = run_at - interval '1 year' WHERE id = %s", [job])
+    processor()
+    assert results(db, job)[0].status == "error"
+    run = value(db, "SELECT run_id FROM pgrelay.workflow_runs")
+    for flags in (["--wait"], ["--input", "a=1"]):
+        said = cli("trigger", "flow", *flags).output
+        assert said.count(f"Note: this run leaves out the period of run {run},") == 1, flags

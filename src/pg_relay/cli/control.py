@@ -51,6 +51,8 @@ def trigger(name: str, dsn: str | None, wait: bool, typed: tuple[str, ...], no_i
             output.line(actions.start_workflow(db, name, given) if given else actions.trigger(db, name))
             return
         run = ManualRun.start_workflow(db, name, given) if given else ManualRun.start(db, name)
+        for notice in run.notices:
+            click.echo(inert(notice), err=True)
         status = _followed(output, db, run)
     raise SystemExit(0 if status == "ok" else 1)
 

@@ -1,5 +1,8 @@
 """Each action calls one SQL function, and returns a sentence that says what came of it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from psycopg.errors import Diagnostic
 
 from pg_relay.client import coverage, events, holds
@@ -18,8 +21,9 @@ def trigger(db: Database, name: str) -> str:
 def start_workflow(db: Database, name: str, given: str | None) -> str:
     """`given` is its input, as JSON."""
     query = "SELECT pgrelay.start_workflow(%(name)s, %(input)s::jsonb) AS id"
-    run_id = _call(db, query, name=name, input=given)["id"]
-    return " ".join([f'Started run {run_id} of "{name}".', *holds.for_a_manual_run(db, name)])
+    with writing_with_notices(db) as notices:
+        run_id = db.row(query, name=name, input=given)["id"]
+    return " ".join([f'Started run {run_id} of "{name}".', *notices, *holds.for_a_manual_run(db, name)])
 
 
 def signal(db: Database, run_id: int, name: str, value: str | None) -> str:
@@ -135,7 +139,14 @@ def _call(db: Database, query: str, **arguments: object) -> Row:
 
 
 def _notices_of(db: Database, query: str, **arguments: object) -> list[str]:
-    """Makes the call, and returns what the server remarked on it, as sentences."""
+    with writing_with_notices(db) as notices:
+        db.row(query, **arguments)
+    return notices
+
+
+@contextmanager
+def writing_with_notices(db: Database) -> Iterator[list[str]]:
+    """As db.writing(). The list gathers what the server remarks meanwhile, as sentences."""
     notices: list[str] = []
 
     def listen(notice: Diagnostic) -> None:
@@ -145,7 +156,6 @@ def _notices_of(db: Database, query: str, **arguments: object) -> list[str]:
         connection.execute("SET LOCAL client_min_messages = notice")
         connection.add_notice_handler(listen)
         try:
-            db.row(query, **arguments)
+            yield notices
         finally:
             connection.remove_notice_handler(listen)
-    return notices

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from pg_relay.client.actions import writing_with_notices
 from pg_relay.client.database import Database, Row
 
 # A manual run has a queue row of its own, which its retries use again. All are audited under its first time.
@@ -42,20 +43,22 @@ class ManualRun:
     job_id: int
     channel: str
     at: str
+    notices: list[str]
+    """What the server remarked when it was queued."""
 
     @classmethod
     def start(cls, db: Database, name: str) -> "ManualRun":
-        with db.writing():
+        with writing_with_notices(db) as notices:
             job = db.row("SELECT job_id FROM pgrelay.run_job_now(%(name)s)", name=name)
             queued = db.row(_QUEUED, **job)
-        return cls(name, **queued)
+        return cls(name, notices=notices, **queued)
 
     @classmethod
     def start_workflow(cls, db: Database, name: str, given: str) -> "ManualRun":
-        with db.writing():
+        with writing_with_notices(db) as notices:
             query = "SELECT pgrelay.start_workflow(%(name)s, %(input)s::jsonb) AS id"
             queued = db.row(_STARTED, **db.row(query, name=name, input=given))
-        return cls(name, **queued)
+        return cls(name, notices=notices, **queued)
 
     def progress(self, db: Database) -> Progress:
         seen = db.row(_PROGRESS, **vars(self))
