@@ -179,3 +179,11 @@ def test_only_a_second_slow_sweep_is_taken_for_dead_rows():
         sweep(sweeps, at, met_dead_rows=True)
         slow.append(sweeps.whole.is_slow)
     assert slow == [False, True]
+
+
+def test_a_line_whose_batch_must_wait_keeps_its_turn_and_holds_up_no_other(lines):
+    quick, slow = Line("quick", "event"), Line("slow", "event")
+    lines.swept([head(quick, is_batch=True), head(slow, is_batch=True)], NOW)
+    assert [entry.line for entry, _ in lines.deal(2, must_wait=lambda entry: entry.line == quick)] == [slow]
+    lines.look_again(slow)
+    assert [entry.line for entry, _ in lines.deal(1)] == [quick]

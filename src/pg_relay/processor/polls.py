@@ -68,7 +68,7 @@ class Polls:
         if context.stopping:
             return
         context.lines.fire_timers(time.monotonic())
-        while dealt := context.lines.deal(self._batches.startable):
+        while dealt := context.lines.deal(self._batches.startable, self._batches.must_wait):
             for entry, slots in dealt:
                 if entry.is_batch:
                     self._batches.start(entry, server)

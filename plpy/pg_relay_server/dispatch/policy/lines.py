@@ -8,7 +8,7 @@ Times that end in `_at` are seconds on the claimer's own clock.
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count, islice
 from typing import NamedTuple
@@ -170,11 +170,20 @@ class Lines:
                 entry.timer_at = None
                 self._make_due(entry)
 
-    def deal(self, most_batches: int = 0) -> list[tuple[Entry, int]]:
-        """Gives free slots to due lines. One that gets any stops being due, until an answer or a wake-up."""
+    def deal(
+        self, most_batches: int = 0, must_wait: Callable[[Entry], bool] = lambda _: False
+    ) -> list[tuple[Entry, int]]:
+        """Gives free slots to due lines. One that gets any stops being due, until an answer or a wake-up.
+
+        A line keeps its turn while its next batch `must_wait`.
+        """
         dealt: list[tuple[Entry, int]] = []
         for lane in {rank[0] for rank, entries in self._due.items() if entries}:
-            entries = sorted(self._first_in_turn(lane, most_batches > 0), key=lambda entry: entry.turn)
+            entries = [
+                entry
+                for entry in sorted(self._first_in_turn(lane), key=lambda entry: entry.turn)
+                if not entry.is_batch or (most_batches and not must_wait(entry))
+            ]
             asks = [Ask(entry.share.source, entry.is_batch) for entry in entries]
             dealt += zip(entries, self._capacity.deal(lane, asks, most_batches), strict=True)
         dealt = [(entry, slots) for entry, slots in dealt if slots]
@@ -261,7 +270,7 @@ class Lines:
             for other, at in (*self._served_at.items(), *coming)
         )
 
-    def _first_in_turn(self, lane: str, with_batches: bool) -> Iterator[Entry]:
+    def _first_in_turn(self, lane: str) -> Iterator[Entry]:
         """The due lines of each rank, longest waiting first. It stops once they could use every free slot."""
         running = self._capacity.running[lane]
         for rank, entries in self._due.items():
@@ -269,8 +278,7 @@ class Lines:
             for entry in entries:
                 if wanted <= 0:
                     break
-                if with_batches or not entry.is_batch:
-                    yield entry
+                yield entry
                 wanted -= entry.share.source not in running
 
     def _entry_for(self, head: Head) -> Entry:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from pg_relay.processor.batch.batch import Batch
-from pg_relay.processor.batch.pace import Pace
+from pg_relay.processor.batch.pace import MAX_QUICK_SESSIONS, Pace
 from pg_relay.processor.context import Context
 from pg_relay.processor.postgres.connecting import ANSWER_SECONDS, Server
 from pg_relay.processor.postgres.session import Session, within
@@ -16,6 +16,8 @@ from pg_relay_server.dispatch.protocol import Line
 GIVE_WAY_SECONDS = 0.03
 # A new backend costs as much as hundreds of events. Many at once would make jobs late.
 MAX_OPENING = 2
+# A batch takes no new event after this long. One that is still running is waiting, and uses no CPU.
+STUCK_SECONDS = 0.1
 
 # A cancel, because an action's EXCEPTION WHEN OTHERS would swallow a lock_timeout and report success.
 _CANCEL_IF_WAITING = """
@@ -31,13 +33,35 @@ class Batches:
         self._deal = deal
         self._paces: defaultdict[Line, Pace] = defaultdict(Pace)
         self.active: set[Batch] = set()
+        self._quick: set[Batch] = set()
         self._usual_size = 1
         self._checked_at = 0.0
 
     @property
     def startable(self) -> int:
-        """How many batches there are sessions for. 0 until a lost one has been reported."""
-        return 0 if self._context.outbox.lost_batches else self._context.pool.idle + self._may_open
+        """How many batches one deal may start. 0 until a lost one has been reported."""
+        sessions = 0 if self._context.outbox.lost_batches else self._context.pool.idle + self._may_open
+        return min(sessions, self._quick_room or sessions)
+
+    def must_wait(self, entry: Entry) -> bool:
+        return self._is_quick(entry) and not self._quick_room
+
+    @property
+    def _quick_room(self) -> int:
+        """Quick batches of all lines share a few sessions. More would starve the control backend of CPU."""
+        since = time.monotonic() - STUCK_SECONDS
+        most = max(MAX_QUICK_SESSIONS, self._context.config.workers // 4)
+        return max(most - sum(batch.started > since for batch in self._quick), 0)
+
+    def _is_quick(self, entry: Entry) -> bool:
+        """Whether the line's next batch is expected to have several quick events."""
+        pace = self._paces[entry.line]
+        return self._size(pace) > 1 and (pace.quick or not pace.size)
+
+    def _size(self, pace: Pace) -> int:
+        """With more lines due than sessions there is nothing to spread over, so new ones do not start small."""
+        many = self._context.lines.due_count > self._context.config.workers
+        return pace.size or (self._usual_size if many else 1)
 
     @property
     def _may_open(self) -> int:
@@ -53,19 +77,20 @@ class Batches:
             pace.was_declined = True
             context.capacity.release(entry.share)
             return
-        # With more lines due than sessions there is nothing to spread over, and starting small would be slow.
-        many = context.lines.due_count > context.config.workers
-        size = max(pace.size or (self._usual_size if many else 1), 2 if entry.needs_guards else 1)
+        size = max(self._size(pace), 2 if entry.needs_guards else 1)
         pace.running += 1
         pace.sharing += size > 1
         batch = Batch(entry, pace, size, context, server, idle[0] if idle else None)
         self.active.add(batch)
+        if self._is_quick(entry):
+            self._quick.add(batch)
         context.spawn(self._see_through(batch, entry, pace))
 
     async def _see_through(self, batch: Batch, entry: Entry, pace: Pace) -> None:
         context = self._context
         did_work = await batch.perform()
         self.active.remove(batch)
+        self._quick.discard(batch)
         pace.running -= 1
         pace.sharing -= batch.size > 1
         context.capacity.release(entry.share)
