@@ -1,7 +1,10 @@
 """One connection, driven through libpq so that any SQL can be run in bounded memory."""
 
 import asyncio
+import fcntl
 import os
+import sys
+import termios
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -24,8 +27,10 @@ _ENDED_FROM_OUTSIDE = ("08", "57P", "25P03")
 # Where the user's statement and the reset stand among those that `enclosed` sends.
 _STATEMENT, _RESET = 2, 5
 _HUGE_BYTES = 1 << 20
-# libpq parses an error or a notice in one call, which takes over twice as long as receiving it did: 230 ms
-# for 100 MB. One that took longer than this to receive is parsed in a thread, so other runs start on time.
+# libpq may receive a whole error or notice in one call, and parses it in another: 100 and 230 ms for 100 MB.
+# So that other runs start on time, a thread receives once this much is waiting in the socket. It also parses
+# a message that took longer than _HUGE_SECONDS to receive.
+_BACKED_UP_BYTES = 1 << 15
 _HUGE_SECONDS = 0.005
 _CONNECTED = pq.ConnStatus.OK
 _SUCCEEDED = {ExecStatus.COMMAND_OK, ExecStatus.TUPLES_OK, ExecStatus.EMPTY_QUERY}
@@ -127,8 +132,8 @@ class Session:
         """Which statement of an `enclosed` exchange the next result belongs to."""
         self._reason = ""
         self._receiving_seconds = 0.0
-        """CPU time since the last whole message."""
-        self._is_parsing = False
+        """A thread's CPU time since the last whole message."""
+        self._is_in_thread = False
         """A thread is using the connection."""
 
     @property
@@ -192,7 +197,7 @@ class Session:
         self.closed, self._reason = True, reason
         self._loop.remove_reader(self._socket)
         self._loop.remove_writer(self._socket)
-        if not self._is_parsing:
+        if not self._is_in_thread:
             self._pgconn.finish()
         if self._is_shared:
             os.close(self._socket)
@@ -250,12 +255,10 @@ class Session:
         self.heard_at = time.monotonic()
         try:
             for _ in range(2):
-                began = time.thread_time()
-                self._pgconn.consume_input()
-                self._receiving_seconds += time.thread_time() - began
-                if self._waiter and self.on_notice and self._receiving_seconds > _HUGE_SECONDS:
-                    self._parse_in_thread()
+                if self._waiter and self.on_notice and (self._receiving_seconds or self._is_backed_up()):
+                    self._read_in_thread()
                     return
+                self._pgconn.consume_input()
                 self._take_results()
                 while notification := self._pgconn.notifies():
                     if self.on_notify:
@@ -265,20 +268,33 @@ class Session:
         except psycopg.OperationalError as error:
             self._fail(error)
 
-    def _parse_in_thread(self) -> None:
+    def _is_backed_up(self) -> bool:
+        waiting = fcntl.ioctl(self._socket, termios.FIONREAD, bytes(4))
+        return int.from_bytes(waiting, sys.byteorder) >= _BACKED_UP_BYTES
+
+    def _read_in_thread(self) -> None:
         """Nothing else may use libpq's connection meanwhile. Its caller is waiting, and so sends nothing."""
-        self._is_parsing = True
+        self._is_in_thread = True
         self._loop.remove_reader(self._socket)
         self._loop.remove_writer(self._socket)
-        self._loop.run_in_executor(None, self._pgconn.is_busy).add_done_callback(self._parsed)
+        self._loop.run_in_executor(None, self._receive).add_done_callback(self._received)
 
-    def _parsed(self, _: object) -> None:
-        self._is_parsing = False
+    def _receive(self) -> None:
+        began = time.thread_time()
+        libpq.consume_input(self._pgconn)
+        self._receiving_seconds += time.thread_time() - began
+        if self._receiving_seconds > _HUGE_SECONDS:
+            self._pgconn.is_busy()
+
+    def _received(self, thread: asyncio.Future[None]) -> None:
+        self._is_in_thread = False
         if self.closed:
+            thread.exception()  # Or asyncio would log it.
             self._pgconn.finish()
             return
-        self._loop.add_reader(self._socket, self._read)
         try:
+            thread.result()
+            self._loop.add_reader(self._socket, self._read)
             self._flush()
             self._take_results()
         except psycopg.OperationalError as error:
@@ -346,7 +362,7 @@ class Session:
         async def on_the_loop() -> None:
             self._take_notice(result)
 
-        if self._is_parsing:  # libpq frees the notice when this returns, so the thread waits.
+        if self._is_in_thread:  # libpq frees the notice when this returns, so the thread waits.
             asyncio.run_coroutine_threadsafe(on_the_loop(), self._loop).result()
         else:
             self._take_notice(result)
