@@ -30,6 +30,13 @@ def test_a_quick_roles_jobs_queue_on_its_session_instead_of_logging_in():
     assert pids(IdleSessions([Backend(1, 0, ALICE)], quick_roles=["alice"]), [ALICE] * 2, 2) == [1, 1]
 
 
+def test_detached_runs_leave_the_last_pooled_session_to_an_inline_one():
+    idle = IdleSessions([Backend(1, 0), Backend(2, 0)])
+    detached = idle.assign([Start(n, n, POOLED, may_prefetch=False) for n in range(2)], 2, is_detached=True)
+    assert [start.session and start.session.pid for start in detached] == [2, None]
+    assert pids(idle, [POOLED], 1) == [1]
+
+
 def test_only_an_admins_job_is_prefetched():
     launches = [Launch(candidate(job(), by_admin=by_admin), MINUTE) for by_admin in (True, False)]
     assert [start_of(each).may_prefetch for each in launches] == [True, False]

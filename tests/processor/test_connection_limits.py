@@ -11,6 +11,7 @@ from pg_relay.cli.install import psycopg_client
 from pg_relay.install import install
 from pg_relay.processor.postgres.allowance import FIRST_FEW, MOST_BORROWED
 from pg_relay.sandbox import Server
+from pg_relay_server.dispatch.policy.sessions import KEPT_FOR_INLINE
 from tests.jobs import Gate, call, column, due_job, notify, results, schedule, value
 from tests.support import Processor, open_connection, temporary_database, wait_for
 
@@ -19,6 +20,7 @@ pytestmark = pytest.mark.sandbox
 MAX_CONNECTIONS = 33
 FOR_RUNS = MAX_CONNECTIONS - 3 - 10  # Less those that are kept for superusers, and for others.
 OPEN = "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend'"
+WARMED_UP = f"{OPEN} AND state = 'idle' AND (query = '' OR query LIKE '%mark_committed%')"
 OK = "SELECT count(*) FROM pgrelay.log WHERE status = 'ok' AND job_name IS DISTINCT FROM 'canary'"
 
 
@@ -45,16 +47,17 @@ def others_can_log_in(connect, count):
 def test_processors_leave_connections_to_others_and_close_their_spares(db, connect, processor, gate):
     # Neither can fill the server alone. One that had no run would keep idle workers, or borrow for its first.
     running = [processor("--detached-workers", FOR_RUNS - 6) for _ in range(2)]
-    wait_for(lambda: value(db, OPEN) == 1 + len(running) * (1 + FIRST_FEW))
+    wait_for(lambda: value(db, WARMED_UP) == len(running) * FIRST_FEW)
     for n in range(40):
         due_job(db, str(n), payload=Gate.WAIT, detached=True, login=n % 4 == 0, run_as="pgrelay")
     wait_for(lambda: any("left to others" in each.log_text() for each in running))
-    wait_for(lambda: len(gate.waiting()) == FOR_RUNS - 3)  # All but the control connections and the test's.
+    room = FOR_RUNS - 1 - len(running) * (1 + KEPT_FOR_INLINE)  # Less the test's and the control connections.
+    wait_for(lambda: len(gate.waiting()) == room)
     others_can_log_in(connect, 10 - len(running))  # Each Processor may be looking whether there is room.
 
-    canary = schedule(db, "canary", "1 second")
+    canary = schedule(db, "canary", "1 second", login=True, run_as="pgrelay")
     assert {row.status for row in results(db, canary, 3)} == {"ok"}
-    assert len(gate.waiting()) == FOR_RUNS - 3  # They have not inherited what the canary borrowed.
+    assert len(gate.waiting()) == room  # They have not inherited what the canary borrowed.
     call(db, "unschedule_job", "canary")
 
     gate.open()

@@ -18,11 +18,13 @@ from pg_relay.processor.postgres.session import ConnectionLost, Session, SqlErro
 from pg_relay.processor.runs import EARLY_PREFETCH, Runs
 from pg_relay_server.dispatch import wire
 from pg_relay_server.dispatch.policy.lines import Clock, Entry
+from pg_relay_server.dispatch.policy.sessions import KEPT_FOR_INLINE
 from pg_relay_server.dispatch.policy.sweeps import Round
 from pg_relay_server.dispatch.protocol import (
     DETACHED,
     INLINE,
     POOLED,
+    WORKFLOW_ROWS,
     Answer,
     Backend,
     ClockWatch,
@@ -100,6 +102,8 @@ class Polls:
         told.reports, self._deferred = told.reports + self._deferred, []
         dealt, self._dealt = sorted(self._dealt.items(), key=lambda each: each[0].turn), Counter()
         offered = self._sessions_for(dealt, told)
+        if any(entry.share.lane == WORKFLOW_ROWS for entry, _ in dealt):
+            context.sweeps.hurry()  # The sweep follows the claim, and so finds the steps that this queues.
         sweeping = self._sweep_to_ask(server)
         poll = self._question(told, dealt, offered, sweeping and sweeping[1])
         context.poll_wanted, context.recovery_wanted = bool(context.outbox), False
@@ -135,9 +139,8 @@ class Polls:
         """The idle sessions that the claim may put on leases, with those whose runs this poll reports."""
         context = self._context
         finished = [session for session in told.sessions.values() if not session.closed]
-        offered = context.pool.take(
-            sum(slots for entry, slots in dealt if entry.share.lane in (INLINE, DETACHED))
-        )
+        wanted = sum(slots for entry, slots in dealt if entry.share.lane in (INLINE, DETACHED))
+        offered = context.pool.take(wanted and wanted + KEPT_FOR_INLINE)
         offered += [session for session in finished if session.kind == POOLED]
         return offered + context.logins.offer([session for session in finished if session.kind != POOLED])
 
@@ -200,10 +203,11 @@ class Polls:
         for run in answer.runs:
             if run.session_pid:
                 by_session[run.session_pid].append(run)
-            else:
-                self._runs.launch([run], dealt[run.want][0], server, None)
         for pid, runs in by_session.items():
             self._runs.launch(runs, dealt[runs[0].want][0], server, offered.pop(pid))
+        for run in answer.runs:  # These come second, so that a source with a session has no urgent run.
+            if not run.session_pid:
+                self._runs.launch([run], dealt[run.want][0], server, None)
         for session in offered.values():
             if session.kind == POOLED:
                 context.pool.put(session)

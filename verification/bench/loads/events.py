@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from verification import backlogs
-from verification.bench.loads.load import Figure, Load, Ready, Samples, SetUp, filling
+from verification.bench.loads.load import Load, Ready, SetUp, filling
 from verification.bench.stage import Database, Stage
 
 _COUNT = """WITH hit AS (UPDATE counter SET hits = hits + 1 WHERE id = abs(hashtext($1) % {rows}))
             INSERT INTO sink (n) VALUES ($1::bigint)"""
-_APPLICATION_ERRORS = Figure("the application's lost deadlocks and other errors", "errors", 1)
 
 
 def _beside_another_channel(db: Database, size: int) -> None:
@@ -58,7 +57,7 @@ def _updating(db: Database, events: int, rows: int) -> None:
 
 @contextmanager
 def _application_in_the_way(stage: Stage, db: Database, size: int) -> Iterator[Ready]:
-    """It holds row 2 and then updates row 1, again and again. It must never lose a deadlock."""
+    """It holds row 2 and then updates row 1, again and again. Losing a deadlock fails the trial."""
     _updating(db, size, 1000)
     done, errors = threading.Event(), []
 
@@ -72,17 +71,15 @@ def _application_in_the_way(stage: Stage, db: Database, size: int) -> Iterator[R
                 except Exception as error:
                     errors.append(error)
 
-    def stop() -> Samples:
-        done.set()
-        thread.join()
-        return {_APPLICATION_ERRORS: [len(errors)]}
-
     thread = threading.Thread(target=application)
     thread.start()
     try:
-        yield Ready(afterwards=stop)
+        yield Ready()
     finally:
-        stop()
+        done.set()
+        thread.join()
+    if errors:
+        raise errors[0]
 
 
 def _sleeping(db: Database, size: int) -> None:
@@ -129,12 +126,7 @@ LOADS = {
     "many_rows": Load(
         "{:,} events that update 100,000 rows", 20_000, filling(lambda db, n: _updating(db, n, 100_000))
     ),
-    "application": Load(
-        "{:,} events that meet an application's locks",
-        100_000,
-        _application_in_the_way,
-        (_APPLICATION_ERRORS,),
-    ),
+    "application": Load("{:,} events that meet an application's locks", 100_000, _application_in_the_way),
     "sleeping": Load(
         "{:,} events that sleep 20 ms, on 64 workers", 20_000, filling(_sleeping, "--workers", "64")
     ),

@@ -17,6 +17,9 @@ from pg_relay_server.dispatch.protocol import (
 
 # A timeout counts from the claim, so only one that dwarfs the wait behind other runs may be prefetched.
 MIN_PREFETCH_TIMEOUT_SECONDS = 10
+# Detached runs leave this many pooled sessions idle. If they had all, on a full server every short job
+# would have to log in, and would be 50 to 100 ms late.
+KEPT_FOR_INLINE = 1
 # A login is made ahead of time for each so many jobs of one kind that are due together.
 JOBS_FOR_A_LOGIN = 16
 # Quick jobs are bound by CPU and WAL, where more sessions than this only contend.
@@ -54,7 +57,7 @@ class IdleSessions:
         pooled = 0 if line.channel == ADHOC and line.detached else len(self._by_kind[POOLED])
         return slots + min(slots, logins + pooled) * (self._prefetch - 1)
 
-    def assign(self, ready: list[Start], slots: int) -> list[Start]:
+    def assign(self, ready: list[Start], slots: int, is_detached: bool = False) -> list[Start]:
         """Chooses up to `slots` of a line's rows, each with an idle session of its kind if there is one.
 
         Further rows are prefetched: queued behind those on the same sessions. The rest are left out.
@@ -66,9 +69,10 @@ class IdleSessions:
             kind = start.session_kind
             idle, sharing = self._by_kind[kind], takers[kind] if start.may_prefetch else []
             spares_a_login = bool(kind and sharing and not idle and kind.role in self._quick_roles)
+            kept = KEPT_FOR_INLINE if is_detached and kind == POOLED else 0
             if slots and not spares_a_login:
                 slots -= 1
-                assigned.append(start._replace(session=idle.pop()) if idle else start)
+                assigned.append(start._replace(session=idle.pop()) if len(idle) > kept else start)
                 if session := assigned[-1].session:
                     sharing.append(session)
             elif spares_a_login or queued[kind] < len(sharing) * (self._prefetch - 1):

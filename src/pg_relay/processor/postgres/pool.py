@@ -78,8 +78,8 @@ class Pool:
                 taken.append(session)
         return taken[::-1]
 
-    async def take_or_open(self, server: Server, *, urgent: bool = True) -> Session:
-        for session in self.take(1):
+    async def take_or_open(self, server: Server, *, urgent: bool = True, leaving: int = 0) -> Session:
+        for session in self.take(1, 0 if urgent else leaving):
             return session
         return await server.open_session(urgent=urgent)
 
