@@ -18,6 +18,7 @@ from pg_relay.processor.postgres.session import ConnectionLost, Session, SqlErro
 from pg_relay.processor.runs import EARLY_PREFETCH, Runs
 from pg_relay_server.dispatch import wire
 from pg_relay_server.dispatch.policy.lines import Clock, Entry
+from pg_relay_server.dispatch.policy.rows import STEPS
 from pg_relay_server.dispatch.policy.sessions import KEPT_FOR_INLINE
 from pg_relay_server.dispatch.policy.sweeps import Round
 from pg_relay_server.dispatch.protocol import (
@@ -102,9 +103,7 @@ class Polls:
         told.reports, self._deferred = told.reports + self._deferred, []
         dealt, self._dealt = sorted(self._dealt.items(), key=lambda each: each[0].turn), Counter()
         offered = self._sessions_for(dealt, told)
-        if any(entry.share.lane == WORKFLOW_ROWS for entry, _ in dealt):
-            context.sweeps.hurry()  # The sweep follows the claim, and so finds the steps that this queues.
-        sweeping = self._sweep_to_ask(server)
+        sweeping = self._sweep_to_ask(server) or self._sweep_for_steps(dealt)
         poll = self._question(told, dealt, offered, sweeping and sweeping[1])
         context.poll_wanted, context.recovery_wanted = bool(context.outbox), False
         try:
@@ -227,6 +226,11 @@ class Polls:
             context.spawn(self._sweep_on_session(*sweeping, server))
             return None
         return sweeping
+
+    def _sweep_for_steps(self, dealt: list[tuple[Entry, int]]) -> tuple[Round, Sweep] | None:
+        """A poll sweeps after its claims. So it finds the steps that they queue, and saves each one a poll."""
+        may_queue = any(entry.share.lane == WORKFLOW_ROWS for entry, _ in dealt)
+        return (Round(), Sweep([STEPS])) if may_queue and not self._context.lines.has_dead_rows else None
 
     async def _sweep_on_session(self, round_: Round, sweep: Sweep, server: Server) -> None:
         context, duties = self._context, self._duties
