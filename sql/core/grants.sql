@@ -65,7 +65,7 @@ GRANT EXECUTE ON FUNCTION
     pgrelay.notify, pgrelay.cancel, pgrelay.retry, pgrelay.schedule_job, pgrelay.schedule_once, pgrelay.alter_job,
     pgrelay.unschedule_job, pgrelay.pause_job, pgrelay.resume_job, pgrelay.run_job_now, pgrelay.stop_job
 TO pgrelay_admin, pgrelay_user;
-GRANT EXECUTE ON FUNCTION pgrelay._definitions, pgrelay._stored_jobs TO pgrelay_admin, pgrelay_user;
+GRANT EXECUTE ON FUNCTION pgrelay._definitions, pgrelay._changed_names TO pgrelay_admin, pgrelay_user;
 GRANT SELECT ON pgrelay.runs TO pgrelay_admin, pgrelay_user, pgrelay_monitor;
 GRANT EXECUTE ON FUNCTION pgrelay._find_jobs, pgrelay._find_runs, pgrelay._latest_runs, pgrelay._not_found,
     pgrelay._find_events, pgrelay._channel_counts

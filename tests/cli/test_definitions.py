@@ -134,6 +134,16 @@ def test_a_file_is_read_as_editors_save_it_and_as_people_write_it(apply, db):
     assert listed(db, "é").payload == "SELECT 1\n+ 1"
 
 
+def test_a_file_has_the_roles_search_path_and_an_admin_is_shown_all_that_it_changed(apply, db, role):
+    db.execute(job("a") + job("b") + channel("c") + channel("d"))
+    db.execute("CREATE VIEW doomed AS SELECT 'b' AS name; GRANT SELECT ON doomed TO PUBLIC")
+    script = """SELECT pgrelay.pause_job('a'); SELECT pgrelay.drop_channel('c');
+                SELECT pgrelay.unschedule_job(name) FROM doomed;"""
+    shown = apply(script, user=role("pgrelay_admin")).output
+    changes = re.findall(r"^(\w+) +(?:job|channel) (\w)$", shown, re.MULTILINE)
+    assert changes == [("changed", "a"), ("withdrawn", "c"), ("withdrawn", "b")], shown
+
+
 def test_an_error_is_reported_with_its_line_and_changes_nothing(apply, db):
     for rest, expected in [
         ("\nSELECT pgrelay.schedule_job('x',\n'0 25 * * *', 'SELECT 1');", "jobs.sql:3: invalid cron spec"),

@@ -72,7 +72,7 @@ MAY = [
     ([ADMIN, WORKER], "EXECUTE", "register_channel drop_channel"),
     ([ADMIN, USER, WORKER], "EXECUTE", "_register_app _tidy_app"),
     ([ADMIN, USER], "SELECT", "queue log"),
-    ([ADMIN, USER], "EXECUTE", "_definitions _stored_jobs"),
+    ([ADMIN, USER], "EXECUTE", "_definitions _changed_names"),
     ([ADMIN, USER, MONITOR], "SELECT", "runs"),
     ([ADMIN, USER, MONITOR], "EXECUTE", "_find_jobs _find_runs _latest_runs _not_found"),
     ([ADMIN, USER, MONITOR], "EXECUTE", "_find_events _channel_counts"),

@@ -36,31 +36,28 @@ class Report:
 def apply(db: Database, files: list[list[Statement]], prune: str | None, dry_run: bool) -> Report:
     if prune is not None and not any(files):
         raise Failure("the input is empty, so --prune would withdraw every match", "Nothing was changed.")
-    before = definitions.Snapshot(db)
     with db.writing() as connection:
+        before = definitions.Snapshot(db)
         script = _Script(connection)
         for statements in files:
             script.run(statements)
         connection.execute("SET CONSTRAINTS ALL IMMEDIATE")
-        kept = []
-        if prune is not None:
-            present = definitions.read(db)
-            matching = _matching(db, present, prune)
-            if not matching:
-                script.remarks.append(
-                    f"warning: --prune {prune} matches nothing. * is any text, and ? one character."
-                )
-            # What someone else has registered meanwhile was never weighed against the files.
-            unlisted = before.keys() - script.listed
-            kept = _prune(db, [each for each in matching if each.key in unlisted], present)
-        after = definitions.Snapshot(db)
-        touched = after.jobs_unlike(before)
-        old = before.definitions(touched)
-        new = after.definitions(touched | {name for kind, name in script.listed if kind == "job"})
+        present = [] if prune is None else definitions.read(db)
+        matching = [] if prune is None else _matching(db, present, prune)
+        if prune is not None and not matching:
+            script.remarks.append(
+                f"warning: --prune {prune} matches nothing. * is any text, and ? one character."
+            )
+        names = set(db.row("SELECT pgrelay._changed_names() AS names")["names"])
+        names |= {name for _, name in script.listed} | {each.name for each in matching}
+        old = before.read(names)
+        # What someone else has registered meanwhile was never weighed against the files.
+        unlisted = {each.key for each in old} - script.listed
+        kept = _prune(db, [each for each in matching if each.key in unlisted], present)
+        new = definitions.read(db, names)
         if dry_run:
             raise psycopg.Rollback
-    changes = differences.between(old, [each for each in new if each.key[0] != "job" or each.name in touched])
-    return Report([*changes, *kept, *_left_alone(script, new)], script.remarks)
+    return Report([*differences.between(old, new), *kept, *_left_alone(script, new)], script.remarks)
 
 
 class _Script:
@@ -77,7 +74,8 @@ class _Script:
         self._connection = connection
 
     def run(self, statements: list[Statement]) -> None:
-        """One file. Its role and settings do not outlast it."""
+        """One file. It starts with the session's defaults, and its role and settings do not outlast it."""
+        self._connection.execute("RESET ALL")
         for statement in statements:
             for notice in self._execute(statement):
                 if notice["sqlstate"] == _TOLD:

@@ -4,9 +4,10 @@ The server's JSON spells an instant the same under every DateStyle, with the off
 zone rules give it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from datetime import datetime, timezone
+from itertools import count
 from typing import Any
 
 import psycopg
@@ -40,21 +41,39 @@ class Database:
         self._connection, self._parameters = connection, parameters
         self.settings: dict[str, str] = {}
         """For every query."""
+        self._cursors = count()
         self.name, self.role = connection.info.dbname, connection.info.user
         self.address = f"{connection.info.host}:{connection.info.port}"
 
-    def rows(self, query: str, **arguments: object) -> list[Row]:
+    @contextmanager
+    def transaction(self) -> Iterator[psycopg.Connection[tuple[Any, ...]]]:
+        """A savepoint, if one is open already."""
         try:
             with self._connection.transaction():
                 self._connection.execute(_SETTINGS)
                 for setting in self.settings.items():
                     self._connection.execute("SELECT set_config(%s, %s, true)", setting)
-                wrapped = f"SELECT to_json(answer.*) FROM ({query}) AS answer"
-                return [row for (row,) in self._connection.execute(wrapped.encode(), arguments)]
+                yield self._connection
         except psycopg.Error as error:
             raise self._explained(error) from None
         except UnicodeEncodeError as error:
             raise Failure(f"{error.object!a} is not valid UTF-8") from None
+
+    def rows(self, query: str, **arguments: object) -> list[Row]:
+        with self.transaction() as connection:
+            return [row for (row,) in connection.execute(_as_json(query), arguments)]
+
+    def deferred(self, query: str) -> Callable[[], list[Row]]:
+        """It runs when its rows are asked for, later in this transaction, on the data of this moment."""
+        cursor = f"deferred_{next(self._cursors)}".encode()
+        with self.transaction() as connection:
+            connection.execute(b"DECLARE %b NO SCROLL CURSOR FOR %b" % (cursor, _as_json(query)))
+
+        def fetch() -> list[Row]:
+            with self.transaction() as connection:
+                return [row for (row,) in connection.execute(b"FETCH ALL FROM %b" % cursor)]
+
+        return fetch
 
     def row(self, query: str, **arguments: object) -> Row:
         (only,) = self.rows(query, **arguments)
@@ -114,6 +133,10 @@ class Database:
             if self._connection.info.parameter_status("is_superuser") == "on":
                 hint = "pg_relay's own functions have lost a privilege. Run pg_relay install again."
         return QueryFailed(message, hint, error.sqlstate)
+
+
+def _as_json(query: str) -> bytes:
+    return f"SELECT to_json(answer.*) FROM ({query}) AS answer".encode()
 
 
 def connect(dsn: str | None) -> AbstractContextManager[Database]:

@@ -1,13 +1,13 @@
 """All that can be registered, as the calls that would register it, and those calls as SQL."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import count, groupby
 
 from psycopg.errors import InsufficientPrivilege
 from psycopg.sql import Identifier
 
+from pg_relay.client import workflows
 from pg_relay.client.database import Database, QueryFailed, Row
 from pg_relay.failure import Failure
 
@@ -36,6 +36,16 @@ _STEP_OPTIONS = (
 )
 _KINDS = list(dict.fromkeys(kind for kind, _, _ in _CALLS.values()))
 
+# A snapshot learns which names are wanted only after its query has been sent, so they come in a setting.
+_DEFINITIONS = """
+    WITH found AS (SELECT * FROM pgrelay._definitions(
+        nullif(current_setting('pgrelay.wanted_names', true), '')::text[]))
+    SELECT *, {steps} AS steps FROM found"""
+_STEPS = """
+    CASE WHEN subject = 'workflow' THEN (
+        SELECT jsonb_object_agg(w.name, w.steps) FROM pgrelay.workflows AS w
+        WHERE w.name = ANY (ARRAY(SELECT name FROM found WHERE subject = 'workflow'))) -> name END"""
+
 
 @dataclass(frozen=True)
 class Definition:
@@ -63,69 +73,40 @@ class Definition:
         return "job" if self.kind == "workflow" else self.kind, self.name
 
 
-def read(db: Database) -> list[Definition]:
-    """All that the role may register, in an order that no collation or id affects."""
-    found = _defined(_rows(db, "SELECT * FROM pgrelay._definitions()"))
-    return _completed(found, _steps(db) if any(each.kind == "workflow" for each in found) else {})
-
-
 class Snapshot:
-    """What is registered at one moment. A job's definition is costly, and is worked out only on request."""
+    """What the role may register, as it is now. It can be read once, later in the same transaction."""
 
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._others = _defined(_rows(db, "SELECT * FROM pgrelay._definitions('[]')"))
-        self._jobs = {row["name"]: row for row in _rows(db, "SELECT * FROM pgrelay._stored_jobs()")}
-        self._steps = _steps(db) if any(row["is_workflow"] for row in self._jobs.values()) else {}
+        query = _DEFINITIONS.format(steps=_STEPS if workflows.is_installed(db) else "NULL")
+        try:
+            self._fetch = db.deferred(query)
+        except QueryFailed as failure:
+            if failure.sqlstate != InsufficientPrivilege.sqlstate:
+                raise
+            raise Failure(
+                f'role "{db.role}" may not read the definitions',
+                "They hold SQL and payloads. "
+                "Connect as a pgrelay_admin, or as a pgrelay_user for its own jobs.",
+            ) from None
 
-    def keys(self) -> set[Key]:
-        return {each.key for each in self._others} | {("job", name) for name in self._jobs}
-
-    def jobs_unlike(self, other: "Snapshot") -> set[str]:
-        """Every job whose definition differs, and some that have only run."""
-        return {
-            name
-            for name in self._jobs | other._jobs
-            if self._jobs.get(name) != other._jobs.get(name)
-            or self._steps.get(name) != other._steps.get(name)
-        }
-
-    def definitions(self, jobs: set[str]) -> list[Definition]:
-        """As `read` would have returned them at that moment, without the jobs that are not named."""
-        stored = json.dumps([self._jobs[name] for name in jobs & self._jobs.keys()], ensure_ascii=False)
-        rows = self._db.rows("SELECT * FROM pgrelay._definitions(%(jobs)s::jsonb, false)", jobs=stored)
-        return _completed(self._others + _defined(rows), self._steps)
+    def read(self, names: Collection[str] | None = None) -> list[Definition]:
+        """In an order that no collation or id affects. `names` selects among the jobs and channels."""
+        choose = "SELECT set_config('pgrelay.wanted_names', %(names)s::text[]::text, true)"
+        self._db.rows(choose, names=None if names is None else list(names))
+        found = map(_defined, self._fetch())
+        return sorted(found, key=lambda each: (_KINDS.index(each.kind), each.role or "", each.name))
 
 
-def _rows(db: Database, query: str) -> list[Row]:
-    try:
-        return db.rows(query)
-    except QueryFailed as failure:
-        if failure.sqlstate != InsufficientPrivilege.sqlstate:
-            raise
-        hint = (
-            "They hold SQL and payloads. Connect as a pgrelay_admin, or as a pgrelay_user for its own jobs."
-        )
-        raise Failure(f'role "{db.role}" may not read the definitions', hint) from None
+def read(db: Database, names: Collection[str] | None = None) -> list[Definition]:
+    with db.transaction():
+        return Snapshot(db).read(names)
 
 
-def _defined(rows: list[Row]) -> list[Definition]:
-    return [
-        Definition(options={each["name"]: each["value"] for each in row.pop("options")}, **row)
-        for row in rows
-    ]
-
-
-def _steps(db: Database) -> dict[str, list[Row]]:
-    return {row["name"]: row["steps"] for row in db.rows("SELECT name, steps FROM pgrelay.workflows")}
-
-
-def _completed(found: list[Definition], steps: dict[str, list[Row]]) -> list[Definition]:
-    found = [
-        _with_steps(each, steps[each.name]) if each.name in steps and each.kind == "workflow" else each
-        for each in found
-    ]
-    return sorted(found, key=lambda each: (_KINDS.index(each.kind), each.role or "", each.name))
+def _defined(row: Row) -> Definition:
+    steps = row.pop("steps")
+    found = Definition(options={each["name"]: each["value"] for each in row.pop("options")}, **row)
+    return _with_steps(found, steps) if steps else found
 
 
 def _with_steps(workflow: Definition, steps: list[Row]) -> Definition:

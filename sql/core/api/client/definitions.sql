@@ -1,52 +1,52 @@
 -- What `pg_relay export` and `pg_relay apply` ask of the server. Both follow from the declared options.
 
--- The jobs that the caller may register, as they are stored. That is far cheaper to read than their definitions, which
--- `pg_relay apply` then needs only for the rows that differ.
-CREATE OR REPLACE FUNCTION pgrelay._stored_jobs() RETURNS TABLE (name text, is_workflow boolean, stored text, node text)
+-- The names of the caller's jobs and channels that this transaction has changed, and of some that others have changed
+-- meanwhile. Changes to jobs are on record, except those written by hand and moves between nodes. Where either is
+-- possible, the jobs' rows are searched too.
+CREATE OR REPLACE FUNCTION pgrelay._changed_names() RETURNS text[]
 LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' SET datestyle = 'ISO, YMD' SET intervalstyle = postgres_verbose
-SET jit = off AS $$
+SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off AS $$
 DECLARE
     v_viewer record := pgrelay._viewer();
-    v_in_cluster boolean := pgrelay._in_cluster();
 BEGIN
-    RETURN QUERY
-    SELECT j.job_name::text, j.options ? 'graph' IS TRUE, j::text, CASE WHEN v_in_cluster THEN pgrelay._node_name(j.node_id) END
-    FROM pgrelay.queue AS j
-    WHERE pgrelay._is_live_job(j) AND (v_viewer.is_admin OR pgrelay._owns(v_viewer.name, j.owner, j.by_admin));
+    RETURN ARRAY(
+        SELECT c.name FROM pgrelay._job_change AS c
+        WHERE c.changed_at >= now() AND (v_viewer.is_admin OR pgrelay._owns(v_viewer.name, c.owner, c.by_admin))
+        UNION
+        SELECT j.job_name FROM pgrelay.queue AS j
+        WHERE v_viewer.is_admin AND (has_table_privilege(v_viewer.name::name, 'pgrelay.queue', 'UPDATE') OR pgrelay._in_cluster())
+          AND pgrelay._is_live_job(j) AND age(j.xmin) <= 0
+        UNION
+        SELECT c.name FROM pgrelay.channel AS c WHERE v_viewer.is_admin AND age(c.xmin) <= 0);
 END
 $$;
 
 -- What the caller may register. `subject` is server, channel, recurring, once, workflow, alert or freeze.
 -- `role` is the owner of a job that no admin registered. `options` are those that are not at their defaults, in their
 -- declared order, as [{"name", "value"}].
--- p_jobs, an array of rows of _stored_jobs(), takes the place of the present jobs. p_others asks for all that is not a job.
-CREATE OR REPLACE FUNCTION pgrelay._definitions(p_jobs jsonb DEFAULT NULL, p_others boolean DEFAULT true)
+-- p_names, unless it is NULL, selects among the jobs and channels.
+CREATE OR REPLACE FUNCTION pgrelay._definitions(p_names text[] DEFAULT NULL)
 RETURNS TABLE (subject text, name text, options jsonb, paused boolean, role text)
 LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' SET intervalstyle = postgres_verbose SET jit = off AS $$
+SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' SET intervalstyle = postgres_verbose
+SET jit = off SET enable_seqscan = off AS $$
 DECLARE
     v_viewer record := pgrelay._viewer();
-    v_others boolean := p_others AND v_viewer.is_admin;
 BEGIN
     RETURN QUERY
     WITH declared AS MATERIALIZED (SELECT * FROM pgrelay._option),
     registered (subjects, name, options, paused, role) AS MATERIALIZED (
         SELECT '{channel}'::text[], c.name, pgrelay._options_of(c), c.paused, NULL FROM pgrelay.channel AS c
-        WHERE v_others AND c.dropped_at IS NULL AND NOT starts_with(c.name, 'pg_relay.')
+        WHERE v_viewer.is_admin AND c.dropped_at IS NULL AND NOT starts_with(c.name, 'pg_relay.')
+          AND (p_names IS NULL OR c.name = ANY (p_names))
         UNION ALL
         SELECT pgrelay._subjects_of(j), j.job_name, pgrelay._options_of(j), j.paused, pgrelay._owning_user(j.owner, j.by_admin)
         FROM pgrelay.queue AS j
-        WHERE p_jobs IS NULL AND pgrelay._is_live_job(j)
-          AND (v_viewer.is_admin OR pgrelay._owns(v_viewer.name, j.owner, j.by_admin))
-        UNION ALL
-        SELECT pgrelay._subjects_of(g.stored), (g.stored).job_name,
-               pgrelay._options_of(g.stored) || jsonb_build_object('node', g.node), (g.stored).paused,
-               pgrelay._owning_user((g.stored).owner, (g.stored).by_admin)
-        FROM jsonb_to_recordset(p_jobs) AS g (stored pgrelay.queue, node text))
+        WHERE pgrelay._is_live_job(j) AND (v_viewer.is_admin OR pgrelay._owns(v_viewer.name, j.owner, j.by_admin))
+          AND (p_names IS NULL OR j.job_name = ANY (p_names)))
     SELECT 'server', s.name, jsonb_agg(jsonb_build_object('name', o.name, 'value', o.value) ORDER BY o.name), false, NULL
     FROM pgrelay._server AS s, LATERAL (VALUES ('dsn', to_jsonb(s.dsn)), ('users', to_jsonb(s.users))) AS o (name, value)
-    WHERE v_others AND o.value IS NOT NULL GROUP BY s.name
+    WHERE v_viewer.is_admin AND o.value IS NOT NULL GROUP BY s.name
     UNION ALL
     SELECT coalesce(r.subjects[3], r.subjects[2], r.subjects[1]), r.name, (
                SELECT jsonb_agg(jsonb_build_object('name', o.name, 'value', CASE o.type
@@ -62,14 +62,14 @@ BEGIN
     FROM pgrelay._alert AS a, LATERAL (
         VALUES ('channel', to_jsonb(a.channel)), ('kinds', to_jsonb(a.kinds)), ('subjects', to_jsonb(nullif(a.subjects, '%')))
     ) AS o (name, value)
-    WHERE v_others AND o.value IS NOT NULL GROUP BY a.name
+    WHERE v_viewer.is_admin AND o.value IS NOT NULL GROUP BY a.name
     UNION ALL
     SELECT 'freeze', f.name, jsonb_agg(jsonb_build_object('name', o.name, 'value', o.value) ORDER BY o.name), false, NULL
     FROM pgrelay._freeze AS f, LATERAL (
         VALUES ('during', concat('[', to_jsonb(nullif(f.from_at, '-infinity')) #>> '{}', ',',
                                  to_jsonb(nullif(f.to_at, 'infinity')) #>> '{}', ')')), ('jobs', nullif(f.jobs, '%'))
     ) AS o (name, value)
-    WHERE v_others AND o.value IS NOT NULL GROUP BY f.name;
+    WHERE v_viewer.is_admin AND o.value IS NOT NULL GROUP BY f.name;
 END
 $$;
 
