@@ -126,10 +126,12 @@ def test_a_channels_pages_agree_with_the_views_and_do_not_read_a_backlog(db, log
     failed, _ = call(db, "claim", 2, 2, "{calm}")
     finish(db, failed, "error")
     call(db, "cancel", notify(db, "calm"))
-    for reader in (db, alice):
-        counts = "SELECT name, due, running, failed FROM pgrelay.{} WHERE name = 'calm'"
-        shown = reader.execute(counts.format("_channel_counts('{calm}', 100)")).fetchall()
-        assert shown == reader.execute(counts.format("channels")).fetchall()
+    for reader, expected in ((db, (6, 1, 1)), (alice, (3, 0, 1))):
+        for source in ("_channel_counts('{calm}', 100)", "channels"):
+            counts = f"SELECT due, running, failed FROM pgrelay.{source} WHERE name = 'calm'"
+            assert reader.execute(counts).fetchall() == [expected]
+        every = column(reader, "SELECT id FROM pgrelay.events ORDER BY id DESC")
+        assert value(reader, "SELECT pgrelay._find_events('calm', NULL, NULL, 50)") == every
         for state in STATES:
             listed = column(reader, f"SELECT id FROM pgrelay.events WHERE state = '{state}' ORDER BY id DESC")
             assert value(reader, "SELECT pgrelay._find_events('calm', %s, NULL, 50)", state) == listed
@@ -145,6 +147,35 @@ def test_a_channels_pages_agree_with_the_views_and_do_not_read_a_backlog(db, log
         db.execute("VACUUM ANALYZE pgrelay.queue")
         costs.append([pages(db, query) for query in queries])
     assert [query for query, few, many in zip(queries, *costs, strict=True) if many > 1.5 * few + 20] == []
+
+
+@pytest.mark.parametrize("statistics", ["none", "stale", "good"])
+def test_listings_do_not_read_another_channels_backlog_or_another_roles_workflow_runs(db, login, statistics):
+    alice = login("pgrelay_user")
+    alice.prepare_threshold = db.prepare_threshold = None
+    call(db, "register_channel", "calm", "worker", None)
+    call(db, "register_channel", "flood", "worker", None, senders=[])
+    hers, first = notify(alice, "calm"), notify(db, "flood")
+    runs = """
+        INSERT INTO pgrelay._workflow_run (run_id, log_id, job_id, graph_id, scheduled_for, finished_at,
+                                           round, by_admin, name, owner, status, state)
+        SELECT i, i, 0, 0, now(), now(), 1, false, 'load', %s, 'ok', '{}'
+        FROM generate_series(%s::integer, %s) AS i"""
+    db.execute(runs, [alice.info.user, 1, 1])
+    if statistics == "stale":
+        db.execute("ANALYZE pgrelay.queue, pgrelay._workflow_run")
+    events = "_find_events('calm', NULL, NULL, 20)"
+    looks = [(db, events), (alice, events), (alice, "channels"), (alice, "workflow_runs")]
+    before = [pages(reader, f"SELECT * FROM pgrelay.{look}") for reader, look in looks]
+
+    copy_row(db, "pgrelay.queue", f"id = {first}", range(8000))
+    db.execute(runs, ["another", 2, 8000])
+    if statistics == "good":
+        db.execute("ANALYZE pgrelay.queue, pgrelay._workflow_run")
+    for (reader, look), few in zip(looks, before, strict=True):
+        assert 0 < pages(reader, f"SELECT * FROM pgrelay.{look}") <= few + 25, look
+    assert value(db, f"SELECT pgrelay.{events}") == [hers]
+    assert column(alice, "SELECT run_id FROM pgrelay.workflow_runs") == [1]
 
 
 def test_health_and_problems_do_not_read_the_rows_that_are_not_yet_due(db, present):
@@ -220,6 +251,26 @@ def test_apply_works_out_only_the_definitions_that_it_touches(db, dsn, tmp_path)
     changes = [(each.verb, each.name) for each in report.changes]
     assert changes == [("changed", "job 7"), ("added", "new"), ("withdrawn", "job 9")]
     assert 0 < calls < 50
+
+
+def test_an_admins_apply_does_not_read_the_jobs_that_it_leaves_alone(db, dsn, login, tmp_path):
+    admin, costs = login("pgrelay_admin").info.user, []
+    for numbers in (range(500), range(500, 5000)):
+        add_jobs(db, numbers)
+        paused, withdrawn = (f"job {number}" for number in numbers[:2])
+        (path := tmp_path / "jobs.sql").write_text(
+            f"SELECT pgrelay.pause_job('{paused}'), pgrelay.unschedule_job('{withdrawn}');"
+        )
+        with connect(make_conninfo(dsn, user=admin)) as client, client.writing() as connection:
+            client.writing = lambda: nullcontext(connection)
+            with pages_read(connection) as read:
+                report = apply.apply(client, sql_files.read([str(path)]), None, False)
+        assert [(each.verb, each.name) for each in report.changes] == [
+            ("changed", paused),
+            ("withdrawn", withdrawn),
+        ]
+        costs.append(read.total())
+    assert 0 < costs[1] <= costs[0] + 50  # The indexes gain a level.
 
 
 def test_status_looks_for_problems_once(db, dsn, present):

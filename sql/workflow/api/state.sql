@@ -15,23 +15,40 @@ LANGUAGE sql STABLE
 RETURN CASE WHEN p_state -> 'signals' ? p_step::text
             THEN pgrelay._value_of(p_run_id, (p_state -> 'signals' -> p_step::text -> 'id')::bigint, NULL) END;
 
--- A view calls functions with its reader's privileges, so this one looks for the input itself.
-CREATE OR REPLACE VIEW pgrelay._workflow_state AS
-SELECT q.workflow_run_id AS run_id, q.workflow_id AS job_id, q.options ->> 'name' COLLATE "C" AS name, q.owner, q.by_admin,
-       (q.options -> 'graph')::bigint AS graph_id, q.options AS state,
-       coalesce((SELECT v.value FROM pgrelay._workflow_value AS v WHERE v.run_id = q.workflow_run_id AND v.task_id = 0),
-                q.payload::jsonb) AS input,
-       q.scheduled_for, q.period, CASE WHEN q.first_run_at IS NULL THEN 'waiting' ELSE 'running' END AS status,
-       q.options #>> '{failure,0}' AS message, NULL::timestamptz AS finished_at
-FROM pgrelay.queue AS q WHERE pgrelay._is_workflow_run(q)
+-- Only one half of the union runs, and a user's half finds its rows by their owner.
+CREATE OR REPLACE VIEW pgrelay._visible_workflow_run AS
+SELECT * FROM pgrelay._workflow_run WHERE (SELECT sees_all FROM pgrelay._viewer())
 UNION ALL
-SELECT r.run_id, r.job_id, r.name, r.owner, r.by_admin, r.graph_id, r.state,
-       coalesce((SELECT v.value FROM pgrelay._workflow_value AS v WHERE v.run_id = r.run_id AND v.task_id = 0), r.input),
-       r.scheduled_for, r.period, r.status, r.message, r.finished_at
-FROM pgrelay._workflow_run AS r
-WHERE (SELECT true FROM pgrelay._workflow_run AS later
-       WHERE later.run_id = r.run_id AND (later.round, later.log_id) > (r.round, r.log_id) LIMIT 1) IS NULL
-  AND (SELECT true FROM pgrelay.queue AS q WHERE q.workflow_run_id = r.run_id AND q.workflow_id IS NOT NULL LIMIT 1) IS NULL;
+SELECT * FROM pgrelay._workflow_run
+WHERE NOT (SELECT sees_all FROM pgrelay._viewer()) AND pgrelay._owns((SELECT name FROM pgrelay._viewer()), owner, by_admin);
+
+-- Each run in its latest round. _listed_workflow_state leaves out the ended runs that the caller may not see.
+-- A view calls functions with its reader's privileges, so these look for the input themselves.
+DO $do$
+DECLARE
+    v_view constant text := $view$
+        CREATE OR REPLACE VIEW %s AS
+        SELECT q.workflow_run_id AS run_id, q.workflow_id AS job_id, q.options ->> 'name' COLLATE "C" AS name, q.owner, q.by_admin,
+               (q.options -> 'graph')::bigint AS graph_id, q.options AS state,
+               coalesce((SELECT v.value FROM pgrelay._workflow_value AS v WHERE v.run_id = q.workflow_run_id AND v.task_id = 0),
+                        q.payload::jsonb) AS input,
+               q.scheduled_for, q.period, CASE WHEN q.first_run_at IS NULL THEN 'waiting' ELSE 'running' END AS status,
+               q.options #>> '{failure,0}' AS message, NULL::timestamptz AS finished_at
+        FROM pgrelay.queue AS q WHERE pgrelay._is_workflow_run(q)
+        UNION ALL
+        SELECT r.run_id, r.job_id, r.name, r.owner, r.by_admin, r.graph_id, r.state,
+               coalesce((SELECT v.value FROM pgrelay._workflow_value AS v WHERE v.run_id = r.run_id AND v.task_id = 0), r.input),
+               r.scheduled_for, r.period, r.status, r.message, r.finished_at
+        FROM %s AS r
+        WHERE (SELECT true FROM pgrelay._workflow_run AS later
+               WHERE later.run_id = r.run_id AND (later.round, later.log_id) > (r.round, r.log_id) LIMIT 1) IS NULL
+          AND (SELECT true FROM pgrelay.queue AS q WHERE q.workflow_run_id = r.run_id AND q.workflow_id IS NOT NULL LIMIT 1) IS NULL
+    $view$;
+BEGIN
+    EXECUTE format(v_view, 'pgrelay._workflow_state', 'pgrelay._workflow_run');
+    EXECUTE format(v_view, 'pgrelay._listed_workflow_state', 'pgrelay._visible_workflow_run');
+END
+$do$;
 
 -- The tasks of a run that are in the queue.
 CREATE OR REPLACE FUNCTION pgrelay._tasks_of(p_run_id bigint) RETURNS TABLE (

@@ -24,7 +24,7 @@ SELECT r.run_id, r.name, r.status,
        to_timestamp(0) + (r.state ->> 'began_us')::float8 * interval '1 microsecond' AS started_at, r.finished_at,
        r.job_id, r.state ->> 'cause' AS cause, r.scheduled_for, (r.state -> 'round')::integer AS attempt,
        CASE WHEN m.manages THEN r.message END AS message
-FROM pgrelay._workflow_state AS r
+FROM pgrelay._listed_workflow_state AS r
 CROSS JOIN LATERAL (
     SELECT (SELECT is_admin FROM viewer) OR pgrelay._owns((SELECT name FROM viewer), r.owner, r.by_admin)
 ) AS m (manages)

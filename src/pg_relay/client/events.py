@@ -15,7 +15,7 @@ _NOT_OPTIONS = {"name", "action_type", "action", "paused", "due", "running", "fa
 
 def channel(db: Database, name: str) -> Row:
     """An unknown name fails with the nearest match."""
-    # The view reads the whole queue only if one of its counts is asked for.
+    # The view counts a whole backlog only if one of its counts is asked for.
     query = """SELECT string_agg(quote_ident(attname), ', ' ORDER BY attnum) AS columns FROM pg_attribute
                WHERE attrelid = 'pgrelay.channels'::regclass
                  AND attname NOT IN ('due', 'running', 'failed')"""

@@ -89,18 +89,20 @@ $$;
 CREATE OR REPLACE FUNCTION pgrelay._find_events(p_channel text, p_state text, p_before bigint, p_limit integer)
 RETURNS bigint[]
 LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off SET enable_seqscan = off AS $$
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off
+SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     v_few constant integer := 5000;
     v_viewer record := pgrelay._viewer();
     v_nodes smallint[] := pgrelay._this_node() || ARRAY(SELECT id FROM pgrelay.node);
     v_leased bigint[] := ARRAY(
-        SELECT l.queue_id FROM pgrelay.lease AS l WHERE p_state IS NOT NULL AND pgrelay._leased_row_state(l.run_id) = p_state);
+        SELECT l.queue_id FROM pgrelay.lease AS l WHERE p_state IS NULL OR pgrelay._leased_row_state(l.run_id) = p_state);
     v_by_id boolean;
     v_ids bigint[];
 BEGIN
-    -- A few events are quickest found by their state, and a page of many by walking down the ids.
-    FOREACH v_by_id IN ARRAY ARRAY[p_state IS NULL, true] LOOP
+    -- A few events are quickest found by their channel and state, and a page of many by walking down the ids.
+    -- No index has an event's owner, since every notify() would pay for it.
+    FOREACH v_by_id IN ARRAY ARRAY[p_channel IS NULL AND p_state IS NULL, true] LOOP
         v_ids := ARRAY(
             WITH event AS NOT MATERIALIZED (
                 SELECT *, pgrelay._is_waiting(q) AS is_waiting FROM pgrelay.queue AS q
@@ -109,54 +111,21 @@ BEGIN
                   AND (v_viewer.sees_all OR pgrelay._owns(v_viewer.name, q.owner, q.by_admin))
                   AND (p_channel IS NULL OR q.channel = p_channel) AND (p_before IS NULL OR q.id < p_before))
             (SELECT id FROM event
-             WHERE CASE WHEN p_state IS NULL THEN true
-                        WHEN p_state = 'running' THEN false
-                        WHEN p_state = 'waiting' THEN node_id = ANY (v_nodes) AND is_waiting
-                        ELSE resolution = p_state AND resolved_at IS NOT NULL END
-             ORDER BY CASE WHEN v_by_id THEN id END DESC LIMIT CASE WHEN v_by_id THEN p_limit ELSE v_few END)
-            UNION ALL
-            SELECT id FROM event WHERE id = ANY (v_leased) AND (p_state <> 'waiting' OR resolution IS NULL));
-        EXIT WHEN v_by_id OR cardinality(v_ids) < v_few;
+             WHERE NOT v_by_id AND coalesce(p_state = 'waiting', true) AND is_waiting AND node_id = ANY (v_nodes)
+             UNION ALL
+             SELECT id FROM event
+             WHERE NOT v_by_id AND coalesce(p_state IN ('failed', 'cancelled'), true) AND resolved_at IS NOT NULL
+               AND (p_state IS NULL OR resolution = p_state)
+             LIMIT v_few)
+            UNION
+            -- As one expression, the state matches no partial index, whose rows would all have to be sorted.
+            (SELECT id FROM event
+             WHERE v_by_id AND (p_state IS NULL OR p_state = CASE WHEN is_waiting THEN 'waiting' ELSE resolution END)
+             ORDER BY id DESC LIMIT p_limit)
+            UNION
+            SELECT id FROM event WHERE id = ANY (v_leased) AND (p_state IS DISTINCT FROM 'waiting' OR resolution IS NULL));
+        EXIT WHEN v_by_id OR p_state = 'running' OR cardinality(v_ids) < v_few;
     END LOOP;
     RETURN ARRAY(SELECT id FROM unnest(v_ids) AS id ORDER BY id DESC LIMIT p_limit);
-END
-$$;
-
--- The counts of the view `channels`, from indexes. Due and failed rows are counted only as far as p_most.
-CREATE OR REPLACE FUNCTION pgrelay._channel_counts(p_names text[], p_most integer)
-RETURNS TABLE (name text, due bigint, running bigint, failed bigint)
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off AS $$
-DECLARE
-    v_viewer record := pgrelay._viewer();
-    v_nodes smallint[] := ARRAY(SELECT pgrelay._this_node() UNION SELECT id FROM pgrelay.node);
-BEGIN
-    RETURN QUERY
-    WITH own AS NOT MATERIALIZED (SELECT * FROM pgrelay.queue AS q WHERE v_viewer.sees_all OR q.owner = v_viewer.name),
-    going AS (
-        SELECT q.channel, count(*) FROM own AS q
-        WHERE q.id = ANY (ARRAY(
-            SELECT queue_id FROM pgrelay.lease WHERE pgrelay._run_status(run_id) = 'running'
-            UNION ALL SELECT id FROM pgrelay.queue WHERE pgrelay._is_workflow_run(queue) AND first_run_at IS NOT NULL))
-        GROUP BY q.channel),
-    just_failed AS MATERIALIZED (
-        SELECT q.channel FROM pgrelay.queue AS q
-        WHERE q.id = ANY (ARRAY(SELECT queue_id FROM pgrelay.lease WHERE pgrelay._leased_row_state(run_id) = 'failed'))
-          AND pgrelay._kind(q) = 'event' AND (v_viewer.sees_all OR q.owner = v_viewer.name))
-    SELECT c.name,
-           (SELECT count(*) FROM (
-                SELECT FROM unnest(v_nodes) AS n (id), pgrelay._due_lines(c.name, n.id) AS head, LATERAL (
-                    SELECT FROM pgrelay.queue AS q
-                    WHERE pgrelay._waits_in(q, head.line, n.id) AND q.run_at <= statement_timestamp()
-                      AND (v_viewer.sees_all OR q.owner = v_viewer.name)
-                    ORDER BY q.run_at LIMIT p_most) AS due
-                LIMIT p_most) AS counted),
-           coalesce(going.count, 0),
-           (SELECT count(*) FROM (
-                SELECT FROM own AS q
-                WHERE q.job_name IS NULL AND q.channel = c.name AND q.resolution = 'failed' AND q.job_id IS NULL
-                ORDER BY q.job_name, q.channel, q.resolved_at LIMIT p_most) AS counted)
-           + (SELECT count(*) FROM just_failed AS f WHERE f.channel = c.name)
-    FROM unnest(p_names) AS c (name) LEFT JOIN going ON going.channel = c.name;
 END
 $$;

@@ -1,28 +1,62 @@
+-- The caller's rows on these channels, counted from indexes. Due and failed rows are counted only as far as p_most,
+-- unless that is NULL.
+CREATE OR REPLACE FUNCTION pgrelay._channel_counts(p_names text[], p_most integer)
+RETURNS TABLE (name text, due bigint, running bigint, failed bigint)
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+DECLARE
+    v_viewer record := pgrelay._viewer();
+    v_nodes smallint[] := ARRAY(SELECT pgrelay._this_node() UNION SELECT id FROM pgrelay.node);
+BEGIN
+    RETURN QUERY
+    WITH own AS NOT MATERIALIZED (SELECT * FROM pgrelay.queue AS q WHERE v_viewer.sees_all OR q.owner = v_viewer.name),
+    going AS (
+        SELECT q.channel, count(*) FROM own AS q
+        WHERE q.id = ANY (ARRAY(
+            SELECT queue_id FROM pgrelay.lease WHERE pgrelay._run_status(run_id) = 'running'
+            UNION ALL SELECT id FROM pgrelay.queue WHERE pgrelay._is_workflow_run(queue) AND first_run_at IS NOT NULL))
+        GROUP BY q.channel),
+    just_failed AS MATERIALIZED (
+        SELECT q.channel FROM pgrelay.queue AS q
+        WHERE q.id = ANY (ARRAY(SELECT queue_id FROM pgrelay.lease WHERE pgrelay._leased_row_state(run_id) = 'failed'))
+          AND pgrelay._kind(q) = 'event' AND (v_viewer.sees_all OR q.owner = v_viewer.name))
+    SELECT c.name,
+           (SELECT count(*) FROM (
+                SELECT FROM unnest(v_nodes) AS n (id), pgrelay._due_lines(c.name, n.id) AS head, LATERAL (
+                    SELECT FROM pgrelay.queue AS q
+                    WHERE pgrelay._waits_in(q, head.line, n.id) AND q.run_at <= statement_timestamp()
+                      AND (v_viewer.sees_all OR q.owner = v_viewer.name)
+                    ORDER BY q.run_at LIMIT p_most) AS due
+                LIMIT p_most) AS counted),
+           coalesce(going.count, 0),
+           (SELECT count(*) FROM (
+                SELECT FROM own AS q
+                WHERE q.job_name IS NULL AND q.channel = c.name AND q.resolution = 'failed' AND q.job_id IS NULL
+                ORDER BY q.job_name, q.channel, q.resolved_at LIMIT p_most) AS counted)
+           + (SELECT count(*) FROM just_failed AS f WHERE f.channel = c.name)
+    FROM unnest(p_names) AS c (name) LEFT JOIN going ON going.channel = c.name;
+END
+$$;
+
 -- The view reads past row-level security, so it filters by the caller behind a security barrier.
 DO $do$
 BEGIN
     EXECUTE format($view$
         CREATE OR REPLACE VIEW pgrelay.channels WITH (security_barrier) AS
-        WITH viewer AS MATERIALIZED (SELECT * FROM pgrelay._viewer())
-        SELECT c.name, c.action_type, CASE WHEN v.is_admin THEN c.action END AS action,
+        WITH viewer AS MATERIALIZED (SELECT * FROM pgrelay._viewer()),
+        usable AS NOT MATERIALIZED (
+            SELECT c.*, v.is_admin FROM pgrelay.channel AS c CROSS JOIN viewer AS v
+            WHERE c.dropped_at IS NULL AND (v.sees_all OR pgrelay._may_send(v.name, c.senders)))
+        SELECT c.name, c.action_type, CASE WHEN c.is_admin THEN c.action END AS action,
                c.paused, c.max_retries, c.retry_delay, c.max_concurrency, c.timeout, c.senders, c.node_restricted,
-               c.batched, coalesce(n.due, 0) AS due, coalesce(n.running, 0) AS running,
-               coalesce(n.failed, 0) AS failed, %s
-        FROM pgrelay.channel AS c CROSS JOIN viewer AS v
+               c.batched, n.due, n.running, n.failed, %s
+        FROM usable AS c
+        -- DISTINCT ON lets the planner drop this join from a query that asks for no count.
         LEFT JOIN (
-            SELECT q.channel,
-                   count(*) FILTER (WHERE pgrelay._is_waiting(q) AND q.run_at <= statement_timestamp()) AS due,
-                   -- A workflow's run has no lease.
-                   count(*) FILTER (WHERE pgrelay._run_status(q.run_id) = 'running'
-                                       OR (pgrelay._kind(q) = 'workflow_run' AND q.first_run_at IS NOT NULL)) AS running,
-                   count(*) FILTER (WHERE pgrelay._kind(q) = 'event'
-                                      AND 'failed' IN (q.resolution, pgrelay._leased_row_state(q.run_id))) AS failed
-            FROM pgrelay.queue AS q
-            WHERE (SELECT sees_all FROM viewer) OR q.owner = (SELECT name FROM viewer)
-            GROUP BY q.channel
-        ) AS n ON n.channel = c.name
-        WHERE c.dropped_at IS NULL AND (v.sees_all OR pgrelay._may_send(v.name, c.senders))
-    $view$, pgrelay._option_columns('{channel}', 'c.options', 'v.is_admin'));
+            SELECT DISTINCT ON (1) name COLLATE "C", due, running, failed
+            FROM pgrelay._channel_counts(ARRAY(SELECT name FROM usable), NULL)
+        ) AS n ON n.name = c.name
+    $view$, pgrelay._option_columns('{channel}', 'c.options', 'c.is_admin'));
 END
 $do$;
 COMMENT ON VIEW pgrelay.channels IS 'The channels that the caller may use, with their options and counts of rows.';
