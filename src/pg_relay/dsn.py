@@ -65,8 +65,9 @@ def resolve(dsn: str) -> Parameters:
 
 
 def resolve_elsewhere(dsn: str) -> Parameters:
-    """As resolve(), for a server that must not be offered PGPASSWORD. A service may still give a password."""
-    return (_NOT_OUR_PASSWORD if "PGPASSWORD" in os.environ else {}) | resolve(dsn)
+    """As resolve(), for a server that must not be offered the password of PGPASSWORD or PGSERVICE."""
+    has_own_service = "service" in parameters_of(dsn) and "PGPASSWORD" not in os.environ
+    return ({} if has_own_service else _NOT_OUR_PASSWORD) | resolve(dsn)
 
 
 def of_server(dsn: str, secrets: Mapping[str, str], database: str | None = None) -> Parameters:

@@ -150,7 +150,9 @@ def test_the_fate_of_a_transaction(status, may_have_crashed, restart, fate):
 
 
 @pytest.mark.sandbox
-def test_an_import_does_not_offer_our_own_password_to_the_server(dsn, managed):
+def test_an_import_does_not_offer_our_own_password_to_the_server(dsn, managed, tmp_path):
     source = f"host=127.0.0.1 port={managed.port} dbname=postgres user={ROLE}"
     arguments = ["import-cron", "--dsn", dsn, "--from", source, "--server", "far"]
-    assert "no password supplied" in CliRunner().invoke(main, arguments, env={"PGPASSWORD": PASSWORD}).output
+    (services := tmp_path / "services").write_text(f"[ours]\npassword={PASSWORD}\n")
+    for env in {"PGPASSWORD": PASSWORD}, {"PGSERVICE": "ours", "PGSERVICEFILE": str(services)}:
+        assert "no password supplied" in CliRunner().invoke(main, arguments, env=env).output
