@@ -68,8 +68,10 @@ def steps(db: Database, run_ids: list[int]) -> dict[int, dict[str, Row]]:
     return found
 
 
-def to_signal(db: Database, run_ids: list[int]) -> list[Row]:
-    """The steps of these runs that wait for a signal which the role may send, each with its run's input."""
+def to_signal(db: Database, name: str, most_runs: int) -> list[Row]:
+    """A workflow's steps that wait for a signal which the role may send, each with its run's input."""
+    query = "SELECT pgrelay._runs_awaiting_signals(%(name)s, %(limit)s::integer) AS ids"
+    run_ids = db.row(query, name=name, limit=most_runs)["ids"]
     query = f"""SELECT r.run_id, r.input, s.* FROM pgrelay.workflow_runs AS r, LATERAL (
                     SELECT step, signal, {_SECONDS} FROM pgrelay._visible_steps(r.run_id, false)
                     WHERE may_signal) AS s

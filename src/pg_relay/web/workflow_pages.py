@@ -34,11 +34,9 @@ def grid(visit: Visit, name: str) -> Grid:
     found = workflows.runs(visit.db, name, visit.optional_number("before"), count + 1)
     shown = found[:count][::-1]
     steps = workflows.steps(visit.db, [run["run_id"] for run in shown])
-    query = "SELECT pgrelay._runs_awaiting_signals(%(name)s, %(limit)s::integer) AS ids"
-    waiting = visit.db.row(query, name=name, limit=_MOST_SIGNALS)["ids"]
     return Grid(
         *(definitions, lay_out(after), shown, steps, shown[0]["run_id"] if found[count:] else None),
-        *(workflows.wanted_input(visit.db, name), workflows.to_signal(visit.db, waiting)),
+        *(workflows.wanted_input(visit.db, name), workflows.to_signal(visit.db, name, _MOST_SIGNALS)),
     )
 
 
