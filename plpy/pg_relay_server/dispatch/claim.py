@@ -24,7 +24,7 @@ MAX_BYTES = 512 * 1024
 # The events that one claim merges into others. A longer backlog takes several claims, before its run starts.
 MAX_MERGED = 5000
 # The most that a Want with is_brief takes. Each row of a workflow adds 0.4 ms to a poll, and another
-# workflow waits up to three polls for a step. Without this, that step was 300 ms late beside 10,000 wide runs.
+# workflow's step waits for three polls. Without this, it was 300 ms late beside 10,000 wide runs.
 BRIEF_ROWS, BRIEF_BYTES = 8, 96 * 1024
 
 

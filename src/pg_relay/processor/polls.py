@@ -228,7 +228,7 @@ class Polls:
         return sweeping
 
     def _sweep_for_steps(self, dealt: list[tuple[Entry, int]]) -> tuple[Round, Sweep] | None:
-        """A poll sweeps after its claims. So it finds the steps that they queue, and saves each one a poll."""
+        """A poll sweeps after its claims. So it finds the steps that they queue, and saves them a poll."""
         may_queue = any(entry.share.lane == WORKFLOW_ROWS for entry, _ in dealt)
         return (Round(), Sweep([STEPS])) if may_queue and not self._context.lines.has_dead_rows else None
 

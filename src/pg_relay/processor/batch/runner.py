@@ -59,7 +59,7 @@ class Batches:
         return self._size(pace) > 1 and (pace.quick or not pace.size)
 
     def _size(self, pace: Pace) -> int:
-        """With more lines due than sessions there is nothing to spread over, so new ones do not start small."""
+        """With more lines due than sessions there is nothing to spread over, so none starts small."""
         many = self._context.lines.due_count > self._context.config.workers
         return pace.size or (self._usual_size if many else 1)
 

@@ -1,10 +1,8 @@
 """One connection, driven through libpq so that any SQL can be run in bounded memory."""
 
 import asyncio
-import fcntl
 import os
 import sys
-import termios
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -269,6 +267,9 @@ class Session:
             self._fail(error)
 
     def _is_backed_up(self) -> bool:
+        import fcntl  # Windows has neither, and doctor loads this module there.
+        import termios
+
         waiting = fcntl.ioctl(self._socket, termios.FIONREAD, bytes(4))
         return int.from_bytes(waiting, sys.byteorder) >= _BACKED_UP_BYTES
 
