@@ -81,6 +81,26 @@ def test_a_batch_gives_way_to_an_application_even_if_its_action_swallows_errors(
     assert column(db, "SELECT DISTINCT status FROM pgrelay.log") == ["ok"]
 
 
+def test_a_batch_gives_way_while_a_poll_is_stalled(db, connect, processor, gate):
+    counters(db, 100)
+    db.execute(f"""
+        CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS $$
+        BEGIN EXECUTE $sql${Gate.WAIT}$sql$; RETURN NEW; END $$;
+        CREATE TRIGGER stall BEFORE INSERT ON pgrelay.lease FOR EACH ROW EXECUTE FUNCTION stall()""")
+    starter, application = connect(autocommit=False), connect(autocommit=False)
+    starter.execute("UPDATE counter SET hits = 0 WHERE id = 1")
+    application.execute("UPDATE counter SET hits = 0 WHERE id = 40")
+    fill(db, "hits", "UPDATE counter SET hits = hits + 1 WHERE id = $1::integer", 60)
+    processor("--workers", 2)
+    wait_for(lambda: value(db, "SELECT count(*) FROM pg_locks WHERE NOT granted"))
+    due_job(db)
+    wait_for(gate.waiting)
+    starter.commit()
+    wait_for(lambda: value(db, "SELECT hits FROM counter WHERE id = 39"))
+    assert gate.waiting()
+    assert column(db, "SELECT DISTINCT status FROM pgrelay.log") == ["ok"]  # An eviction would be audited.
+
+
 def test_events_that_wait_rather_than_compute_fill_their_share_of_the_lane(db, processor):
     fill(db, "sleepy", "SELECT pg_sleep(0.02)", 5000)
     processor("--workers", 16)

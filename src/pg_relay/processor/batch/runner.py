@@ -1,14 +1,16 @@
 """Starting batches, which need no lease and no poll."""
 
+import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 
 from pg_relay.processor.batch.batch import Batch
 from pg_relay.processor.batch.pace import MAX_QUICK_SESSIONS, Pace
 from pg_relay.processor.context import Context
-from pg_relay.processor.postgres.connecting import ANSWER_SECONDS, Server
-from pg_relay.processor.postgres.session import Session, within
+from pg_relay.processor.postgres.connecting import ANSWER_SECONDS, Refused, Server, Unreachable
+from pg_relay.processor.postgres.session import ConnectionLost, Session, SqlError, within
 from pg_relay_server.dispatch.policy.lines import Entry
 from pg_relay_server.dispatch.protocol import Line
 
@@ -36,6 +38,7 @@ class Batches:
         self._quick: set[Batch] = set()
         self._usual_size = 1
         self._checked_at = 0.0
+        self._is_checking = self._has_stand_in = False
 
     @property
     def startable(self) -> int:
@@ -85,6 +88,9 @@ class Batches:
         if self._is_quick(entry):
             self._quick.add(batch)
         context.spawn(self._see_through(batch, entry, pace))
+        if size > 1 and not self._has_stand_in:
+            self._has_stand_in = True
+            context.spawn(self._stand_in(server))
 
     async def _see_through(self, batch: Batch, entry: Entry, pace: Pace) -> None:
         context = self._context
@@ -115,20 +121,37 @@ class Batches:
         started = min((batch.started for batch in self.active if batch.size > 1), default=float("inf"))
         return max(started, self._checked_at) + GIVE_WAY_SECONDS
 
-    async def make_way(self, control: Session) -> None:
+    async def _stand_in(self, server: Server) -> None:
+        """Makes way from a session while a poll keeps the control connection, as on a stalled disk."""
+        pool = self._context.pool
+        while any(batch.size > 1 for batch in self.active):
+            await asyncio.sleep(GIVE_WAY_SECONDS)
+            if time.monotonic() > self.check_at + GIVE_WAY_SECONDS and not self._is_checking:
+                with suppress(Refused, Unreachable):
+                    session = await pool.take_or_open(self._context.server or server)
+                    try:
+                        await self.make_way(session)
+                    except (ConnectionLost, SqlError):
+                        session.close()
+                    pool.put(session)
+        self._has_stand_in = False
+
+    async def make_way(self, session: Session) -> None:
         """Cancels batches that wait for a lock. With their earlier events' locks, they could deadlock."""
         self._checked_at = time.monotonic()
         before = self._checked_at - GIVE_WAY_SECONDS
         slow = {batch.pid: batch for batch in self.active if batch.is_shared and batch.started <= before}
-        if not slow:
+        if not slow or self._is_checking:
             return
+        self._is_checking = True
         for batch in slow.values():
             batch.checked.clear()
         cancelled = set(slow)
         try:
-            reply = await within(ANSWER_SECONDS, control, _CANCEL_IF_WAITING, " ".join(map(str, slow)))
+            reply = await within(ANSWER_SECONDS, session, _CANCEL_IF_WAITING, " ".join(map(str, slow)))
             cancelled = set(map(int, (reply.value or b"").split()))
         finally:
+            self._is_checking = False
             for pid, batch in slow.items():
                 batch.cancels += pid in cancelled
                 batch.checked.set()
