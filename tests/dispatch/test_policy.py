@@ -1,5 +1,7 @@
 """Dispatch's decisions, with no database: times are passed in, and changes come out."""
 
+import json
+
 import pytest
 
 from pg_relay_server.dispatch import protocol, wire
@@ -98,3 +100,13 @@ def test_a_poll_reads_back_as_it_was_written_and_ignores_what_it_does_not_know()
     results = Result("error", "boom", final=True), protocol.OK, Result("ok", output="null")
     poll = Poll("id", reports=[Report(1, result) for result in results])
     assert wire.read_poll(wire.write(poll) | {"newer": 1}).reports == poll.reports
+
+
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_runs_read_back_as_they_were_written_whatever_they_share(count):
+    runs = [
+        protocol.Run(number, 7, "chan", "adhoc", 1, payload=payload, settings={"app.flag": flag})
+        for number, (payload, flag) in enumerate([("a", 1), (None, True), ("a", 1.0)][:count])
+    ]
+    answer = wire.read_answer(json.loads(json.dumps(wire.write(protocol.Answer(0, runs)))))
+    assert repr(answer.runs) == repr(runs)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 VERSION = 3
@@ -143,6 +144,11 @@ FAILED_CHECK = "RL020"
 """The SQLSTATE of a run that p_fail_on_rows has failed."""
 MAX_POSTPONE_SECONDS = 366 * 86400
 MAX_OUTPUT_BYTES = 1024 * 1024
+
+
+@lru_cache(maxsize=1)  # Most tasks return None, and making a Result takes 1 µs.
+def success(output: str | None) -> Result:
+    return OK if output is None else Result("ok", output=output)
 
 
 class Report(NamedTuple):

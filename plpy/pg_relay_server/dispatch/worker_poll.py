@@ -15,6 +15,7 @@ from pg_relay_server.dispatch.protocol import (
     Poll,
     Report,
     Result,
+    success,
 )
 from pg_relay_server.dispatch.store import worker_backends
 from pg_relay_server.dispatch.store.statement import Record
@@ -54,7 +55,7 @@ def _checked(said: Result) -> Result:
     if said is OK:
         return said
     if said.output is not None:
-        return _success(said.output)
+        return _checked_output(said.output)
     delay = said.retry_after_seconds
     if said.status not in _STATUSES or not 0 <= (delay or 0) <= MAX_POSTPONE_SECONDS:
         raise ValueError("a worker cannot report this result")
@@ -71,14 +72,14 @@ def _checked(said: Result) -> Result:
     )
 
 
-def _success(output: object) -> Result:
+def _checked_output(output: object) -> Result:
     if not isinstance(output, str) or not output.isascii() or "\0" in output:
         raise ValueError("a worker cannot report this output")
     if len(output) > MAX_OUTPUT_BYTES:
         return Result(
             "error", f"the output has {len(output)} bytes; the limit is 1 MiB (1048576)", final=True
         )
-    return Result("ok", output=output)
+    return success(output)
 
 
 def _text(value: object) -> str:

@@ -6,7 +6,7 @@ import psycopg
 
 from pg_relay.processor.notices import MAX_MESSAGE_CHARACTERS
 from pg_relay.tasks.handler import Discard, Output, Retry, check_returned
-from pg_relay_server.dispatch.protocol import MAX_POSTPONE_SECONDS, OK, Result
+from pg_relay_server.dispatch.protocol import MAX_POSTPONE_SECONDS, Result, success
 from pg_relay_server.dispatch.wire import in_ascii
 
 # Audits a success from inside its own transaction. It gives no row if the run has lost its lease.
@@ -15,9 +15,7 @@ FINISH = "SELECT true WHERE pgrelay.finish(CAST(%(run_id)s AS bigint), p_output 
 
 def of_return(value: object) -> Result:
     check_returned(value)
-    if not isinstance(value, Output):
-        return OK
-    return Result("ok", output=in_ascii(value))
+    return success(in_ascii(value) if isinstance(value, Output) else None)
 
 
 def finish_arguments(run_id: int, returned: object) -> dict[str, int | str | None]:
