@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import cached_property
 from typing import TypeVar
 
 from pg_relay.processor.context import Context
@@ -66,9 +67,12 @@ class Attempt:
         self.poll_seconds = 0.0
         """On another server, how long it waited for a poll to attach its session. Infinite while it waits."""
         self.aborted: Result | None = None
-        self.notices = Notices()
         self._task: asyncio.Task[object] | None = None
         self._timer: asyncio.TimerHandle | None = None
+
+    @cached_property
+    def notices(self) -> Notices:
+        return Notices()
 
     @property
     def is_overdue(self) -> bool:

@@ -14,9 +14,12 @@ $$;
 
 -- Whether it is a worker channel that the role may claim from.
 CREATE OR REPLACE FUNCTION pgrelay._may_work(p_role text, p_channel pgrelay.channel) RETURNS boolean
-LANGUAGE sql STABLE
-RETURN p_channel.action_type = 'worker' AND pgrelay._may_send(p_role, CASE WHEN p_channel.options ? 'workers'
-    THEN ARRAY(SELECT jsonb_array_elements_text(p_channel.options -> 'workers')) END);
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN  -- In SQL it could not be inlined, and every poll would spend 0.06 ms on planning it.
+    RETURN p_channel.action_type = 'worker' AND (p_channel.options ? 'workers' IS NOT TRUE
+        OR pgrelay._may_send(p_role, ARRAY(SELECT jsonb_array_elements_text(p_channel.options -> 'workers'))));
+END
+$$;
 
 -- Raises unless the caller may claim from each of these as a worker.
 CREATE OR REPLACE FUNCTION pgrelay._check_worker_channels(p_channels text[]) RETURNS void
