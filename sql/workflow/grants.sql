@@ -24,7 +24,8 @@ TO PUBLIC;
 -- A step's p_senders may name any role.
 GRANT EXECUTE ON FUNCTION pgrelay.signal_workflow TO PUBLIC;
 GRANT EXECUTE ON FUNCTION
-    pgrelay.schedule_workflow, pgrelay.start_workflow, pgrelay.retry_workflow, pgrelay.cancel_workflow
+    pgrelay.schedule_workflow, pgrelay.start_workflow, pgrelay.retry_workflow, pgrelay.cancel_workflow,
+    pgrelay._steps_by_name
 TO pgrelay_admin, pgrelay_user;
 GRANT SELECT ON pgrelay.workflows, pgrelay.workflow_runs, pgrelay.workflow_steps
 TO pgrelay_admin, pgrelay_user, pgrelay_monitor;

@@ -41,6 +41,14 @@ def apply(cli, tmp_path, monkeypatch):
     return apply
 
 
+def test_a_file_may_tune_the_queue_table(apply, db):
+    apply(job("a") + "ALTER TABLE pgrelay.queue SET (fillfactor = 80);")
+    assert value(
+        db, "SELECT 'fillfactor=80' = ANY (reloptions) FROM pg_class WHERE oid = 'pgrelay.queue'::regclass"
+    )
+    assert names(db) == ["a"]
+
+
 def test_every_option_survives_export_and_apply(cli, apply, db, role, server, template):
     user, worker = role("pgrelay_user"), role()
     db.execute(EVERY_OPTION.replace(":user", user).replace(":worker", worker))

@@ -82,6 +82,7 @@ MAY = [
     ([ANYONE], "EXECUTE", "step input output set_output item _answer_condition _checked_item _list_items"),
     ([ANYONE], "EXECUTE", "signal_workflow"),
     ([ADMIN, USER], "EXECUTE", "schedule_workflow start_workflow retry_workflow cancel_workflow"),
+    ([ADMIN, USER], "EXECUTE", "_steps_by_name"),
     ([ADMIN, USER, MONITOR], "SELECT", "workflows workflow_runs workflow_steps"),
     ([ADMIN, USER, MONITOR], "EXECUTE", "_visible_steps _find_workflow_runs _find_items _workflow_run_of"),
     ([ADMIN, USER, MONITOR], "EXECUTE", "_runs_awaiting_signals"),

@@ -69,3 +69,12 @@ SELECT r.run_id, s.step, s.item, s.status, s.attempt, s.started_at, s.finished_a
 FROM pgrelay.workflow_runs AS r CROSS JOIN LATERAL pgrelay._visible_steps(r.run_id) AS s;
 COMMENT ON VIEW pgrelay.workflow_steps IS
     'A row for each step of each run, and after that of a step with p_for_each, one for each of its items.';
+
+-- The steps of these workflows, by name. `pg_relay apply` keeps a cursor on this while its files run. One on the view
+-- would make them fail to alter or index pgrelay.queue.
+CREATE OR REPLACE FUNCTION pgrelay._steps_by_name(p_names text[]) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT jsonb_object_agg(w.name, w.steps) FROM pgrelay.workflows AS w WHERE w.name = ANY (p_names));
+END
+$$;

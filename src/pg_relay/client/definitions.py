@@ -43,8 +43,7 @@ _DEFINITIONS = """
     SELECT *, {steps} AS steps FROM found"""
 _STEPS = """
     CASE WHEN subject = 'workflow' THEN (
-        SELECT jsonb_object_agg(w.name, w.steps) FROM pgrelay.workflows AS w
-        WHERE w.name = ANY (ARRAY(SELECT name FROM found WHERE subject = 'workflow'))) -> name END"""
+        SELECT pgrelay._steps_by_name(array_agg(name)) FROM found WHERE subject = 'workflow') -> name END"""
 
 
 @dataclass(frozen=True)
