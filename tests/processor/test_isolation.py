@@ -86,7 +86,9 @@ def test_a_batch_gives_way_while_a_poll_is_stalled(db, connect, processor, gate)
     db.execute(f"""
         CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS $$
         BEGIN EXECUTE $sql${Gate.WAIT}$sql$; RETURN NEW; END $$;
-        CREATE TRIGGER stall BEFORE INSERT ON pgrelay.lease FOR EACH ROW EXECUTE FUNCTION stall()""")
+        CREATE TRIGGER stall BEFORE INSERT ON pgrelay.lease FOR EACH ROW EXECUTE FUNCTION stall();
+        CREATE FUNCTION unnest(integer[]) RETURNS integer LANGUAGE sql RETURN 0  -- It must not be called.
+        """)
     starter, application = connect(autocommit=False), connect(autocommit=False)
     starter.execute("UPDATE counter SET hits = 0 WHERE id = 1")
     application.execute("UPDATE counter SET hits = 0 WHERE id = 40")

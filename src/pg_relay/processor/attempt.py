@@ -166,6 +166,7 @@ class Attempt:
             remote = self.context.remote(run.server, Target(*run.target))
             return await remote.open_session(run.login_kind, urgent=urgent)
         if self.run.session_kind == POOLED:
+            # An urgent run may have the session that its claim left idle. With no inline lane, any run may.
             kept = min(self.context.config.workers, KEPT_FOR_INLINE)
             return await self.context.pool.take_or_open(self.server, urgent=urgent, leaving=kept)
         # A process may always have its first few connections, but the pool's are no use to a login.

@@ -111,7 +111,7 @@ class Polls:
         told.reports, self._deferred = told.reports + self._deferred, []
         dealt, self._dealt = sorted(self._dealt.items(), key=lambda each: each[0].turn), Counter()
         offered = self._sessions_for(dealt, told)
-        sweeping = self._sweep_to_ask(server) or self._sweep_for_steps(dealt)
+        sweeping = None if context.stopping or self._burst_us else self._sweep_to_ask(dealt, server)
         poll = self._question(told, dealt, offered, sweeping and sweeping[1])
         context.poll_wanted, context.recovery_wanted = bool(context.outbox), False
         try:
@@ -224,7 +224,7 @@ class Polls:
                 by_session[run.session_pid].append(run)
         for pid, runs in by_session.items():
             self._runs.launch(runs, dealt[runs[0].want][0], server, offered.pop(pid))
-        for run in answer.runs:  # These come second, so that a source with a session has no urgent run.
+        for run in answer.runs:  # Launched last, since only a source's first run may borrow a connection.
             if not run.session_pid:
                 self._runs.launch([run], dealt[run.want][0], server, None)
         for session in offered.values():
@@ -235,22 +235,20 @@ class Polls:
         for run_id in self._runs.active.keys() & answer.to_abort:
             self._runs.active[run_id].give_up()
 
-    def _sweep_to_ask(self, server: Server) -> tuple[Round, Sweep] | None:
+    def _sweep_to_ask(self, dealt: list[tuple[Entry, int]], server: Server) -> tuple[Round, Sweep] | None:
         """An index scan cannot stop partway through dead rows, so a slow sweep goes to a session instead.
 
         On the control connection, each 100,000 of them would hold up every launch for 17 ms.
         """
         context = self._context
-        sweeping = None if context.stopping or self._burst_us else context.sweeps.take(time.monotonic())
+        sweeping = context.sweeps.take(time.monotonic())
         if sweeping and sweeping[0].is_slow and context.config.max_sessions:
             context.spawn(self._sweep_on_session(*sweeping, server))
             return None
+        may_queue_steps = any(entry.share.lane == WORKFLOW_ROWS for entry, _ in dealt)
+        if not sweeping and may_queue_steps and not context.lines.has_dead_rows:
+            return Round(), Sweep([STEPS])  # A sweep follows the claims, so this saves those steps a poll.
         return sweeping
-
-    def _sweep_for_steps(self, dealt: list[tuple[Entry, int]]) -> tuple[Round, Sweep] | None:
-        """A poll sweeps after its claims. So it finds the steps that they queue, and saves them a poll."""
-        may_queue = any(entry.share.lane == WORKFLOW_ROWS for entry, _ in dealt)
-        return (Round(), Sweep([STEPS])) if may_queue and not self._context.lines.has_dead_rows else None
 
     async def _sweep_on_session(self, round_: Round, sweep: Sweep, server: Server) -> None:
         context, duties = self._context, self._duties

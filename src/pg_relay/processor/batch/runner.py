@@ -10,7 +10,7 @@ from pg_relay.processor.batch.batch import Batch
 from pg_relay.processor.batch.pace import MAX_QUICK_SESSIONS, Pace
 from pg_relay.processor.context import Context
 from pg_relay.processor.postgres.connecting import ANSWER_SECONDS, Refused, Server, Unreachable
-from pg_relay.processor.postgres.session import ConnectionLost, Session, SqlError, within
+from pg_relay.processor.postgres.session import ConnectionLost, Session, SqlError, array, within
 from pg_relay_server.dispatch.policy.lines import Entry
 from pg_relay_server.dispatch.protocol import Line
 
@@ -18,15 +18,17 @@ from pg_relay_server.dispatch.protocol import Line
 GIVE_WAY_SECONDS = 0.03
 # A new backend costs as much as hundreds of events. Many at once would make jobs late.
 MAX_OPENING = 2
-# A batch takes no new event after this long. One that is still running is waiting, and uses no CPU.
+# The server starts no event of a batch after this long. So an older batch is waiting, and is not quick.
 STUCK_SECONDS = 0.1
 
 # A cancel, because an action's EXCEPTION WHEN OTHERS would swallow a lock_timeout and report success.
+# A session has the database's search_path, so every name is qualified.
 _CANCEL_IF_WAITING = """
-    SELECT string_agg(a.pid::text, ' ')
-    FROM unnest(string_to_array($1, ' ')::integer[]) AS p (pid), pg_stat_get_activity(p.pid) AS a
-    WHERE CASE WHEN a.wait_event_type = 'Lock' AND a.wait_event <> 'extend'
-               THEN pg_cancel_backend(a.pid) END"""
+    SELECT pg_catalog.string_agg(a.pid::pg_catalog.text, ' ')
+    FROM pg_catalog.unnest($1::integer[]) AS p (pid), pg_catalog.pg_stat_get_activity(p.pid) AS a
+    WHERE CASE WHEN a.wait_event_type OPERATOR(pg_catalog.=) 'Lock'
+                AND a.wait_event OPERATOR(pg_catalog.<>) 'extend'
+               THEN pg_catalog.pg_cancel_backend(a.pid) END"""
 
 
 class Batches:
@@ -126,7 +128,8 @@ class Batches:
         pool = self._context.pool
         while any(batch.size > 1 for batch in self.active):
             await asyncio.sleep(GIVE_WAY_SECONDS)
-            if time.monotonic() > self.check_at + GIVE_WAY_SECONDS and not self._is_checking:
+            is_overdue = time.monotonic() > self.check_at + GIVE_WAY_SECONDS and not self._is_checking
+            if is_overdue and any(batch.is_shared for batch in self.active):
                 with suppress(Refused, Unreachable):
                     session = await pool.take_or_open(self._context.server or server)
                     try:
@@ -148,7 +151,7 @@ class Batches:
             batch.checked.clear()
         cancelled = set(slow)
         try:
-            reply = await within(ANSWER_SECONDS, session, _CANCEL_IF_WAITING, " ".join(map(str, slow)))
+            reply = await within(ANSWER_SECONDS, session, _CANCEL_IF_WAITING, array(map(str, slow)))
             cancelled = set(map(int, (reply.value or b"").split()))
         finally:
             self._is_checking = False

@@ -193,9 +193,9 @@ class Session:
         if self.closed:
             return
         self.closed, self._reason = True, reason
-        self._loop.remove_reader(self._socket)
-        self._loop.remove_writer(self._socket)
-        if not self._is_in_thread:
+        if not self._is_in_thread:  # There libpq may have closed the socket, whose number is then reused.
+            self._loop.remove_reader(self._socket)
+            self._loop.remove_writer(self._socket)
             self._pgconn.finish()
         if self._is_shared:
             os.close(self._socket)
@@ -230,7 +230,7 @@ class Session:
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 
-    def _fail(self, error: Exception) -> None:
+    def _fail(self, error: BaseException) -> None:
         said = self._error.message if self._error and self._waiter else self._reason
         self.close(said or " ".join(str(error).split()))
 
@@ -288,14 +288,14 @@ class Session:
             self._pgconn.is_busy()
 
     def _received(self, thread: asyncio.Future[None]) -> None:
+        if error := thread.exception():
+            self._fail(error)
         self._is_in_thread = False
         if self.closed:
-            thread.exception()  # Or asyncio would log it.
             self._pgconn.finish()
             return
+        self._loop.add_reader(self._socket, self._read)
         try:
-            thread.result()
-            self._loop.add_reader(self._socket, self._read)
             self._flush()
             self._take_results()
         except psycopg.OperationalError as error:
