@@ -101,8 +101,12 @@ def test_the_month_does_not_close_without_a_night_that_failed(db, as_typed, mail
     assert (value(db, "SELECT healthy FROM pgrelay.health()"), statuses(db, close)) == (False, [])
 
     call(db, "retry_workflow", failed)
-    assert wait_for(lambda: statuses(db, close)) == ["ok"]
-    assert column(db, "SELECT pgrelay.covered('nightly', month) FROM etl.closed") == [True]
+    caught_up = "SELECT max(upper(month)) = date_trunc('month', now(), 'Europe/Berlin') FROM etl.closed"
+    wait_for(lambda: value(db, caught_up))
+    closed = column(db, "SELECT pgrelay.covered('nightly', month) FROM etl.closed")
+    assert len(closed) > 1  # A month has begun within those 40 days, and has a run of its own.
+    assert all(closed)
+    wait_for(lambda: statuses(db, close) == ["ok"] * len(closed))
     assert column(db, "SELECT kind FROM pgrelay.problems") == []
 
 

@@ -7,6 +7,7 @@ DATABASES = {
     "default": {"ENGINE": "django.db.backends.postgresql", "NAME": os.environ.get("PGDATABASE", "shop")}
 }
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+DEBUG = True
 ALLOWED_HOSTS = ["localhost", "127.0.0.1"]
 EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
 ROOT_URLCONF = "shop.urls"
