@@ -1,5 +1,7 @@
 """A poll writes a bounded number of rows and bytes whatever is waiting, and later polls do the rest."""
 
+import signal
+
 import pytest
 
 from tests.jobs import Gate, call, column, value
@@ -9,6 +11,7 @@ from tests.workflow.helpers import ended, note, register, seen, start, step, ste
 # A pass over 100 due rows may queue 220 tasks, and one over a single run 22.
 MOST_ROWS = 350
 TASKS = "SELECT count(*) FROM pgrelay.queue WHERE options ? 'phase'"
+POLLER = "SELECT state FROM pg_stat_activity WHERE pid = (SELECT backend_pid FROM pgrelay.processor)"
 
 
 @pytest.fixture
@@ -60,15 +63,20 @@ def test_many_runs_start_a_part_at_a_time_and_a_stop_leaves_no_task_waiting(
     db, gate, most_written, processor
 ):
     job = register(db, *WIDE[:10], max_runs=1)
-    processor("--detached-workers", 4)
+    process = processor("--detached-workers", 4)
     start_many(db, 400)
     wait_for(lambda: not column(db, "SELECT id FROM pgrelay.queue WHERE workflow_id > 0 AND run_at < now()"))
     call(db, "alter_job", "flow", '{"max_runs": 400}')
     wait_for(lambda: value(db, TASKS) == 4000)
     assert statuses(db) == {"running": 400}
-    with db.transaction():
-        assert call(db, "stop_job", "flow")
-        assert value(db, f"{TASKS} AND run_id IS NULL") == 0
+    process.send_signal(signal.SIGSTOP)  # A stop leaves to a later pass the tasks that a claim has locked.
+    try:
+        wait_for(lambda: value(db, POLLER) == "idle")
+        with db.transaction():
+            assert call(db, "stop_job", "flow")
+            assert value(db, f"{TASKS} AND run_id IS NULL") == 0
+    finally:
+        process.send_signal(signal.SIGCONT)
     wait_for(lambda: statuses(db) == {"cancelled": 400})
     assert value(db, "SELECT count(*) FROM pgrelay.log WHERE queue_id = %s", job) == 400
     assert most_written().rows < MOST_ROWS
