@@ -156,7 +156,7 @@ class Loop:
             self._polls.deal(self.context.server)
 
     async def _serve(self, control: Session, server: Server) -> None:
-        context, polls, loop = self.context, self._polls, asyncio.get_running_loop()
+        context, polls, give_way = self.context, self._polls, self._batches.give_way
         self._floods = Floods()
         await polls.resume(control, server)
         while True:
@@ -172,8 +172,8 @@ class Loop:
                 if self._aborted_at is not None:
                     self._abort()
                 self._deal()
-            if time.monotonic() >= self._batches.check_at:
-                await self._batches.make_way(control)
+            if time.monotonic() >= give_way.check_at:
+                await give_way.check(control)
             if time.monotonic() >= context.tidy_at and not context.stopping:
                 has_more = await self._duties.tidy(control, server)
                 context.tidy_at = time.monotonic() + (0 if has_more else TIDY_SECONDS)
@@ -182,10 +182,10 @@ class Loop:
                 return
             if polls.has_dealt:  # Its poll leaves first, and new runs begin while the server answers.
                 continue
-            alarm = min(polls.next_at, self._batches.check_at, self._floods.due_at)
+            alarm = min(polls.next_at, give_way.check_at, self._floods.due_at)
             if not context.stopping:
                 alarm = min(alarm, context.tidy_at, context.lines.next_timer_at)
-            timer = loop.call_later(max(alarm - time.monotonic(), 0), context.wake.set)
+            timer = asyncio.get_running_loop().call_later(max(alarm - time.monotonic(), 0), context.wake.set)
             await context.wake.wait()
             timer.cancel()
 

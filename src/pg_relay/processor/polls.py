@@ -4,7 +4,6 @@ import json
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from math import ceil
 
 from pg_relay.processor.batch.runner import Batches
@@ -14,7 +13,7 @@ from pg_relay.processor.duties import Duties
 from pg_relay.processor.lookouts import Lookouts
 from pg_relay.processor.outbox import Outbox, storable_json
 from pg_relay.processor.poll_times import PollTimes
-from pg_relay.processor.postgres.connecting import ANSWER_SECONDS, Refused, Server, Unreachable
+from pg_relay.processor.postgres.connecting import ANSWER_SECONDS, Server
 from pg_relay.processor.postgres.session import ConnectionLost, Session, SqlError, within
 from pg_relay.processor.runs import EARLY_PREFETCH, Runs
 from pg_relay_server.dispatch import wire
@@ -253,14 +252,13 @@ class Polls:
     async def _sweep_on_session(self, round_: Round, sweep: Sweep, server: Server) -> None:
         context, duties = self._context, self._duties
         poll = Poll(context.processor_id, duties.abilities, duties.last_resorts, sweep=sweep)
-        with suppress(Refused, Unreachable):
-            session, asked_at = await context.pool.take_or_open(server), time.monotonic()
-            try:
-                answer = await self._ask(session, server, poll, _SWEEP_SECONDS)
-                self._swept(round_, answer, Clock(asked_at, answer.now_us))
-            except (ConnectionLost, SqlError):
-                session.close()
-            context.pool.put(session)
+
+        async def ask(session: Session) -> None:
+            asked_at = time.monotonic()
+            answer = await self._ask(session, server, poll, _SWEEP_SECONDS)
+            self._swept(round_, answer, Clock(asked_at, answer.now_us))
+
+        await context.pool.lend(server, ask)
         if round_.is_asking:
             round_.failed()
         context.wake.set()

@@ -30,11 +30,11 @@ from pg_relay.processor.postgres.session import (
     ConnectionLost,
     Session,
     SqlError,
-    call_or_close,
     cancel,
     collect,
     diagnostic,
     literal,
+    within,
 )
 from pg_relay_server.dispatch.policy.lines import Clock, Entry, recent_position
 from pg_relay_server.dispatch.policy.rows import WORKFLOWS
@@ -83,7 +83,7 @@ class Batch:
         self.cancels = 0
         """Requests to give way that were sent to its session."""
         self.checked = asyncio.Event()
-        """Clear while `make_way` may be sending it a cancel."""
+        """Clear while `GiveWay.check` may be sending it a cancel."""
         self.checked.set()
         self._entry, self._pace, self._channel = entry, pace, entry.line.channel
         self._context = context
@@ -275,13 +275,14 @@ class Batch:
         self._context.outbox.lost_batches.append(read(LostBatch, self._taken, pid=session.pid, result=result))
 
     async def _end_backend(self, session: Session) -> None:
-        """Waits for the backend to go, because only then are its rows unlocked."""
-        try:
-            other = await self._context.pool.take_or_open(self._server)
-        except (Unreachable, Refused):
-            return  # client_connection_check_interval ends it.
-        await call_or_close(ANSWER_SECONDS, other, _END_BACKEND, str(session.pid), str(session.started_us))
-        self._context.pool.put(other)
+        """Waits for the backend to go, because only then are its rows unlocked.
+
+        If that cannot be done, client_connection_check_interval ends it.
+        """
+        backend = str(session.pid), str(session.started_us)
+        await self._context.pool.lend(
+            self._server, lambda other: within(ANSWER_SECONDS, other, _END_BACKEND, *backend)
+        )
 
     async def _back_off(self, problem: str, reason: str) -> None:
         self._context.complain(problem, reason)

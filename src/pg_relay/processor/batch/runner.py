@@ -1,34 +1,21 @@
 """Starting batches, which need no lease and no poll."""
 
-import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 
 from pg_relay.processor.batch.batch import Batch
+from pg_relay.processor.batch.give_way import GiveWay
 from pg_relay.processor.batch.pace import MAX_QUICK_SESSIONS, Pace
 from pg_relay.processor.context import Context
-from pg_relay.processor.postgres.connecting import ANSWER_SECONDS, Refused, Server, Unreachable
-from pg_relay.processor.postgres.session import ConnectionLost, Session, SqlError, array, within
+from pg_relay.processor.postgres.connecting import Server
 from pg_relay_server.dispatch.policy.lines import Entry
 from pg_relay_server.dispatch.protocol import Line
 
-# How often a batch of several events that is still running is asked whether it is waiting for a lock.
-GIVE_WAY_SECONDS = 0.03
 # A new backend costs as much as hundreds of events. Many at once would make jobs late.
 MAX_OPENING = 2
 # The server starts no event of a batch after this long. So an older batch is waiting, and is not quick.
 STUCK_SECONDS = 0.1
-
-# A cancel, because an action's EXCEPTION WHEN OTHERS would swallow a lock_timeout and report success.
-# A session has the database's search_path, so every name is qualified.
-_CANCEL_IF_WAITING = """
-    SELECT pg_catalog.string_agg(a.pid::pg_catalog.text, ' ')
-    FROM pg_catalog.unnest($1::integer[]) AS p (pid), pg_catalog.pg_stat_get_activity(p.pid) AS a
-    WHERE CASE WHEN a.wait_event_type OPERATOR(pg_catalog.=) 'Lock'
-                AND a.wait_event OPERATOR(pg_catalog.<>) 'extend'
-               THEN pg_catalog.pg_cancel_backend(a.pid) END"""
 
 
 class Batches:
@@ -39,8 +26,7 @@ class Batches:
         self.active: set[Batch] = set()
         self._quick: set[Batch] = set()
         self._usual_size = 1
-        self._checked_at = 0.0
-        self._is_checking = self._has_stand_in = False
+        self.give_way = GiveWay(context, self.active)
 
     @property
     def startable(self) -> int:
@@ -90,9 +76,8 @@ class Batches:
         if self._is_quick(entry):
             self._quick.add(batch)
         context.spawn(self._see_through(batch, entry, pace))
-        if size > 1 and not self._has_stand_in:
-            self._has_stand_in = True
-            context.spawn(self._stand_in(server))
+        if size > 1:
+            self.give_way.watch(server)
 
     async def _see_through(self, batch: Batch, entry: Entry, pace: Pace) -> None:
         context = self._context
@@ -116,45 +101,3 @@ class Batches:
             context.want_poll()
         self._deal()
         context.wake.set()
-
-    @property
-    def check_at(self) -> float:
-        """When `make_way` is next due."""
-        started = min((batch.started for batch in self.active if batch.size > 1), default=float("inf"))
-        return max(started, self._checked_at) + GIVE_WAY_SECONDS
-
-    async def _stand_in(self, server: Server) -> None:
-        """Makes way from a session while a poll keeps the control connection, as on a stalled disk."""
-        pool = self._context.pool
-        while any(batch.size > 1 for batch in self.active):
-            await asyncio.sleep(GIVE_WAY_SECONDS)
-            is_overdue = time.monotonic() > self.check_at + GIVE_WAY_SECONDS and not self._is_checking
-            if is_overdue and any(batch.is_shared for batch in self.active):
-                with suppress(Refused, Unreachable):
-                    session = await pool.take_or_open(self._context.server or server)
-                    try:
-                        await self.make_way(session)
-                    except (ConnectionLost, SqlError):
-                        session.close()
-                    pool.put(session)
-        self._has_stand_in = False
-
-    async def make_way(self, session: Session) -> None:
-        """Cancels batches that wait for a lock. With their earlier events' locks, they could deadlock."""
-        self._checked_at = time.monotonic()
-        before = self._checked_at - GIVE_WAY_SECONDS
-        slow = {batch.pid: batch for batch in self.active if batch.is_shared and batch.started <= before}
-        if not slow or self._is_checking:
-            return
-        self._is_checking = True
-        for batch in slow.values():
-            batch.checked.clear()
-        cancelled = set(slow)
-        try:
-            reply = await within(ANSWER_SECONDS, session, _CANCEL_IF_WAITING, array(map(str, slow)))
-            cancelled = set(map(int, (reply.value or b"").split()))
-        finally:
-            self._is_checking = False
-            for pid, batch in slow.items():
-                batch.cancels += pid in cancelled
-                batch.checked.set()

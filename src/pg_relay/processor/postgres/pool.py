@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
 from pg_relay.processor.postgres.allowance import FIRST_FEW, Idle
@@ -82,6 +82,16 @@ class Pool:
         for session in self.take(1, 0 if urgent else leaving):
             return session
         return await server.open_session(urgent=urgent)
+
+    async def lend(self, server: Server, chore: Callable[[Session], Awaitable[object]]) -> None:
+        """Does a chore of our own on a session. If none can be had, or it fails, the chore is left undone."""
+        with suppress(Refused, Unreachable):
+            session = await self.take_or_open(server)
+            try:
+                await chore(session)
+            except (ConnectionLost, SqlError):
+                session.close()
+            self.put(session)
 
     def put(self, session: Session) -> None:
         if session.opened_at < max(time.monotonic() - LIFETIME_SECONDS, self._defaults_changed_at):
