@@ -117,7 +117,7 @@ def suits_batches(sql: str) -> bool:
     """
     if mentions_analyze(sql):
         return False
-    for statement in _statements(sql):
+    for statement in _statements(sql, whole=True):
         code = [statement]
         if statement[0].key == "DO":  # Its string is code.
             code += [list(_tokens(token.content)) for token in statement if token.key == _STRING]
@@ -133,7 +133,7 @@ def mentions_analyze(sql: str) -> bool:
 
 def clusters_every_table(sql: str) -> bool:
     """Whether this is a CLUSTER that names no table."""
-    keys = [token.key for token in next(_statements(sql), [])]
+    keys = [token.key for token in next(_statements(sql, whole=True), [])]
     return keys[:1] == ["CLUSTER"] and keys[-1] in ("CLUSTER", "VERBOSE", ")")
 
 
@@ -143,7 +143,7 @@ def has_parameter(sql: str) -> bool:
 
 def hides_payload(sql: str) -> bool:
     """Whether $1 is used in the code of a DO block, which has no parameters."""
-    blocks = (statement for statement in _statements(sql) if statement[0].key == "DO")
+    blocks = (statement for statement in _statements(sql, whole=True) if statement[0].key == "DO")
     for code in (token.content for block in blocks for token in block if token.key == _STRING):
         if ("$", "1") in pairwise(token.key for token in _tokens(code)):
             return True
@@ -160,8 +160,12 @@ def _notifies_or_sets_constraints(tokens: list[_Token]) -> bool:
     )
 
 
-def _statements(sql: str, *, backslashes_escape: bool = False) -> Iterator[list[_Token]]:
-    """A semicolon ends a statement, unless it is in parentheses (CREATE RULE) or a BEGIN ATOMIC body."""
+def _statements(sql: str, *, whole: bool = False, backslashes_escape: bool = False) -> Iterator[list[_Token]]:
+    """A semicolon ends a statement, unless it is in parentheses (CREATE RULE) or a BEGIN ATOMIC body.
+
+    Unless they must be `whole`, each has only its first three tokens, its verb, and any semicolon or doubt.
+    All the tokens of a megabyte would take 50 MB.
+    """
     statement: list[_Token] = []
     depth, in_body, previous = 0, False, ""
     for token in _tokens(sql, backslashes_escape=backslashes_escape):
@@ -169,7 +173,7 @@ def _statements(sql: str, *, backslashes_escape: bool = False) -> Iterator[list[
             if statement:
                 yield statement
             statement = []
-        else:
+        elif whole or len(statement) < 3 or statement[-1].key == "(" or token.key in (";", _DOUBT):
             statement.append(token)
         if token.key == "(":
             depth += 1

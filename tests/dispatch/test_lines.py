@@ -48,6 +48,18 @@ def claim(lines, capacity, **front):
     return [entry.line for entry, _ in dealt]
 
 
+def test_a_line_whose_spell_begins_runs_a_batch_before_the_lines_that_wait():
+    capacity = Capacity({INLINE: Lane(1)})
+    lines = Lines(capacity)
+    lines.swept([head(Line(name, "keyed"), is_batch=True, needs_guards=True) for name in "abcd"], NOW)
+    [(first, _)] = lines.deal()
+    lines.answered(first, Front(was_served=True, more=True), NOW)
+    capacity.release(first.share)
+
+    lines.run_was_quick(first, NOW.local_at)
+    assert [(entry, entry.is_batch) for entry, _ in lines.deal(most_batches=1)] == [(first, True)]
+
+
 @pytest.mark.parametrize(
     ("of", "lane", "source"),
     [

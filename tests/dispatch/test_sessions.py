@@ -1,8 +1,16 @@
 """Which session a row is given to, and what is made ready for a burst, with no database."""
 
+from pg_relay_server.dispatch.policy.capacity import Share
 from pg_relay_server.dispatch.policy.rows import Launch, Start
-from pg_relay_server.dispatch.policy.sessions import IdleSessions, early_claim, logins_for, start_of
-from pg_relay_server.dispatch.protocol import INLINE, POOLED, Backend, Burst, SessionKind
+from pg_relay_server.dispatch.policy.sessions import (
+    IdleSessions,
+    early_claim,
+    logins_for,
+    start_of,
+    urgent_runs,
+)
+from pg_relay_server.dispatch.policy.turns import JOBS, Source
+from pg_relay_server.dispatch.protocol import DETACHED, INLINE, POOLED, Backend, Burst, SessionKind
 from tests.dispatch.rows import MINUTE, candidate, job, make
 
 ALICE, BOB = SessionKind("alice"), SessionKind("bob")
@@ -32,9 +40,19 @@ def test_a_quick_roles_jobs_queue_on_its_session_instead_of_logging_in():
 
 def test_detached_runs_leave_the_last_pooled_session_to_an_inline_one():
     idle = IdleSessions([Backend(1, 0), Backend(2, 0)])
-    detached = idle.assign([Start(n, n, POOLED, may_prefetch=False) for n in range(2)], 2, is_detached=True)
+    detached = idle.assign([Start(n, n, POOLED, may_prefetch=False) for n in range(2)], 2, urgent=0)
     assert [start.session and start.session.pid for start in detached] == [2, None]
     assert pids(idle, [POOLED], 1) == [1]
+
+
+def test_the_first_detached_run_of_an_admins_source_may_have_the_last_session():
+    def sessions(by_admin, others):
+        urgent = urgent_runs(Share(DETACHED, Source(JOBS, "alice", by_admin)), 2, others)
+        starts = [Start(n, n, POOLED, may_prefetch=False) for n in range(2)]
+        return [bool(start.session) for start in IdleSessions([Backend(1, 0)]).assign(starts, 2, urgent)]
+
+    assert sessions(by_admin=True, others=0) == [True, False]
+    assert sessions(by_admin=True, others=1) == sessions(by_admin=False, others=0) == [False, False]
 
 
 def test_only_an_admins_job_is_prefetched():

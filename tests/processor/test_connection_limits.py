@@ -11,7 +11,7 @@ from pg_relay.cli.install import psycopg_client
 from pg_relay.install import install
 from pg_relay.processor.postgres.allowance import FIRST_FEW, MOST_BORROWED
 from pg_relay.sandbox import Server
-from pg_relay_server.dispatch.policy.sessions import KEPT_FOR_INLINE
+from pg_relay_server.dispatch.policy.sessions import KEPT_FOR_URGENT
 from tests.jobs import Gate, call, column, due_job, notify, results, schedule, value
 from tests.support import Processor, open_connection, temporary_database, wait_for
 
@@ -46,14 +46,15 @@ def others_can_log_in(connect, count):
 
 def test_processors_leave_connections_to_others_and_close_their_spares(db, connect, processor, gate):
     # Neither can fill the server alone. One that had no run would keep idle workers, or borrow for its first.
-    running = [processor("--detached-workers", FOR_RUNS - 6) for _ in range(2)]
+    running = [processor("--detached-workers", FOR_RUNS - 13) for _ in range(2)]
     wait_for(lambda: value(db, WARMED_UP) == len(running) * FIRST_FEW)
     for n in range(40):
         due_job(db, str(n), payload=Gate.WAIT, detached=True, login=n % 4 == 0, run_as="pgrelay")
     wait_for(lambda: any("left to others" in each.log_text() for each in running))
-    room = FOR_RUNS - 1 - len(running) * (1 + KEPT_FOR_INLINE)  # Less the test's and the control connections.
+    # Less the test's connection, and each Processor's control connection and what it holds back.
+    room = FOR_RUNS - 1 - len(running) * (1 + KEPT_FOR_URGENT + MOST_BORROWED)
     wait_for(lambda: len(gate.waiting()) == room)
-    others_can_log_in(connect, 10 - len(running))  # Each Processor may be looking whether there is room.
+    others_can_log_in(connect, 10)
 
     canary = schedule(db, "canary", "1 second", login=True, run_as="pgrelay")
     assert {row.status for row in results(db, canary, 3)} == {"ok"}

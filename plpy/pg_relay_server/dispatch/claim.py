@@ -68,7 +68,7 @@ class Claim:
         runs_before, handled_before = len(self.runs), self.handled
         if locked.rows:
             rows = self._within_bytes(locked.rows, channel, want.is_brief)
-            self._start(rows, slots, want.line.detached, _template(want, channel), number)
+            self._start(rows, slots, want.urgent, _template(want, channel), number)
         leased, handled = len(self.runs) - runs_before, self.handled - handled_before
         if leased and channel.has_rate_limit:
             lines.note_starts(want.line.channel, leased, self._now_us)
@@ -99,7 +99,7 @@ class Claim:
                 return rows[:count]
         return rows
 
-    def _start(self, rows: list[Due], slots: int, is_detached: bool, template: Run, number: int) -> None:
+    def _start(self, rows: list[Due], slots: int, urgent: int | None, template: Run, number: int) -> None:
         """Leases the locked rows that may start. Routine rows skip the gate and the launch policy."""
         locked = candidates.of([row for row in rows if not row.is_routine], template, self._now_us)
         to_decide = let_through(locked, self._now_us)
@@ -121,7 +121,7 @@ class Claim:
         ready = [
             Start(row.id, row.run_id, *routine) if row.is_routine else decided.get(row.id) for row in rows
         ]
-        assigned = self._idle.assign(list(filter(None, ready)), slots, is_detached)
+        assigned = self._idle.assign(list(filter(None, ready)), slots, urgent)
         if starts := [start for start in assigned if self._merge(start)]:
             self._lease(starts, template._replace(want=number, launched_us=self._now_us))
 

@@ -22,4 +22,4 @@ class Workflows(Protocol):
 
 
 Hooks = Callable[[], Workflows]
-"""Loads that package, which a backend does only when it meets a row of a workflow."""
+"""Loads that package, which a backend does only when it meets or expects a row of a workflow."""

@@ -5,9 +5,9 @@ from pg_relay_server.dispatch import clock, finish
 from pg_relay_server.dispatch.claim import Claim
 from pg_relay_server.dispatch.hooks import Hooks
 from pg_relay_server.dispatch.policy.finish import reported
-from pg_relay_server.dispatch.policy.rows import Claimer
+from pg_relay_server.dispatch.policy.rows import STEPS, WORKFLOWS, Claimer
 from pg_relay_server.dispatch.policy.sessions import FORESIGHT_US, MAX_LEAD_US, IdleSessions
-from pg_relay_server.dispatch.protocol import Answer, Poll
+from pg_relay_server.dispatch.protocol import Answer, Poll, Sweep
 from pg_relay_server.dispatch.recover import Recovery, recover
 from pg_relay_server.dispatch.store import ended, leases, lines, remote
 from pg_relay_server.dispatch.store.statement import now_us
@@ -27,11 +27,16 @@ def answer(poll: Poll, hooks: Hooks) -> Answer:
         claimer, hooks, claim_us, IdleSessions(idle, poll.prefetch, poll.quick_roles), poll.has_last_chance
     )
     fronts = [claim.take(want, number) for number, want in enumerate(poll.wants)]
+    swept = poll.sweep and lines.sweep(claimer, poll.sweep, claim_us)
+    if swept and any(head.line.channel == WORKFLOWS for head in swept.heads):
+        hooks()  # Loading them takes 50 ms, so it is done before a workflow is due.
+    shows_steps = poll.shows_steps and claim.handled > 0
     return told._replace(
         runs=receipts.added_to(claim.runs),
         fronts=fronts,
         as_of_us=claim_us if is_early else None,
-        swept=poll.sweep and lines.sweep(claimer, poll.sweep, claim_us),
+        swept=swept,
+        steps=lines.sweep(claimer, Sweep([STEPS]), claim_us).heads if shows_steps else (),
         may_have_queued=told.may_have_queued or claim.handled > 0,
         bursts=lines.bursts(poll.foresee, claim_us + FORESIGHT_US),
     )

@@ -236,6 +236,8 @@ class Want(NamedTuple):
     prefetches: bool = True
     is_brief: bool = False
     """Other sources have work too, so this workflow takes only a few rows."""
+    urgent: int | None = None
+    """How many of its runs may have the last idle session, if not all."""
 
 
 class Front(NamedTuple):
@@ -292,6 +294,8 @@ class Poll(NamedTuple):
     """A burst's due_us. The claim is made as at that instant, and does not commit before it."""
 
     sweep: Sweep | None = None
+    shows_steps: bool = False
+    """To be shown the steps that its claims queue, which saves those a poll."""
     foresee: Sequence[Line] = ()
     """Lines of jobs that will soon be due, in which to look for a burst."""
 
@@ -398,6 +402,7 @@ class Answer(NamedTuple):
     as_of_us: int | None = None
     """The instant of an early claim."""
     swept: Swept | None = None
+    steps: Sequence[Head] = ()
     may_have_queued: bool = False
     """The poll may have put rows in other lines: retries, notifications, steps or interrupted runs."""
     bursts: Sequence[Burst] = ()

@@ -13,7 +13,7 @@ from pg_relay.processor.postgres.allowance import FIRST_FEW, Crowded
 from pg_relay.processor.postgres.connecting import Refused, Server, Unreachable
 from pg_relay.processor.postgres.pool import match_plans
 from pg_relay.processor.postgres.session import ConnectionLost, Session, cancel
-from pg_relay_server.dispatch.policy.sessions import KEPT_FOR_INLINE
+from pg_relay_server.dispatch.policy.sessions import KEPT_FOR_URGENT
 from pg_relay_server.dispatch.protocol import (
     POOLED,
     SQL_ACTION_TYPES,
@@ -166,8 +166,7 @@ class Attempt:
             remote = self.context.remote(run.server, Target(*run.target))
             return await remote.open_session(run.login_kind, urgent=urgent)
         if self.run.session_kind == POOLED:
-            # An urgent run may have the session that its claim left idle. With no inline lane, any run may.
-            kept = min(self.context.config.workers, KEPT_FOR_INLINE)
+            kept = KEPT_FOR_URGENT if self.context.config.workers else 0  # There may be no inline lane.
             return await self.context.pool.take_or_open(self.server, urgent=urgent, leaving=kept)
         # A process may always have its first few connections, but the pool's are no use to a login.
         urgent |= self.server.sessions.count <= FIRST_FEW

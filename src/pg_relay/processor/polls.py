@@ -18,9 +18,9 @@ from pg_relay.processor.postgres.session import ConnectionLost, Session, SqlErro
 from pg_relay.processor.runs import EARLY_PREFETCH, Runs
 from pg_relay_server.dispatch import wire
 from pg_relay_server.dispatch.policy.lines import Clock, Entry
-from pg_relay_server.dispatch.policy.rows import STEPS
-from pg_relay_server.dispatch.policy.sessions import KEPT_FOR_INLINE
+from pg_relay_server.dispatch.policy.sessions import KEPT_FOR_URGENT, urgent_runs
 from pg_relay_server.dispatch.policy.sweeps import Round
+from pg_relay_server.dispatch.policy.turns import CHANNEL
 from pg_relay_server.dispatch.protocol import (
     DELIVERY,
     DETACHED,
@@ -35,6 +35,7 @@ from pg_relay_server.dispatch.protocol import (
     Report,
     Run,
     Sweep,
+    Want,
 )
 
 # Dead rows can make a sweep as slow as this.
@@ -110,7 +111,7 @@ class Polls:
         told.reports, self._deferred = told.reports + self._deferred, []
         dealt, self._dealt = sorted(self._dealt.items(), key=lambda each: each[0].turn), Counter()
         offered = self._sessions_for(dealt, told)
-        sweeping = None if context.stopping or self._burst_us else self._sweep_to_ask(dealt, server)
+        sweeping = None if context.stopping or self._burst_us else self._sweep_to_ask(server)
         poll = self._question(told, dealt, offered, sweeping and sweeping[1])
         context.poll_wanted, context.recovery_wanted = bool(context.outbox), False
         try:
@@ -130,6 +131,7 @@ class Polls:
         clock = Clock(asked_at, answer.now_us)
         self._results_taken(told, answer)
         self._give_back_slots(dealt, answer.fronts, clock)
+        context.lines.swept(answer.steps, clock)
         if sweeping:
             self._swept(sweeping[0], answer, clock)
         if answer.may_have_queued and not (poll.sweep == Sweep() and context.sweeps.is_complete):
@@ -146,7 +148,7 @@ class Polls:
         context = self._context
         finished = [session for session in told.sessions.values() if not session.closed]
         wanted = sum(slots for entry, slots in dealt if entry.share.lane in (INLINE, DETACHED))
-        offered = context.pool.take(wanted and wanted + KEPT_FOR_INLINE)
+        offered = context.pool.take(wanted and wanted + KEPT_FOR_URGENT)
         offered += [session for session in finished if session.kind == POOLED]
         return offered + context.logins.offer([session for session in finished if session.kind != POOLED])
 
@@ -156,6 +158,7 @@ class Polls:
         context, limit = self._context, 0 if self._context.stopping else self.times.limit
         burst_us, self._burst_us = self._burst_us if limit and dealt else None, None
         recover = context.recovery_wanted or time.monotonic() >= self.times.recover_at
+        may_queue_steps = any(entry.share.lane == WORKFLOW_ROWS for entry, _ in dealt)
         return Poll(
             processor_id=context.processor_id,
             abilities=self._duties.abilities,
@@ -168,15 +171,27 @@ class Polls:
             recover=recover,
             running=list(self._runs.active) if recover or told.reports else (),  # Only recovery reads it.
             clock=self._clock_watch,
-            wants=[context.lines.want(entry, min(slots, limit)) for entry, slots in self._to_ask(dealt)],
+            wants=self._wants(dealt, limit),
             idle_sessions=[Backend(session.pid, session.started_us, session.kind) for session in offered],
             prefetch=EARLY_PREFETCH if burst_us else self._runs.prefetch(entry for entry, _ in dealt),
             quick_roles=context.logins.quick_roles,
             has_last_chance=self._runs.has_last_chance,
             as_of_us=burst_us,
             sweep=sweep,
+            shows_steps=may_queue_steps and not context.lines.has_dead_rows,
             foresee=() if dealt else self._bursts.lines_ahead(),  # Never when that would delay a run.
         )
+
+    def _wants(self, dealt: list[tuple[Entry, int]], limit: int) -> list[Want]:
+        """If sessions are short, a channel leaves the last one to the jobs and steps of the same poll."""
+        context, wants = self._context, []
+        has_jobs = any(entry.share.source.kind != CHANNEL for entry, _ in dealt)
+        for (entry, slots), (_, asked) in zip(dealt, self._to_ask(dealt), strict=True):
+            lane, source = entry.share
+            want = context.lines.want(entry, min(asked, limit))
+            urgent = urgent_runs(entry.share, slots, context.capacity.running[lane][source] - slots)
+            wants.append(want._replace(urgent=0 if source.kind == CHANNEL and has_jobs else urgent))
+        return wants
 
     def _to_ask(self, dealt: list[tuple[Entry, int]]) -> list[tuple[Entry, int]]:
         """A poll fills at most half of the delivery lane, so the server claims one half while the other runs.
@@ -234,7 +249,7 @@ class Polls:
         for run_id in self._runs.active.keys() & answer.to_abort:
             self._runs.active[run_id].give_up()
 
-    def _sweep_to_ask(self, dealt: list[tuple[Entry, int]], server: Server) -> tuple[Round, Sweep] | None:
+    def _sweep_to_ask(self, server: Server) -> tuple[Round, Sweep] | None:
         """An index scan cannot stop partway through dead rows, so a slow sweep goes to a session instead.
 
         On the control connection, each 100,000 of them would hold up every launch for 17 ms.
@@ -244,9 +259,6 @@ class Polls:
         if sweeping and sweeping[0].is_slow and context.config.max_sessions:
             context.spawn(self._sweep_on_session(*sweeping, server))
             return None
-        may_queue_steps = any(entry.share.lane == WORKFLOW_ROWS for entry, _ in dealt)
-        if not sweeping and may_queue_steps and not context.lines.has_dead_rows:
-            return Round(), Sweep([STEPS])  # A sweep follows the claims, so this saves those steps a poll.
         return sweeping
 
     async def _sweep_on_session(self, round_: Round, sweep: Sweep, server: Server) -> None:

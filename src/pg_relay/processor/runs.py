@@ -13,9 +13,10 @@ from pg_relay.processor.postgres.connecting import Server
 from pg_relay.processor.postgres.session import Session
 from pg_relay.processor.step_pace import StepPace
 from pg_relay_server.dispatch.policy.lines import Entry
+from pg_relay_server.dispatch.policy.sessions import urgent_runs
 from pg_relay_server.dispatch.policy.sweeps import BUILT_IN
 from pg_relay_server.dispatch.policy.turns import WORKFLOW
-from pg_relay_server.dispatch.protocol import DELIVERY, INLINE, POOLED, Report, Result, Run
+from pg_relay_server.dispatch.protocol import DELIVERY, POOLED, Report, Result, Run
 
 MAX_PREFETCH = 32
 STEP_PREFETCH = 96
@@ -68,10 +69,9 @@ class Runs:
     def launch(self, runs: list[Run], entry: Entry, server: Server, session: Session | None) -> None:
         """Starts runs that share one slot, and one session if they have any. They run one after another."""
         context, queue = self._context, deque[Attempt]()
-        context.capacity.take(entry.share)
-        # An urgent run may borrow a connection even if detached runs have taken all the server's spare ones.
         lane, source = entry.share
-        is_urgent = lane == INLINE or (source.by_admin and context.capacity.running[lane][source] == 1)
+        is_urgent = urgent_runs(entry.share, 1, context.capacity.running[lane][source]) > 0
+        context.capacity.take(entry.share)
         self._last_chances += runs[0].last_chance
         for run in runs:
             attempt = self.active[run.run_id] = Attempt(run, is_urgent, context, server, session)
@@ -120,7 +120,7 @@ class Runs:
         if first.login and attempt.session:
             context.logins.note_pace(attempt.session, seconds, QUICK_SECONDS)
         if result.status in _SUCCEEDED and seconds < QUICK_SECONDS:
-            entry.spells.run_was_quick(time.monotonic())
+            context.lines.run_was_quick(entry, time.monotonic())
         self._last_chances -= first.last_chance
         self._release_session(attempt, result)
         self._gather(entry)

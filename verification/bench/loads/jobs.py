@@ -40,6 +40,21 @@ def _big_jobs(db: Database, size: int) -> None:
 
 
 @contextmanager
+def _wordy_jobs(stage: Stage, db: Database, size: int) -> Iterator[Ready]:
+    """Each has SQL of its own, which the Processor must scan token by token."""
+    register = """SELECT pgrelay.schedule_once('wordy ' || job, now(), 'SELECT 1 AS "n" WHERE 0 IN ('
+                                               || string_agg((job + i)::text, ',') || ')')
+                  FROM generate_series(1, 3) AS job, generate_series(1, %s) AS i GROUP BY job"""
+
+    def act(processor: psutil.Process) -> None:
+        db.execute(register, [size])
+        ended = "SELECT count(*) FROM pgrelay.log WHERE job_name LIKE 'wordy %' AND status = 'ok'"
+        wait_until("the jobs to end", lambda: db.value(ended) == 3)
+
+    yield Ready(act=act)
+
+
+@contextmanager
 def _sleeping_tenants(stage: Stage, db: Database, size: int) -> Iterator[Ready]:
     for _ in range(3):
         with user(stage, db) as tenant:
@@ -131,6 +146,7 @@ def _overdue_jobs(stage: Stage, db: Database, size: int) -> Iterator[Ready]:
 LOADS = {
     "jobs": Load("{:,} jobs with ten audit rows each", 100_000, filling(_jobs_with_history)),
     "big_jobs": Load("{:,} due jobs of 1 MB", 300, filling(_big_jobs)),
+    "wordy_jobs": Load("Three jobs whose SQL lists {:,} numbers", 150_000, _wordy_jobs, times_claims=False),
     "tenants": Load("Three users with {:,} jobs each that sleep 30 s", 200, _sleeping_tenants),
     "manual_runs": Load("{:,} waiting manual runs of one job", 100_000, _manual_runs),
     "dry_run": Load(

@@ -84,6 +84,7 @@ def _trial(stage: Stage, record: Record, name: str, subject: str, size: int) -> 
     load = LOADS[name]
     with stage.database() as db, load.set_up(stage, db, size) as ready:
         db.execute("VACUUM ANALYZE")
+        stage.checkpoint()  # Writing out the set-up's rows would stall every commit for 100 to 400 ms.
         if load.times_claims:
             record.add(f"{name} claim", subject, *_claim_milliseconds(stage, db))
         db.execute(_HOLD)

@@ -40,10 +40,13 @@ class Spells:
     _rests_until: float = 0
     _rest_seconds: float = FIRST_REST_SECONDS
 
-    def run_was_quick(self, now_at: float) -> None:
-        if self.has_backlog and not self.is_on and now_at >= self._rests_until:
+    def run_was_quick(self, now_at: float) -> bool:
+        """True if that begins a spell."""
+        begins = self.has_backlog and not self.is_on and now_at >= self._rests_until
+        if begins:
             self.is_on, self.was_quick = True, False
             self._ends_at = now_at + SPELL_SECONDS
+        return begins
 
     def batch_ended(self, now_at: float, ran: int, seconds: float, width: int) -> None:
         """`width` is how many of its events leases could have run at once."""

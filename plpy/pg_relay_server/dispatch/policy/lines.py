@@ -7,7 +7,7 @@ Times that end in `_at` are seconds on the claimer's own clock.
 """
 
 import heapq
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count, islice
@@ -45,6 +45,9 @@ SEARCH_REST_SECONDS = 0.04
 WORKFLOW_LANE = Lane(100)
 # A workflow's claims are kept short while another source has been served, or will be due, within this time.
 COMPANY_SECONDS = 3
+_FIRST_TURN = -(2**62)
+
+Rank = tuple[str, bool, bool, int]
 
 
 def recent_position(now_us: int) -> Position:
@@ -101,7 +104,7 @@ class Entry:
         return not self.may_batch or self.spells.prefers_leases
 
     @property
-    def rank(self) -> tuple[str, bool, bool, int]:
+    def rank(self) -> Rank:
         """All that a deal tells lines apart by, so it need see only the first few lines of each rank."""
         source = self.share.source
         return self.share.lane, source.kind == CHANNEL, source.by_admin, source.priority
@@ -112,7 +115,7 @@ class Lines:
         """`may_rest` is False under --once, which would exit during a rest between two key searches."""
         self._capacity, self._may_rest = capacity, may_rest
         self._entries: dict[Line, Entry] = {}
-        self._due: defaultdict[tuple[str, bool, bool, int], dict[Entry, None]] = defaultdict(dict)
+        self._due: defaultdict[Rank, OrderedDict[Entry, None]] = defaultdict(OrderedDict)
         self._timers: list[tuple[float, int, Entry]] = []
         self._blocked: dict[Entry, str] = {}
         """Lines whose due rows could not start, each with its Front's blocked_by."""
@@ -155,6 +158,15 @@ class Lines:
                 reason == "limit" or (reason == "rows" and is_same_owner)
             ):
                 self._make_due(entry)
+
+    def run_was_quick(self, entry: Entry, now_at: float) -> None:
+        """If a spell begins, its first batch is part of the turn that the run had.
+
+        Otherwise each of a thousand busy channels would lease one event before any of them ran a batch.
+        """
+        if entry.spells.run_was_quick(now_at) and entry in self._due[entry.rank]:
+            self._due[entry.rank].move_to_end(entry, last=False)
+            entry.turn = _FIRST_TURN
 
     def guards_freed(self, line: Line) -> None:
         """After this line's spell, makes due a few of the lines that its guards may have blocked."""
@@ -290,7 +302,8 @@ class Lines:
         if entry:
             self._forget(entry)
         # It has never been served, so its turn comes before that of any line that has.
-        entry = self._entries[head.line] = Entry(head.line, *facts, None, turn=next(self._numbers) - 2**62)
+        turn = _FIRST_TURN + next(self._numbers)
+        entry = self._entries[head.line] = Entry(head.line, *facts, None, turn=turn)
         return entry
 
     def _share_of(self, head: Head) -> Share:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from pg_relay_server.dispatch.policy.capacity import Share
 from pg_relay_server.dispatch.policy.rows import ADHOC, Launch, Start
 from pg_relay_server.dispatch.protocol import (
     INLINE,
@@ -17,9 +18,9 @@ from pg_relay_server.dispatch.protocol import (
 
 # A timeout counts from the claim, so only one that dwarfs the wait behind other runs may be prefetched.
 MIN_PREFETCH_TIMEOUT_SECONDS = 10
-# Detached runs leave this many pooled sessions idle. If they had all, on a full server every short job
-# would have to log in, and would be 50 to 100 ms late.
-KEPT_FOR_INLINE = 1
+# Runs that are not urgent leave this many pooled sessions idle. If they had all, on a full server every short
+# job would have to log in, and would be 50 to 100 ms late.
+KEPT_FOR_URGENT = 1
 # A login is made ahead of time for each so many jobs of one kind that are due together.
 JOBS_FOR_A_LOGIN = 16
 # Quick jobs are bound by CPU and WAL, where more sessions than this only contend.
@@ -57,10 +58,11 @@ class IdleSessions:
         pooled = 0 if line.channel == ADHOC and line.detached else len(self._by_kind[POOLED])
         return slots + min(slots, logins + pooled) * (self._prefetch - 1)
 
-    def assign(self, ready: list[Start], slots: int, is_detached: bool = False) -> list[Start]:
+    def assign(self, ready: list[Start], slots: int, urgent: int | None = None) -> list[Start]:
         """Chooses up to `slots` of a line's rows, each with an idle session of its kind if there is one.
 
         Further rows are prefetched: queued behind those on the same sessions. The rest are left out.
+        `urgent` is the Want's.
         """
         assigned: list[Start] = []
         takers: defaultdict[SessionKind | None, list[Backend]] = defaultdict(list)  # Open to prefetching.
@@ -69,7 +71,8 @@ class IdleSessions:
             kind = start.session_kind
             idle, sharing = self._by_kind[kind], takers[kind] if start.may_prefetch else []
             spares_a_login = bool(kind and sharing and not idle and kind.role in self._quick_roles)
-            kept = KEPT_FOR_INLINE if is_detached and kind == POOLED else 0
+            is_urgent = urgent is None or len(assigned) < urgent
+            kept = KEPT_FOR_URGENT if kind == POOLED and not is_urgent else 0
             if slots and not spares_a_login:
                 slots -= 1
                 assigned.append(start._replace(session=idle.pop()) if len(idle) > kept else start)
@@ -79,6 +82,14 @@ class IdleSessions:
                 assigned.append(start._replace(session=sharing[queued[kind] % len(sharing)], prefetched=True))
                 queued[kind] += 1
         return assigned
+
+
+def urgent_runs(share: Share, slots: int, others: int) -> int:
+    """How many runs in these slots may have the last idle session, or borrow a connection on a full server.
+
+    Every inline run may, and the first of an admin's source that has no `others` in progress in its lane.
+    """
+    return slots if share.lane == INLINE else int(share.source.by_admin and not others)
 
 
 def can_wait(run: Run) -> bool:

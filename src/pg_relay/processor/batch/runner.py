@@ -47,12 +47,13 @@ class Batches:
     def _is_quick(self, entry: Entry) -> bool:
         """Whether the line's next batch is expected to have several quick events."""
         pace = self._paces[entry.line]
-        return self._size(pace) > 1 and (pace.quick or not pace.size)
+        return self._size(entry) > 1 and (pace.quick or not pace.size)
 
-    def _size(self, pace: Pace) -> int:
+    def _size(self, entry: Entry) -> int:
         """With more lines due than sessions there is nothing to spread over, so none starts small."""
         many = self._context.lines.due_count > self._context.config.workers
-        return pace.size or (self._usual_size if many else 1)
+        size = self._paces[entry.line].size or (self._usual_size if many else 1)
+        return max(size, 2) if entry.needs_guards else size
 
     @property
     def _may_open(self) -> int:
@@ -68,7 +69,7 @@ class Batches:
             pace.was_declined = True
             context.capacity.release(entry.share)
             return
-        size = max(self._size(pace), 2 if entry.needs_guards else 1)
+        size = self._size(entry)
         pace.running += 1
         pace.sharing += size > 1
         batch = Batch(entry, pace, size, context, server, idle[0] if idle else None)

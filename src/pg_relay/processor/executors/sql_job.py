@@ -5,6 +5,7 @@ from contextlib import suppress
 from pg_relay.processor.attempt import Attempt
 from pg_relay.processor.executors import job_settings, late_commits
 from pg_relay.processor.executors.job_settings import apply, applying, facts
+from pg_relay.processor.executors.long_sql import scan
 from pg_relay.processor.executors.rows.returned import ReturnedRows, wants_rows
 from pg_relay.processor.executors.skipped_tables import SkippedTables
 from pg_relay.processor.postgres.pool import RESET, reset, resets
@@ -33,20 +34,22 @@ async def execute(attempt: Attempt) -> Result:
     """Raises ConnectionLost unless it knows how the run ended. Leaves the session clean, or closed."""
     run, session, notices = attempt.run, await attempt.connect(), attempt.notices
     sql = run.payload or ""
-    plain, skipped = is_plain(sql), SkippedTables(run, sql)
+    plain, skipped = await scan(is_plain, sql, session), SkippedTables(run, sql)
     if run.returns_answer:
         run_it = _for_its_answer
     elif plain and not run.is_elsewhere and not wants_rows(run):
         run_it = _in_one_round_trip
+    elif plain or run.atomic or await _may_fail_late(run, sql, session):
+        run_it = _in_one_transaction
     else:
-        run_it = _in_one_transaction if plain or run.atomic or _may_fail_late(run, sql) else _as_psql_would
+        run_it = _as_psql_would
     session.on_notice = lambda notice: None if skipped.takes(notice) else collect(notices, notice)
     try:
         if run.settles_there and run.period:
             await late_commits.wait_for_them(attempt, session, run.period[1])
         result = await run_it(attempt, session, sql, skipped)
     except SqlError as error:
-        result = _with_hint(error.result(), run)
+        result = await _with_hint(error.result(), run, session)
     finally:
         session.on_notice = None
     if result.status == "error":
@@ -55,10 +58,12 @@ async def execute(attempt: Attempt) -> Result:
     return result._replace(message=result.message or notices.warning, notices=notices.lines())
 
 
-def _may_fail_late(run: Run, sql: str) -> bool:
+async def _may_fail_late(run: Run, sql: str, session: Session) -> bool:
     """Such statements share a transaction anyway. In ours, a skipped ANALYZE or its rows can roll it back."""
-    may_fail = wants_rows(run) or mentions_analyze(sql)
-    return may_fail and statement_count(sql) > 1 and not controls_transaction(sql)
+    if not (wants_rows(run) or await scan(mentions_analyze, sql, session)):
+        return False
+    is_script = await scan(statement_count, sql, session) > 1
+    return is_script and not await scan(controls_transaction, sql, session)
 
 
 async def _in_one_round_trip(attempt: Attempt, session: Session, sql: str, skipped: SkippedTables) -> Result:
@@ -86,7 +91,7 @@ async def _in_one_transaction(attempt: Attempt, session: Session, sql: str, skip
     else:
         # There is nowhere to leave a mark, so the lease names the transaction before it can commit.
         # Asking for its id is a query, which SET TRANSACTION has to come before.
-        cut = after_set_transaction(sql)
+        cut = await scan(after_set_transaction, sql, session)
         asked = ", ".join(["pg_catalog.pg_current_xact_id()", *job_settings.as_calls(settings)])
         began = await session.script(f"BEGIN; {sql[:cut]} SELECT {asked}")
         await attempt.attach(session, xact_id := (began.value or b"").decode())
@@ -150,12 +155,12 @@ def _ok(reply: Reply) -> Result:
     return Result("ok", command_tag=reply.command_tag, returned_rows=reply.returned_rows)
 
 
-def _with_hint(result: Result, run: Run) -> Result:
+async def _with_hint(result: Result, run: Run, session: Session) -> Result:
     if result.sqlstate not in _NEEDS_OWN_TRANSACTION:
         return result
     if run.atomic:
         return result._replace(hint="This SQL cannot run in one transaction. Leave p_atomic out.")
-    if statement_count(run.payload or "") > 1:
+    if await scan(statement_count, run.payload or "", session) > 1:
         hint = (
             "Several statements share one transaction. Run this one alone, with any SET moved to p_settings."
         )

@@ -9,7 +9,7 @@ from weakref import WeakSet
 # A process may open this many however full the server is, and keep them idle for good.
 FIRST_FEW = 2
 # Beyond those, urgent work may borrow this many on a crowded server, each for one run.
-MOST_BORROWED = 2
+MOST_BORROWED = 3
 IDLE_SECONDS = 4
 _LOOK_SECONDS = 0.25
 

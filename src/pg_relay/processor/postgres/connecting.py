@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pg_relay.connection import CannotConnect, connect_async
 from pg_relay.dsn import as_other_role, names_a_role, pinned_to, resolve
 from pg_relay.failure import Failure
-from pg_relay.processor.postgres.allowance import SPARE, Allowance, Crowded
+from pg_relay.processor.postgres.allowance import MOST_BORROWED, SPARE, Allowance, Crowded
 from pg_relay.processor.postgres.allowance import Unreachable as Unreachable
 from pg_relay.processor.postgres.session import ConnectionLost, Session, SqlError, within
 from pg_relay_server.dispatch.protocol import POOLED, SessionKind
@@ -37,6 +37,16 @@ SETTINGS = {
 # Those that a job with p_role_defaults goes without.
 _ROLES_CHOICE = ("default_transaction_isolation", "statement_timeout", "transaction_timeout")
 
+_CONTROL_NAME = "pg_relay"
+# Processors meet a burst at the same moment, so each takes only its share of the spare connections, and of
+# the logins that may be in progress. It holds back those that it may have to borrow. More than four count
+# as four, or a Processor in each of many databases would hold back most of the server.
+_SHARE = f"""(
+    SELECT ({SPARE} OPERATOR(pg_catalog./) least(greatest(pg_catalog.count(*), 1), 4))
+           OPERATOR(pg_catalog.-) {MOST_BORROWED}
+    FROM pg_catalog.pg_stat_get_activity(NULL)
+    WHERE application_name OPERATOR(pg_catalog.=) '{_CONTROL_NAME}')"""
+
 # It runs with the role's own search_path, where others may be able to define a better-matching operator.
 # A default such as ALTER ROLE ... SET role would hide the backend's own start time, so it is set aside.
 _IDENTITY = f"""
@@ -45,14 +55,14 @@ _IDENTITY = f"""
         'started_us', pg_catalog.numeric_mul(extract(epoch FROM backend_start)::numeric, 1000000)::bigint,
         'server', extract(epoch FROM pg_catalog.pg_postmaster_start_time()), 'database_oid', datid,
         'standby', pg_catalog.pg_is_in_recovery(), 'search_path', pg_catalog.current_setting('search_path'),
-        'lock_timeout', pg_catalog.current_setting('lock_timeout'), 'spare', {SPARE},
+        'lock_timeout', pg_catalog.current_setting('lock_timeout'), 'spare', {_SHARE},
         'synchronous_commit', pg_catalog.current_setting('synchronous_commit'),
         'read_only', pg_catalog.current_setting('default_transaction_read_only')::boolean)
     FROM pg_catalog.pg_stat_get_activity(CASE
         WHEN pg_catalog.set_config('role', 'none', true) IS NOT NULL THEN pg_catalog.pg_backend_pid() END)
 """
 # Counting the server's connections costs a new backend 0.7 ms, a tenth of a login.
-_IDENTITY_WITHOUT_SPARE = _IDENTITY.replace(SPARE, "NULL")
+_IDENTITY_WITHOUT_SPARE = _IDENTITY.replace(_SHARE, "NULL")
 _INSTALLED = "SELECT true FROM pg_catalog.pg_proc WHERE proname OPERATOR(pg_catalog.=) '_register_processor'"
 
 
@@ -66,7 +76,7 @@ class Login(NamedTuple):
     """How long it may be silent before the server takes it for dead. 0 is for ever."""
 
 
-PROCESSOR_LOGIN = Login("pg_relay", "pgrelay", CONTROL_IDLE_SECONDS)
+PROCESSOR_LOGIN = Login(_CONTROL_NAME, "pgrelay", CONTROL_IDLE_SECONDS)
 
 
 class Refused(Exception):

@@ -10,6 +10,7 @@ from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGresult
 
 from pg_relay.processor.attempt import Attempt
+from pg_relay.processor.executors.long_sql import scan
 from pg_relay.processor.executors.rows.formats import Column, Csv, Json, Row, line
 from pg_relay.processor.postgres.connecting import ANSWER_SECONDS, Refused, Unreachable
 from pg_relay.processor.postgres.session import ConnectionLost, Reply, Session, SqlError, cancel, within
@@ -85,10 +86,13 @@ class ReturnedRows:
         self._arriving: Table | None = None
         self._last: Table | None = None
         self._ends_in_query = False
-        self._is_cancelled = False
+        self._may_stop_early = self._is_cancelled = False
 
     async def run(self, session: Session, sql: str) -> Reply:
-        session.on_result = self._take if wants_rows(self._run) else None
+        run = self._run
+        if run.on_rows and not run.fail_on_rows:
+            self._may_stop_early = await scan(is_plain, run.payload or "", session)
+        session.on_result = self._take if wants_rows(run) else None
         try:
             return await session.script(sql, discard_rows=True)
         except SqlError:
@@ -114,7 +118,7 @@ class ReturnedRows:
     def _stop_early(self) -> None:
         """Cancels a lone query. In a script a later statement may be the last, and a check needs a count."""
         session = self._attempt.session
-        if session and not self._run.fail_on_rows and is_plain(self._run.payload or ""):
+        if session and self._may_stop_early:
             self._is_cancelled = True
             self._attempt.context.spawn(_cancel_query(session))
 
