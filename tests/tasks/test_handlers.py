@@ -13,7 +13,7 @@ import pytest
 
 from pg_relay import App, Discard, Event, Retry
 from pg_relay.processor.postgres.connecting import Refused
-from pg_relay.tasks.loop import DEFAULT_ASYNC_CONCURRENCY, DEFAULT_CONCURRENCY
+from pg_relay.tasks.loop import DEFAULT_CONCURRENCY
 from tests.docs.pages import ROOT
 from tests.jobs import call, column, due_job, history, listed, make_due, notify, queue_row, statuses, value
 from tests.support import DEADLINE_SECONDS
@@ -215,22 +215,6 @@ def test_one_channel_has_all_the_threads(db, drain):
     events = [notify(db, "chan") for _ in range(DEFAULT_CONCURRENCY)]
     drain(lambda event: together.wait())
     assert [statuses(db, event) for event in events] == [["ok"]] * DEFAULT_CONCURRENCY
-
-
-def test_many_slots_are_filled_half_by_each_poll(db, drain, worker_dsn):
-    app, begun, all_begun = App(), [], asyncio.Event()
-
-    @app.handler("chan")
-    async def wait_for_the_rest(event):
-        begun.append(event.id)
-        if len(begun) == DEFAULT_ASYNC_CONCURRENCY:
-            all_begun.set()
-        await asyncio.wait_for(all_begun.wait(), DEADLINE_SECONDS)
-
-    db.execute("SELECT pgrelay.notify_many('chan', %s::text[])", [["x"] * DEFAULT_ASYNC_CONCURRENCY])
-    app.drain(worker_dsn)
-    by_claim = column(db, "SELECT count(*) FROM pgrelay.log WHERE status = 'ok' GROUP BY started_at")
-    assert by_claim == [DEFAULT_ASYNC_CONCURRENCY // 2] * 2
 
 
 def test_a_message_key_tells_a_repeat_from_a_retry_that_has_absorbed_a_newer_event(db, drain):

@@ -180,8 +180,6 @@ class Loop:
                 context.lines.forget_idle(time.monotonic())
             if self._may_exit():
                 return
-            if polls.has_dealt:  # Its poll leaves first, and new runs begin while the server answers.
-                continue
             alarm = min(polls.next_at, give_way.check_at, self._floods.due_at)
             if not context.stopping:
                 alarm = min(alarm, context.tidy_at, context.lines.next_timer_at)

@@ -4,7 +4,6 @@ import json
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from math import ceil
 
 from pg_relay.processor.batch.runner import Batches
 from pg_relay.processor.bursts import Bursts
@@ -22,7 +21,6 @@ from pg_relay_server.dispatch.policy.sessions import KEPT_FOR_URGENT, urgent_run
 from pg_relay_server.dispatch.policy.sweeps import Round
 from pg_relay_server.dispatch.policy.turns import CHANNEL
 from pg_relay_server.dispatch.protocol import (
-    DELIVERY,
     DETACHED,
     INLINE,
     POOLED,
@@ -40,8 +38,6 @@ from pg_relay_server.dispatch.protocol import (
 
 # Dead rows can make a sweep as slow as this.
 _SWEEP_SECONDS = 60
-# A poll's fixed cost is about what this process spends on this many deliveries, so fewer are never split.
-_DELIVERIES_WORTH_A_POLL = 64
 
 
 class Polls:
@@ -64,10 +60,6 @@ class Polls:
         if context.stopping:
             return self.times.next_at
         return min(self.times.next_at, context.sweeps.next_at, self._bursts.claim_at)
-
-    @property
-    def has_dealt(self) -> bool:
-        return bool(self._dealt)
 
     @property
     def has_more_to_say(self) -> bool:
@@ -186,24 +178,12 @@ class Polls:
         """If sessions are short, a channel leaves the last one to the jobs and steps of the same poll."""
         context, wants = self._context, []
         has_jobs = any(entry.share.source.kind != CHANNEL for entry, _ in dealt)
-        for (entry, slots), (_, asked) in zip(dealt, self._to_ask(dealt), strict=True):
+        for entry, slots in dealt:
             lane, source = entry.share
-            want = context.lines.want(entry, min(asked, limit))
+            want = context.lines.want(entry, min(slots, limit))
             urgent = urgent_runs(entry.share, slots, context.capacity.running[lane][source] - slots)
             wants.append(want._replace(urgent=0 if source.kind == CHANNEL and has_jobs else urgent))
         return wants
-
-    def _to_ask(self, dealt: list[tuple[Entry, int]]) -> list[tuple[Entry, int]]:
-        """A poll fills at most half of the delivery lane, so the server claims one half while the other runs.
-
-        On two cores, that gets through about a tenth more empty handlers.
-        """
-        most = max(self._context.config.deliveries // 2, _DELIVERIES_WORTH_A_POLL)
-        total = max(sum(slots for entry, slots in dealt if entry.share.lane == DELIVERY), most)
-        return [
-            (entry, ceil(slots * most / total) if entry.share.lane == DELIVERY else slots)
-            for entry, slots in dealt
-        ]
 
     def _results_taken(self, told: Outbox, answer: Answer) -> None:
         context = self._context
