@@ -178,6 +178,40 @@ def test_listings_do_not_read_another_channels_backlog_or_another_roles_workflow
     assert column(alice, "SELECT run_id FROM pgrelay.workflow_runs") == [1]
 
 
+@pytest.mark.parametrize("statistics", ["none", "stale", "good"])
+def test_a_users_pages_do_not_read_another_roles_backlog_on_its_own_channel(db, login, statistics):
+    alice, bob = login("pgrelay_user"), login("pgrelay_user")
+    call(db, "register_channel", "shared", "worker", None, max_retries=0)
+    failed, waiting = notify(alice, "shared"), notify(alice, "shared")
+    finish(db, *call(db, "claim", 1, 1, "{shared}"), "error")
+    first = notify(bob, "shared")
+    if statistics == "stale":
+        db.execute("ANALYZE pgrelay.queue")
+    looks = {
+        "_find_events(NULL, NULL, NULL, 20)": ([waiting, failed],),
+        f"_find_events(NULL, NULL, {waiting}, 20)": ([failed],),
+        "_find_events('shared', 'waiting', NULL, 20)": ([waiting],),
+        "_find_events('shared', 'failed', NULL, 20)": ([failed],),
+        "_channel_counts('{shared}', NULL)": ("shared", 1, 0, 1),
+    }
+    before = {look: pages(alice, f"SELECT * FROM pgrelay.{look}") for look in looks}
+
+    copy_row(db, "pgrelay.queue", f"id = {first}", range(8000))
+    copy_row(db, "pgrelay.queue", f"id = {failed}", range(8000), owner=f"'{bob.info.user}'")
+    if statistics == "good":
+        db.execute("ANALYZE pgrelay.queue")
+    for look, expected in looks.items():
+        assert alice.execute(f"SELECT * FROM pgrelay.{look}").fetchall() == [expected]
+        assert pages(alice, f"SELECT * FROM pgrelay.{look}") <= before[look] + 25, look
+
+    # Bob has too many events to read by their ids, and his waiting ones are not among his newest.
+    assert bob.execute("SELECT due, failed FROM pgrelay.channels WHERE name = 'shared'").fetchall() == [
+        (8001, 8000)
+    ]
+    newest = column(bob, "SELECT id FROM pgrelay.events WHERE state = 'waiting' ORDER BY id DESC LIMIT 20")
+    assert value(bob, "SELECT pgrelay._find_events(NULL, 'waiting', NULL, 20)") == newest
+
+
 def test_health_and_problems_do_not_read_the_rows_that_are_not_yet_due(db, present):
     call(db, "register_channel", "later", "sql", "SELECT 1")
     make_due(db, notify(db, "later"), "10 minutes")

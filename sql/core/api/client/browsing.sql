@@ -97,34 +97,38 @@ DECLARE
     v_nodes smallint[] := pgrelay._this_node() || ARRAY(SELECT id FROM pgrelay.node);
     v_leased bigint[] := ARRAY(
         SELECT l.queue_id FROM pgrelay.lease AS l WHERE p_state IS NULL OR pgrelay._leased_row_state(l.run_id) = p_state);
-    v_by_id boolean;
+    v_own record := pgrelay._newest_events(v_viewer.name, p_before);
+    v_way text;
     v_ids bigint[];
 BEGIN
-    -- A few events are quickest found by their channel and state, and a page of many by walking down the ids.
-    -- No index has an event's owner, since every notify() would pay for it.
-    FOREACH v_by_id IN ARRAY ARRAY[p_channel IS NULL AND p_state IS NULL, true] LOOP
+    -- A user's page is most often among its own newest events. Otherwise a few events are quickest found by their
+    -- channel and state, and a page of many by walking down the ids.
+    FOREACH v_way IN ARRAY ARRAY['own', 'state', 'id'] LOOP
+        CONTINUE WHEN (v_way = 'own' AND v_viewer.sees_all) OR (v_way = 'state' AND p_channel IS NULL AND p_state IS NULL);
         v_ids := ARRAY(
             WITH event AS NOT MATERIALIZED (
                 SELECT *, pgrelay._is_waiting(q) AS is_waiting FROM pgrelay.queue AS q
                 -- With _kind(), the planner would expect few events, and sort them all.
                 WHERE q.job_name IS NULL AND q.job_id IS NULL AND q.workflow_run_id IS NULL
                   AND (v_viewer.sees_all OR pgrelay._owns(v_viewer.name, q.owner, q.by_admin))
+                  AND (v_way <> 'own' OR q.id = ANY (v_own.ids))
                   AND (p_channel IS NULL OR q.channel = p_channel) AND (p_before IS NULL OR q.id < p_before))
             (SELECT id FROM event
-             WHERE NOT v_by_id AND coalesce(p_state = 'waiting', true) AND is_waiting AND node_id = ANY (v_nodes)
+             WHERE v_way = 'state' AND coalesce(p_state = 'waiting', true) AND is_waiting AND node_id = ANY (v_nodes)
              UNION ALL
              SELECT id FROM event
-             WHERE NOT v_by_id AND coalesce(p_state IN ('failed', 'cancelled'), true) AND resolved_at IS NOT NULL
+             WHERE v_way = 'state' AND coalesce(p_state IN ('failed', 'cancelled'), true) AND resolved_at IS NOT NULL
                AND (p_state IS NULL OR resolution = p_state)
              LIMIT v_few)
             UNION
             -- As one expression, the state matches no partial index, whose rows would all have to be sorted.
             (SELECT id FROM event
-             WHERE v_by_id AND (p_state IS NULL OR p_state = CASE WHEN is_waiting THEN 'waiting' ELSE resolution END)
+             WHERE v_way <> 'state' AND (p_state IS NULL OR p_state = CASE WHEN is_waiting THEN 'waiting' ELSE resolution END)
              ORDER BY id DESC LIMIT p_limit)
             UNION
             SELECT id FROM event WHERE id = ANY (v_leased) AND (p_state IS DISTINCT FROM 'waiting' OR resolution IS NULL));
-        EXIT WHEN v_by_id OR p_state = 'running' OR cardinality(v_ids) < v_few;
+        EXIT WHEN CASE v_way WHEN 'own' THEN v_own.is_all OR cardinality(v_ids) >= p_limit
+                             ELSE p_state = 'running' OR cardinality(v_ids) < v_few END;
     END LOOP;
     RETURN ARRAY(SELECT id FROM unnest(v_ids) AS id ORDER BY id DESC LIMIT p_limit);
 END

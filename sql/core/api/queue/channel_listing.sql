@@ -1,3 +1,20 @@
+-- Ids of a user's events, highest first, below p_before. `is_all` is false if it has more than are worth reading one by
+-- one. Its rows are then dense enough to be found among everyone's.
+CREATE OR REPLACE FUNCTION pgrelay._newest_events(p_role text, p_before bigint, OUT ids bigint[], OUT is_all boolean)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+DECLARE
+    v_most constant integer := 1000;
+BEGIN
+    ids := ARRAY(
+        SELECT id FROM pgrelay.queue
+        -- As a range, the owner stays in the sort key, which only the index queue_event_owner can give.
+        WHERE NOT by_admin AND num_nonnulls(job_name, job_id, workflow_run_id) = 0
+          AND owner BETWEEN p_role AND p_role AND (owner, id) < (p_role, coalesce(p_before, 9223372036854775807))
+        ORDER BY owner DESC, id DESC LIMIT v_most);
+    is_all := cardinality(ids) < v_most;
+END
+$$;
+
 -- The caller's rows on these channels, counted from indexes. Due and failed rows are counted only as far as p_most,
 -- unless that is NULL.
 CREATE OR REPLACE FUNCTION pgrelay._channel_counts(p_names text[], p_most integer)
@@ -7,6 +24,8 @@ SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off SET
 DECLARE
     v_viewer record := pgrelay._viewer();
     v_nodes smallint[] := ARRAY(SELECT pgrelay._this_node() UNION SELECT id FROM pgrelay.node);
+    -- A user's few events are counted by their ids. NULL for any other caller, whose events are counted by channel.
+    v_few bigint[] := (SELECT ids FROM pgrelay._newest_events(v_viewer.name, NULL) WHERE is_all AND NOT v_viewer.sees_all);
 BEGIN
     RETURN QUERY
     WITH own AS NOT MATERIALIZED (SELECT * FROM pgrelay.queue AS q WHERE v_viewer.sees_all OR q.owner = v_viewer.name),
@@ -16,25 +35,31 @@ BEGIN
             SELECT queue_id FROM pgrelay.lease WHERE pgrelay._run_status(run_id) = 'running'
             UNION ALL SELECT id FROM pgrelay.queue WHERE pgrelay._is_workflow_run(queue) AND first_run_at IS NOT NULL))
         GROUP BY q.channel),
+    few AS (
+        SELECT q.channel, count(*) FILTER (WHERE q.resolution = 'failed') AS failed,
+               count(*) FILTER (WHERE pgrelay._is_waiting(q) AND q.run_at <= statement_timestamp()) AS due
+        FROM pgrelay.queue AS q WHERE q.id = ANY (v_few) GROUP BY q.channel),
     just_failed AS MATERIALIZED (
         SELECT q.channel FROM pgrelay.queue AS q
         WHERE q.id = ANY (ARRAY(SELECT queue_id FROM pgrelay.lease WHERE pgrelay._leased_row_state(run_id) = 'failed'))
           AND pgrelay._kind(q) = 'event' AND (v_viewer.sees_all OR q.owner = v_viewer.name))
     SELECT c.name,
-           (SELECT count(*) FROM (
+           least(p_most, coalesce(few.due, 0) + (SELECT count(*) FROM (
                 SELECT FROM unnest(v_nodes) AS n (id), pgrelay._due_lines(c.name, n.id) AS head, LATERAL (
                     SELECT FROM pgrelay.queue AS q
-                    WHERE pgrelay._waits_in(q, head.line, n.id) AND q.run_at <= statement_timestamp()
+                    WHERE (v_few IS NULL OR (head.line).source <> '')
+                      AND pgrelay._waits_in(q, head.line, n.id) AND q.run_at <= statement_timestamp()
                       AND (v_viewer.sees_all OR q.owner = v_viewer.name)
                     ORDER BY q.run_at LIMIT p_most) AS due
-                LIMIT p_most) AS counted),
+                LIMIT p_most) AS counted)),
            coalesce(going.count, 0),
-           (SELECT count(*) FROM (
+           least(p_most, coalesce(few.failed, 0) + (SELECT count(*) FROM (
                 SELECT FROM own AS q
-                WHERE q.job_name IS NULL AND q.channel = c.name AND q.resolution = 'failed' AND q.job_id IS NULL
-                ORDER BY q.job_name, q.channel, q.resolved_at LIMIT p_most) AS counted)
+                WHERE v_few IS NULL
+                  AND q.job_name IS NULL AND q.channel = c.name AND q.resolution = 'failed' AND q.job_id IS NULL
+                ORDER BY q.job_name, q.channel, q.resolved_at LIMIT p_most) AS counted))
            + (SELECT count(*) FROM just_failed AS f WHERE f.channel = c.name)
-    FROM unnest(p_names) AS c (name) LEFT JOIN going ON going.channel = c.name;
+    FROM unnest(p_names) AS c (name) LEFT JOIN going ON going.channel = c.name LEFT JOIN few ON few.channel = c.name;
 END
 $$;
 
