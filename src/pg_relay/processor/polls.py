@@ -1,5 +1,6 @@
 """One poll: deal the free slots among the due lines, tell and ask the database, and act on its answer."""
 
+import asyncio
 import json
 import time
 from collections import Counter, defaultdict
@@ -134,6 +135,8 @@ class Polls:
         self._lookouts.ask(answer.lookups)
         self.times.answered(answer, recovered=poll.recover)
         self._clock_watch = answer.clock
+        if context.pool.idle and any(not run.session_pid for run in answer.runs):
+            await asyncio.sleep(0)  # Such a run takes a session now, so that the very next poll attaches it.
 
     def _sessions_for(self, dealt: list[tuple[Entry, int]], told: Outbox) -> list[Session]:
         """The idle sessions that the claim may put on leases, with those whose runs this poll reports."""

@@ -10,6 +10,7 @@ from pg_relay.processor.batch.pace import MAX_QUICK_SESSIONS, Pace
 from pg_relay.processor.context import Context
 from pg_relay.processor.postgres.connecting import Server
 from pg_relay_server.dispatch.policy.lines import Entry
+from pg_relay_server.dispatch.policy.sessions import KEPT_FOR_URGENT
 from pg_relay_server.dispatch.protocol import Line
 
 # A new backend costs as much as hundreds of events. Many at once would make jobs late.
@@ -31,7 +32,9 @@ class Batches:
     @property
     def startable(self) -> int:
         """How many batches one deal may start. 0 until a lost one has been reported."""
-        sessions = 0 if self._context.outbox.lost_batches else self._context.pool.idle + self._may_open
+        if self._context.outbox.lost_batches:
+            return 0
+        sessions = max(self._context.pool.idle - KEPT_FOR_URGENT, 0) + self._may_open
         return min(sessions, self._quick_room or sessions)
 
     def must_wait(self, entry: Entry) -> bool:
@@ -63,8 +66,8 @@ class Batches:
         """Starts a batch in a slot that was dealt to the line. If none can start, gives the slot back."""
         context, pace = self._context, self._paces[entry.line]
         may_start = pace.may_start and not (entry.needs_guards and pace.running >= pace.places)
-        # A backlog leaves one idle session, so that a job need not wait for a new backend.
-        idle = context.pool.take(1, leaving=min(pace.running, 1)) if may_start else []
+        is_backlog = pace.running or len(self.active) > 1  # Then no job must have to wait for a new backend.
+        idle = context.pool.take(1, leaving=KEPT_FOR_URGENT if is_backlog else 0) if may_start else []
         if not idle and not (may_start and self._may_open):
             pace.was_declined = True
             context.capacity.release(entry.share)
