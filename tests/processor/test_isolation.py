@@ -1,15 +1,20 @@
 """No load keeps a real Processor from other work, or makes it harm a neighbour."""
 
+import asyncio
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import pytest
+from psycopg.conninfo import conninfo_to_dict
 
+from pg_relay.processor.executors import long_sql
 from pg_relay.processor.poll_times import PollTimes
+from pg_relay.processor.postgres.connecting import connect_to
 from pg_relay_server.dispatch.protocol import Answer
 from tests.jobs import Gate, call, column, due_job, notify, results, value
-from tests.support import wait_for
+from tests.support import DEADLINE_SECONDS, wait_for
 
 WAITING = "SELECT count(*) FROM pgrelay.queue WHERE resolved_at IS NULL AND job_name IS NULL"
 WORKERS = "SELECT count(*) FROM pg_stat_activity WHERE usename = 'pgrelay' AND datname = current_database()"
@@ -126,6 +131,21 @@ def test_a_cold_channel_is_served_at_once_among_many_that_are_due_later(db, proc
     soon = value(db, "SELECT pgrelay.notify('c150', p_run_at := now() + '0.3 s')")
     events = [soon, notify(db, "c77", concurrency_key="k"), notify(db, "c99")]
     assert [results(db, event)[0].status for event in events] == ["ok"] * 3
+
+
+def test_long_sql_is_scanned_beside_the_loop_while_its_session_is_pinged(dsn, monkeypatch):
+    monkeypatch.setattr(long_sql, "_PING_SECONDS", 0.01)
+    pinged = threading.Event()
+
+    async def scan():
+        session, _ = await connect_to(conninfo_to_dict(dsn), {}, "test")
+        session.on_result = lambda _: pinged.set()
+        try:
+            return await long_sql.scan(lambda _: pinged.wait(DEADLINE_SECONDS), "x" * 10_000, session)
+        finally:
+            session.close()
+
+    assert asyncio.run(scan())
 
 
 def test_a_poll_that_ran_out_of_time_is_not_repeated_unchanged():

@@ -32,6 +32,19 @@ def held(db):
     return lambda: [json.loads(payload, parse_float=Decimal) for payload in column(db, query)]
 
 
+def test_an_emailed_report_names_the_period_only_of_a_job_that_uses_it(db, processor, smtp):
+    call(db, "register_channel", "mail", "email", '{"to": "ops@example.com"}')
+    for name, sql in ("close", "SELECT pgrelay.period()"), ("plain", "SELECT 1"):
+        schedule(db, name, "@monthly", payload=sql, timezone="UTC", on_rows="mail")
+        call(db, "backfill", name, "2025-01-01 00:00+00", "2025-02-01 00:00+00")
+    inbox, env = smtp()
+    assert processor("--once", env=env).wait() == 0
+
+    period = "Its period is from 00:00:00 UTC on 1 January 2025 to 00:00:00 UTC on 1 February 2025."
+    named = {mail["Subject"][8:13]: period in mail.get_body().get_content() for _, mail in inbox.received}
+    assert named == {"close": True, "plain": False}
+
+
 def test_rows_are_emailed_as_csv(db, processor, smtp):
     call(db, "register_channel", "mail", "email", '{"to": "ops@example.com", "from_payload": ["subject"]}')
     large = "SELECT n, -n * 1.5 AS owed, 'a, \"é\"' AS note FROM generate_series(1, 100000) AS n"

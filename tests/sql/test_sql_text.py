@@ -1,6 +1,7 @@
 """The scanner that tells one plain statement from anything else."""
 
 import random
+import tracemalloc
 
 import psycopg
 import pytest
@@ -141,3 +142,13 @@ def test_the_scanner_counts_statements_as_postgresql_does(db, conforming):
         assert statement_count(sql) == count or conforming == "off", sql
         assert count == 1 or not is_plain(sql), sql
     assert compared > 300
+
+
+def test_scanning_a_long_statement_keeps_few_of_its_tokens():
+    sql = f'SELECT "n" FROM t WHERE n IN ({"1," * 20_000}1)'
+    tracemalloc.start()
+    try:
+        assert is_plain(sql) and not is_plain(f"{sql[:-1]};)") and not is_plain(sql[:-1])
+        assert tracemalloc.get_traced_memory()[1] < 10 * len(sql)
+    finally:
+        tracemalloc.stop()

@@ -12,6 +12,8 @@ DECLARE
     v_step text := p_row.options ->> 'step_name';
     v_due_at timestamp := p_lease.scheduled_for AT TIME ZONE 'UTC';
     v_rows text := p_count || CASE p_count WHEN 1 THEN ' row' ELSE ' rows' END;
+    v_instant constant text := 'HH24:MI:SS "UTC on" FMDD FMMonth YYYY';
+    v_period text;
     v_item text;
     v_title text;
     v_lead text;
@@ -22,14 +24,18 @@ BEGIN
     v_title := concat_ws(' / ', v_job, v_step, left(v_item, 100));
     v_lead := format('Job "%s" of database %s returned %s.', v_title, pgrelay._this_database(), v_rows);
     IF p_channel.action_type = 'notify' THEN
+        IF pgrelay._uses_periods(pgrelay._job_named(v_job)) THEN
+            v_period := ' Its period is from ' || to_char((p_lease.period).from_at AT TIME ZONE 'UTC', v_instant)
+                || ' to ' || to_char((p_lease.period).to_at AT TIME ZONE 'UTC', v_instant) || '.';
+        END IF;
         payload := p_rows;
         options := jsonb_build_object(
             'subject', format('Report: %s, %s (%s)', v_title, v_rows, pgrelay._this_database()),
             'attachment', jsonb_build_object(
                 'filename', format('%s-%s.csv', btrim(left(regexp_replace(v_title, '[^[:alnum:]_]+', '-', 'g'), 100), '-'),
                                    to_char(v_due_at, 'YYYY-MM-DD')),
-                'body', format(E'%s They are attached.\n\nThis was run %s, due at %s.\n', v_lead, p_lease.run_id,
-                               to_char(v_due_at, 'HH24:MI:SS "UTC on" FMDD FMMonth YYYY'))));
+                'body', format(E'%s They are attached.\n\nThis was run %s, due at %s.%s\n', v_lead, p_lease.run_id,
+                               to_char(v_due_at, v_instant), v_period)));
         RETURN;
     END IF;
     -- The rows stay text, since jsonb would reorder their columns.
