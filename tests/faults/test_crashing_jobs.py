@@ -2,7 +2,7 @@
 
 import os
 import signal
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import count
 
 import psycopg
@@ -106,19 +106,27 @@ def test_a_seed_does_not_reach_the_next_job(db, processor, seeding):
 
 
 @pytest.mark.sandbox
-def test_a_command_that_outlives_a_restart_of_the_server_has_time_to_be_stopped(
-    own_server, processor, tmp_path
+@pytest.mark.parametrize("fails_over", [False, True])
+def test_a_command_that_outlives_its_server_has_time_to_be_stopped(
+    own_server, processor, tmp_path, fails_over
 ):
     started = tmp_path / "started"
     command = "--command", f"nap=sh -c 'test -e {started} && exit; touch {started}; sleep 300'"
-    with temporary_database(own_server.dsn()) as dsn:
+    with temporary_database(own_server.dsn()) as dsn, ExitStack() as stack:
         with open_connection(dsn) as db:
             call(db, "register_channel", "nap", "command", "nap")
-            job = due_job(db, payload=None, channel="nap", detached=True)
+            job, database = due_job(db, payload=None, channel="nap", detached=True), db.info.dbname
+        standby = fails_over and stack.enter_context(own_server.standby())
         frozen = processor(*command, dsn=dsn)
         wait_for(started.exists)
         frozen.send_signal(signal.SIGSTOP)
-        own_server.restart()
+        if standby:
+            dsn = standby.dsn(database)
+            with open_connection(dsn) as db:
+                wait_for(lambda: column(db, "SELECT true FROM pgrelay.lease WHERE worker_pid IS NOT NULL"))
+            standby.promote()
+        else:
+            own_server.restart()
         processor(*command, dsn=dsn)
         with open_connection(dsn) as db:
             wait_for(lambda: column(db, "SELECT orphaned_at FROM pgrelay.lease") != [None])

@@ -71,11 +71,14 @@ _CRASHED = Statement(
     "bigint[]",
 )
 
+# A promoted standby has been up for longer than the session, which it knows only from the commits that it
+# has replayed.
 _OUTLIVING = Statement(
     f"""
     SELECT l.run_id FROM pgrelay.lease AS l JOIN pgrelay.channel AS c ON c.name = l.channel
     WHERE l.run_id = ANY ($1) AND c.action_type = 'command' AND l.outcome IS NULL
-      AND (l.worker_started_at < ({_UP_AT}) OR l.origin <> pgrelay._origin())
+      AND (l.worker_started_at < greatest(({_UP_AT}), pg_last_xact_replay_timestamp())
+           OR l.origin <> pgrelay._origin())
       AND coalesce(date_part('epoch', clock_timestamp() - l.orphaned_at), 0) < $2
     """,
     "bigint[]",
