@@ -135,13 +135,16 @@ def test_a_cold_channel_is_served_at_once_among_many_that_are_due_later(db, proc
 
 def test_long_sql_is_scanned_beside_the_loop_while_its_session_is_pinged(dsn, monkeypatch):
     monkeypatch.setattr(long_sql, "_PING_SECONDS", 0.01)
-    pinged = threading.Event()
+    pings = threading.Semaphore(0)
+
+    def scanner(sql):
+        return all(pings.acquire(timeout=DEADLINE_SECONDS) for _ in range(3))
 
     async def scan():
         session, _ = await connect_to(conninfo_to_dict(dsn), {}, "test")
-        session.on_result = lambda _: pinged.set()
+        session.on_result = lambda _: pings.release()
         try:
-            return await long_sql.scan(lambda _: pinged.wait(DEADLINE_SECONDS), "x" * 10_000, session)
+            return await long_sql.scan(scanner, "x" * 10_000, session)
         finally:
             session.close()
 

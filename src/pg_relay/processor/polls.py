@@ -180,7 +180,8 @@ class Polls:
     def _wants(self, dealt: list[tuple[Entry, int]], limit: int) -> list[Want]:
         """If sessions are short, a channel leaves the last one to the jobs and steps of the same poll."""
         context, wants = self._context, []
-        has_jobs = any(entry.share.source.kind != CHANNEL for entry, _ in dealt)
+        shares = [entry.share for entry, _ in dealt]
+        has_jobs = any(lane in (INLINE, DETACHED) and source.kind != CHANNEL for lane, source in shares)
         for entry, slots in dealt:
             lane, source = entry.share
             want = context.lines.want(entry, min(slots, limit))

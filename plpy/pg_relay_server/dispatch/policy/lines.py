@@ -164,7 +164,8 @@ class Lines:
 
         Otherwise each of a thousand busy channels would lease one event before any of them ran a batch.
         """
-        if entry.spells.run_was_quick(now_at) and entry in self._due[entry.rank]:
+        if entry.spells.run_was_quick(now_at) and self._entries.get(entry.line) is entry:
+            self._make_due(entry)
             self._due[entry.rank].move_to_end(entry, last=False)
             entry.turn = _FIRST_TURN
 

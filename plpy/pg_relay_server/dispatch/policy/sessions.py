@@ -87,7 +87,7 @@ class IdleSessions:
 def urgent_runs(share: Share, slots: int, others: int) -> int:
     """How many runs in these slots may have the last idle session, or borrow a connection on a full server.
 
-    Every inline run may, and the first of an admin's source that has no `others` in progress in its lane.
+    Those of the inline lane may. In any other, only the first of an admin's source with no `others` in it.
     """
     return slots if share.lane == INLINE else int(share.source.by_admin and not others)
 

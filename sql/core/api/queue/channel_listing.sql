@@ -1,5 +1,4 @@
--- Ids of a user's events, highest first, below p_before. `is_all` is false if it has more than are worth reading one by
--- one. Its rows are then dense enough to be found among everyone's.
+-- Ids of a user's events, highest first, below p_before. `is_all` is false if it has more than are worth reading one by one.
 CREATE OR REPLACE FUNCTION pgrelay._newest_events(p_role text, p_before bigint, OUT ids bigint[], OUT is_all boolean)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
@@ -28,7 +27,8 @@ DECLARE
     v_few bigint[] := (SELECT ids FROM pgrelay._newest_events(v_viewer.name, NULL) WHERE is_all AND NOT v_viewer.sees_all);
 BEGIN
     RETURN QUERY
-    WITH own AS NOT MATERIALIZED (SELECT * FROM pgrelay.queue AS q WHERE v_viewer.sees_all OR q.owner = v_viewer.name),
+    WITH own AS NOT MATERIALIZED (
+        SELECT * FROM pgrelay.queue AS q WHERE v_viewer.sees_all OR pgrelay._owns(v_viewer.name, q.owner, q.by_admin)),
     going AS (
         SELECT q.channel, count(*) FROM own AS q
         WHERE q.id = ANY (ARRAY(
@@ -42,14 +42,14 @@ BEGIN
     just_failed AS MATERIALIZED (
         SELECT q.channel FROM pgrelay.queue AS q
         WHERE q.id = ANY (ARRAY(SELECT queue_id FROM pgrelay.lease WHERE pgrelay._leased_row_state(run_id) = 'failed'))
-          AND pgrelay._kind(q) = 'event' AND (v_viewer.sees_all OR q.owner = v_viewer.name))
+          AND pgrelay._kind(q) = 'event' AND (v_viewer.sees_all OR pgrelay._owns(v_viewer.name, q.owner, q.by_admin)))
     SELECT c.name,
            least(p_most, coalesce(few.due, 0) + (SELECT count(*) FROM (
                 SELECT FROM unnest(v_nodes) AS n (id), pgrelay._due_lines(c.name, n.id) AS head, LATERAL (
                     SELECT FROM pgrelay.queue AS q
                     WHERE (v_few IS NULL OR (head.line).source <> '')
                       AND pgrelay._waits_in(q, head.line, n.id) AND q.run_at <= statement_timestamp()
-                      AND (v_viewer.sees_all OR q.owner = v_viewer.name)
+                      AND (v_viewer.sees_all OR pgrelay._owns(v_viewer.name, q.owner, q.by_admin))
                     ORDER BY q.run_at LIMIT p_most) AS due
                 LIMIT p_most) AS counted)),
            coalesce(going.count, 0),

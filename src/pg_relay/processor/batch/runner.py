@@ -66,7 +66,8 @@ class Batches:
         """Starts a batch in a slot that was dealt to the line. If none can start, gives the slot back."""
         context, pace = self._context, self._paces[entry.line]
         may_start = pace.may_start and not (entry.needs_guards and pace.running >= pace.places)
-        is_backlog = pace.running or len(self.active) > 1  # Then no job must have to wait for a new backend.
+        # A backlog leaves one idle session for jobs. Two channels with an event each are no backlog.
+        is_backlog = pace.running or len(self.active) > 1
         idle = context.pool.take(1, leaving=KEPT_FOR_URGENT if is_backlog else 0) if may_start else []
         if not idle and not (may_start and self._may_open):
             pace.was_declined = True

@@ -20,20 +20,29 @@ _threads: defaultdict[int, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolE
 _Finding = TypeVar("_Finding")
 
 
-async def scan(scanner: Callable[[str], _Finding], sql: str, session: Session) -> _Finding:
-    """`scanner` is a function of sql_text. The run's session is kept from its idle timeout meanwhile."""
+async def scan(scanner: Callable[[str], _Finding], sql: str, session: Session | None = None) -> _Finding:
+    """`scanner` is a function of sql_text. The session is kept from its idle timeout meanwhile."""
     if len(sql) <= _LONG_CHARACTERS:
         return scanner(sql)
-    thread = _threads[len(sql).bit_length() // 4]
-    finding = asyncio.get_running_loop().run_in_executor(thread, _remembered, scanner, sql)
-    try:
-        while not (await asyncio.wait([finding], timeout=_PING_SECONDS))[0]:
-            await session.call("")
-    finally:
-        finding.cancel()
-    return cast("_Finding", finding.result())
+    findings = _findings_in(sql)
+
+    def look() -> None:
+        if scanner not in findings:  # Another run may have asked first.
+            findings[scanner] = scanner(sql)
+
+    if scanner not in findings:
+        looking = asyncio.get_running_loop().run_in_executor(_threads[len(sql).bit_length() // 4], look)
+        try:
+            while session and not looking.done():
+                await session.script("")
+                await asyncio.wait([looking], timeout=_PING_SECONDS)
+            await looking
+        finally:
+            looking.cancel()
+    return cast("_Finding", findings[scanner])
 
 
 @lru_cache(maxsize=8)  # All the items of a step have the same SQL.
-def _remembered(scanner: Callable[[str], object], sql: str) -> object:
-    return scanner(sql)
+def _findings_in(sql: str) -> dict[object, object]:
+    """By scanner, filled in as they are made."""
+    return {}

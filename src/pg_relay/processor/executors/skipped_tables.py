@@ -5,6 +5,7 @@ import re
 from psycopg.pq import DiagnosticField
 from psycopg.pq.abc import PGresult
 
+from pg_relay.processor.executors.long_sql import scan
 from pg_relay.processor.postgres.session import Session, array, diagnostic
 from pg_relay_server.dispatch.protocol import Result, Run
 from pg_relay_server.sql_text import clusters_every_table
@@ -63,7 +64,7 @@ class SkippedTables:
     async def error(self, session: Session, command_tag: str | None = None) -> Result | None:
         """None unless one of the user's tables was skipped."""
         # Before PostgreSQL 17, this command skips tables without even a warning.
-        clusters_all = command_tag == "CLUSTER" and clusters_every_table(self._sql)
+        clusters_all = command_tag == "CLUSTER" and await scan(clusters_every_table, self._sql, session)
         if not self._names and not clusters_all:
             return None
         if session.remote:

@@ -2,7 +2,6 @@
 
 from pg_relay.processor.attempt import RECORDED, Attempt
 from pg_relay.processor.executors.job_settings import apply
-from pg_relay.processor.executors.long_sql import scan
 from pg_relay.processor.executors.skipped_tables import SkippedTables
 from pg_relay.processor.postgres.pool import reset
 from pg_relay.processor.postgres.session import SqlError, collect
@@ -17,7 +16,7 @@ async def execute(attempt: Attempt) -> Result:
     action = run.action or ""
     # An ANALYZE that skips a table for lack of rights only warns, and we call that a failure. The action's
     # commit would audit it as ok, so such an action runs in a transaction that we commit after looking.
-    may_skip, skipped = await scan(mentions_analyze, action, session), SkippedTables(run, action)
+    may_skip, skipped = mentions_analyze(action), SkippedTables(run, action)
     await attempt.attach(session)
     session.on_notice = lambda notice: (
         None if may_skip and skipped.takes(notice) else collect(notices, notice)

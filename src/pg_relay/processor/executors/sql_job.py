@@ -49,7 +49,7 @@ async def execute(attempt: Attempt) -> Result:
             await late_commits.wait_for_them(attempt, session, run.period[1])
         result = await run_it(attempt, session, sql, skipped)
     except SqlError as error:
-        result = await _with_hint(error.result(), run, session)
+        result = await _with_hint(error.result(), run)
     finally:
         session.on_notice = None
     if result.status == "error":
@@ -60,7 +60,7 @@ async def execute(attempt: Attempt) -> Result:
 
 async def _may_fail_late(run: Run, sql: str, session: Session) -> bool:
     """Such statements share a transaction anyway. In ours, a skipped ANALYZE or its rows can roll it back."""
-    if not (wants_rows(run) or await scan(mentions_analyze, sql, session)):
+    if not (wants_rows(run) or mentions_analyze(sql)):
         return False
     is_script = await scan(statement_count, sql, session) > 1
     return is_script and not await scan(controls_transaction, sql, session)
@@ -155,12 +155,12 @@ def _ok(reply: Reply) -> Result:
     return Result("ok", command_tag=reply.command_tag, returned_rows=reply.returned_rows)
 
 
-async def _with_hint(result: Result, run: Run, session: Session) -> Result:
+async def _with_hint(result: Result, run: Run) -> Result:
     if result.sqlstate not in _NEEDS_OWN_TRANSACTION:
         return result
     if run.atomic:
         return result._replace(hint="This SQL cannot run in one transaction. Leave p_atomic out.")
-    if await scan(statement_count, run.payload or "", session) > 1:
+    if await scan(statement_count, run.payload or "") > 1:
         hint = (
             "Several statements share one transaction. Run this one alone, with any SET moved to p_settings."
         )

@@ -78,7 +78,7 @@ class Allowance(Generic[_Connection]):
     async def open(
         self, log_in: Callable[[], Awaitable[tuple[_Connection, int]]], *, urgent: bool = False
     ) -> _Connection:
-        """`log_in` returns a connection and its answer to SPARE. Raises Crowded."""
+        """`log_in` returns a connection, and this process's share of SPARE. Raises Crowded."""
         self._opening += 1
         try:
             return await self._open(log_in, urgent)

@@ -45,24 +45,23 @@ _SHARE = f"""(
     SELECT ({SPARE} OPERATOR(pg_catalog./) least(greatest(pg_catalog.count(*), 1), 4))
            OPERATOR(pg_catalog.-) {MOST_BORROWED}
     FROM pg_catalog.pg_stat_get_activity(NULL)
-    WHERE application_name OPERATOR(pg_catalog.=) '{_CONTROL_NAME}')"""
+    WHERE application_name OPERATOR(pg_catalog.=) '{_CONTROL_NAME}'
+      AND pg_catalog.pg_get_userbyid(usesysid) OPERATOR(pg_catalog.=) 'pgrelay')"""
 
 # It runs with the role's own search_path, where others may be able to define a better-matching operator.
 # A default such as ALTER ROLE ... SET role would hide the backend's own start time, so it is set aside.
-_IDENTITY = f"""
+_IDENTITY = """
     SELECT pg_catalog.json_build_object(
         'pid', pid, 'user', session_user, 'database', pg_catalog.current_database(),
         'started_us', pg_catalog.numeric_mul(extract(epoch FROM backend_start)::numeric, 1000000)::bigint,
         'server', extract(epoch FROM pg_catalog.pg_postmaster_start_time()), 'database_oid', datid,
         'standby', pg_catalog.pg_is_in_recovery(), 'search_path', pg_catalog.current_setting('search_path'),
-        'lock_timeout', pg_catalog.current_setting('lock_timeout'), 'spare', {_SHARE},
+        'lock_timeout', pg_catalog.current_setting('lock_timeout'), 'spare', {spare},
         'synchronous_commit', pg_catalog.current_setting('synchronous_commit'),
         'read_only', pg_catalog.current_setting('default_transaction_read_only')::boolean)
     FROM pg_catalog.pg_stat_get_activity(CASE
         WHEN pg_catalog.set_config('role', 'none', true) IS NOT NULL THEN pg_catalog.pg_backend_pid() END)
 """
-# Counting the server's connections costs a new backend 0.7 ms, a tenth of a login.
-_IDENTITY_WITHOUT_SPARE = _IDENTITY.replace(_SHARE, "NULL")
 _INSTALLED = "SELECT true FROM pg_catalog.pg_proc WHERE proname OPERATOR(pg_catalog.=) '_register_processor'"
 
 
@@ -103,9 +102,9 @@ def settings_for(kind: SessionKind, settings: dict[str, str]) -> dict[str, str]:
 
 
 async def connect_to(
-    parameters: dict[str, Any], settings: dict[str, str], name: str, *, counts: bool = True
+    parameters: dict[str, Any], settings: dict[str, str], name: str, *, spare: str = _SHARE
 ) -> tuple[Session, dict[str, Any]]:
-    """Unless it `counts` the server's connections, the identity's `spare` is None."""
+    """`spare` is SQL for that field of the identity, which is how many more connections it may open."""
     try:
         connection = await connect_async(
             with_settings(parameters, settings) | {"application_name": name}, name
@@ -115,7 +114,7 @@ async def connect_to(
         if "unsupported startup parameter" in failure.reason:
             raise _pooler() from None
         raise Unreachable(failure.reason) from None
-    session, query = Session(connection), _IDENTITY if counts else _IDENTITY_WITHOUT_SPARE
+    session, query = Session(connection), _IDENTITY.format(spare=spare)
     try:
         identity: dict[str, Any] = json.loads((await within(ANSWER_SECONDS, session, query)).value or b"")
     except (ConnectionLost, SqlError) as error:

@@ -7,7 +7,7 @@ from itertools import count
 
 from pg_relay.dsn import Parameters, of_server
 from pg_relay.failure import Failure
-from pg_relay.processor.postgres.allowance import Allowance
+from pg_relay.processor.postgres.allowance import SPARE, Allowance
 from pg_relay.processor.postgres.connecting import (
     ANSWER_SECONDS,
     SESSION_IDLE_SECONDS,
@@ -26,6 +26,7 @@ from pg_relay_server.dispatch.protocol import RemoteBackend, SessionKind, Target
 # otherwise 1,000 jobs that are due on a silent server would take twenty minutes to say so.
 _SILENCE_SECONDS = 1.9
 # After a login has found this many connections to spare, those within this time do not count again.
+# Counting costs a new backend 0.7 ms, a tenth of a login.
 _PLENTY, _PLENTY_SECONDS = 50, 0.1
 
 # pg_control_checkpoint() has a promoted server's timeline only after its next checkpoint.
@@ -62,9 +63,10 @@ class RemoteServer:
         if began < self._silent_until:
             raise Unreachable(self._silence)
         settings = SETTINGS | {"idle_in_transaction_session_timeout": f"{SESSION_IDLE_SECONDS}s"}
+        spare = SPARE if began >= self._count_at else "NULL"
         try:
             session, identity = await connect_to(
-                self._parameters(kind), settings_for(kind, settings), name, counts=began >= self._count_at
+                self._parameters(kind), settings_for(kind, settings), name, spare=spare
             )
         except Unreachable as error:
             if (seconds := time.monotonic() - began) > _SILENCE_SECONDS and "timeout expired" in str(error):
