@@ -50,14 +50,17 @@ _HOW_FAR_IT_GOT = Statement(
     "bigint[]",
 )
 
-# When a backend crashes, the postmaster lives on and starts every other process anew.
-_UP_AT = "SELECT backend_start AS up_at FROM pg_stat_activity WHERE backend_type = 'checkpointer'"
+# When a backend crashes, the postmaster lives on and starts every other process anew, at `respawned_at`.
+# A promoted standby has been running for longer, and is up only as of the last commit that it replayed.
+_SERVER = """
+    SELECT backend_start AS respawned_at, greatest(backend_start, pg_last_xact_replay_timestamp()) AS up_at
+    FROM pg_stat_activity WHERE backend_type = 'checkpointer'"""
 
-# If the postmaster has gone too, that was more likely an operator's doing, so only a run that had been cut
-# short before is suspected.
+# A restart of the postmaster or a failover was more likely an operator's doing. Then only a run that had been
+# cut short before is suspected.
 _CRASHED = Statement(
     f"""
-    WITH server AS MATERIALIZED ({_UP_AT})
+    WITH server AS MATERIALIZED ({_SERVER})
     SELECT l.run_id, q.interruptions,
            coalesce(date_part('epoch', clock_timestamp() - l.orphaned_at), 0) AS waited_seconds,
            EXISTS (SELECT FROM pgrelay.lease AS other
@@ -65,20 +68,18 @@ _CRASHED = Statement(
                      AND (SELECT refire FROM pgrelay.queue WHERE id = other.queue_id)) AS repeat_in_progress
     FROM pgrelay.lease AS l JOIN {row_with_id("q", "l.queue_id")} CROSS JOIN server
     WHERE l.run_id = ANY ($1) AND l.worker_started_at < server.up_at AND l.origin = pgrelay._origin()
-      AND (l.worker_started_at > pg_postmaster_start_time() OR q.interruptions > 0)
+      AND (l.worker_started_at BETWEEN pg_postmaster_start_time() AND server.respawned_at
+           OR q.interruptions > 0)
     ORDER BY l.run_id
     """,
     "bigint[]",
 )
 
-# A promoted standby has been up for longer than the session, which it knows only from the commits that it
-# has replayed.
 _OUTLIVING = Statement(
     f"""
     SELECT l.run_id FROM pgrelay.lease AS l JOIN pgrelay.channel AS c ON c.name = l.channel
     WHERE l.run_id = ANY ($1) AND c.action_type = 'command' AND l.outcome IS NULL
-      AND (l.worker_started_at < greatest(({_UP_AT}), pg_last_xact_replay_timestamp())
-           OR l.origin <> pgrelay._origin())
+      AND (l.worker_started_at < (SELECT up_at FROM ({_SERVER}) AS server) OR l.origin <> pgrelay._origin())
       AND coalesce(date_part('epoch', clock_timestamp() - l.orphaned_at), 0) < $2
     """,
     "bigint[]",

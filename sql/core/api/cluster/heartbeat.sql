@@ -147,7 +147,7 @@ BEGIN
     v_members := (SELECT count(*) FROM pgrelay._member);
     v_fence := pgrelay._fence_after(v_cluster.silence);
     v_now := clock_timestamp();
-    IF v_self.beat_at < greatest(v_now - v_fence, pg_postmaster_start_time()) THEN
+    IF v_self.beat_at < greatest(v_now - v_fence, pg_postmaster_start_time(), pg_last_xact_replay_timestamp()) THEN
         v_self.awake_at := v_now;
         v_self.catching_up := isfinite(v_self.beat_at);
     END IF;

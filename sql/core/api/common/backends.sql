@@ -56,9 +56,12 @@ RETURN p_lease.node_id <> pgrelay._this_node() OR pg_is_in_recovery() OR p_lease
     OR pgrelay._alive(p_lease.worker_pid, p_lease.worker_started_at) OR pgrelay._may_run_remotely(p_lease);
 
 -- How far a run is past its timeout, given the host's monotonic clock. A step of the time of day changes nothing.
+-- After a reboot or a failover the lease has the reading of another clock, so the time of day has to do.
 CREATE OR REPLACE FUNCTION pgrelay._overdue_by(p_lease pgrelay.lease, p_uptime float8) RETURNS interval
 LANGUAGE sql VOLATILE
-RETURN coalesce(p_lease.launched_at + (p_uptime - p_lease.launched_uptime) * interval '1 second', clock_timestamp())
+RETURN CASE WHEN p_uptime >= p_lease.launched_uptime AND coalesce(p_lease.launched_at > pg_last_xact_replay_timestamp(), true)
+            THEN p_lease.launched_at + (p_uptime - p_lease.launched_uptime) * interval '1 second'
+            ELSE clock_timestamp() END
     - p_lease.deadline_at;
 
 -- A superuser owns this function, because only a superuser can end the session of a p_login job that runs as one.

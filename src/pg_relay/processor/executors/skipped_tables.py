@@ -64,7 +64,7 @@ class SkippedTables:
     async def error(self, session: Session, command_tag: str | None = None) -> Result | None:
         """None unless one of the user's tables was skipped."""
         # Before PostgreSQL 17, this command skips tables without even a warning.
-        clusters_all = command_tag == "CLUSTER" and await scan(clusters_every_table, self._sql, session)
+        clusters_all = command_tag == "CLUSTER" and await scan(clusters_every_table, self._sql)
         if not self._names and not clusters_all:
             return None
         if session.remote:
