@@ -166,7 +166,7 @@ class Polls:
             recover=recover,
             running=list(self._runs.active) if recover or told.reports else (),  # Only recovery reads it.
             clock=self._clock_watch,
-            wants=self._wants(dealt, limit),
+            wants=self._wants(dealt, limit, offered),
             idle_sessions=[Backend(session.pid, session.started_us, session.kind) for session in offered],
             prefetch=EARLY_PREFETCH if burst_us else self._runs.prefetch(entry for entry, _ in dealt),
             quick_roles=context.logins.quick_roles,
@@ -177,14 +177,20 @@ class Polls:
             foresee=() if dealt else self._bursts.lines_ahead(),  # Never when that would delay a run.
         )
 
-    def _wants(self, dealt: list[tuple[Entry, int]], limit: int) -> list[Want]:
-        """If sessions are short, a channel leaves the last one to the jobs and steps of the same poll."""
+    def _wants(self, dealt: list[tuple[Entry, int]], limit: int, offered: list[Session]) -> list[Want]:
+        """If sessions are short, a channel leaves the last one to the jobs and steps of the same poll.
+
+        On a full server an inline run is quicker to wait for the next free session than to borrow one. So a
+        line then asks only for the sessions at hand, or for one run.
+        """
         context, wants = self._context, []
+        is_full = context.server and context.server.sessions.is_used_up
+        inline_limit = min(limit, max(len(offered), 1)) if is_full else limit
         shares = [entry.share for entry, _ in dealt]
         has_jobs = any(lane in (INLINE, DETACHED) and source.kind != CHANNEL for lane, source in shares)
         for entry, slots in dealt:
             lane, source = entry.share
-            want = context.lines.want(entry, min(slots, limit))
+            want = context.lines.want(entry, min(slots, inline_limit if lane == INLINE else limit))
             urgent = urgent_runs(entry.share, slots, context.capacity.running[lane][source] - slots)
             wants.append(want._replace(urgent=0 if source.kind == CHANNEL and has_jobs else urgent))
         return wants

@@ -1,6 +1,7 @@
 """How many connections a Processor or a worker may open and keep, so that others can still log in."""
 
 import asyncio
+import sys
 import time
 from collections.abc import Awaitable, Callable
 from typing import Generic, Protocol, TypeVar
@@ -64,7 +65,7 @@ class Allowance(Generic[_Connection]):
         """When each login in progress began, and whether it may end in borrowing."""
         self._opening = 0
         """Those, and the ones that wait for their turn."""
-        self._most = 0
+        self._most = sys.maxsize
         self._fresh_until = 0.0
 
     @property
@@ -74,6 +75,11 @@ class Allowance(Generic[_Connection]):
     @property
     def count(self) -> int:
         return len(self.live) + self._opening
+
+    @property
+    def is_used_up(self) -> bool:
+        """By what the last login learnt, one more connection could only be borrowed."""
+        return len(self.live) >= self._most
 
     async def open(
         self, log_in: Callable[[], Awaitable[tuple[_Connection, int]]], *, urgent: bool = False
