@@ -28,7 +28,15 @@ BEGIN
 END
 $$;
 
--- pipelines.py has the order that the witness must see.
+-- A step that is interrupted three times fails. Its run can be resumed only once no other step waits for it.
+CREATE FUNCTION witness.script_is_over() RETURNS boolean LANGUAGE sql SECURITY DEFINER
+RETURN EXISTS (SELECT FROM witness.effect WHERE name = (SELECT witness.order_for('script') ->> 'name'))
+    OR EXISTS (SELECT FROM pgrelay.queue AS task
+               JOIN pgrelay._workflow_result AS result ON result.run_id = task.workflow_run_id
+               WHERE task.run_id = current_setting('pgrelay.run_id')::bigint
+                 AND result.step = 3 AND result.status = 'error');
+
+-- pipelines.py has the order that the witness must see. script_is_over() counts on the place of `script`.
 CREATE FUNCTION witness.steps() RETURNS jsonb[] LANGUAGE sql RETURN ARRAY[
     pgrelay.step('load', $$SELECT witness.step('lone-load')$$),
     pgrelay.step('atomic', $$SELECT 1; SELECT witness.step('atomic', pgrelay.output('load') = '"lone-load"')$$,
@@ -42,8 +50,7 @@ CREATE FUNCTION witness.steps() RETURNS jsonb[] LANGUAGE sql RETURN ARRAY[
                  p_for_each := 'SELECT generate_series(1, 3)', p_max_parallel := 2),
     pgrelay.step('sent', p_channel := 'plain', p_for_each := $$SELECT witness.order_for('lone-sent')$$),
     pgrelay.step('patient', $$SELECT witness.step('lone-patient')$$, p_after := '{atomic}',
-                 p_wait_for := $$EXISTS (SELECT FROM witness.effect
-                                         WHERE name = (SELECT witness.order_for('script') ->> 'name'))$$),
+                 p_wait_for := 'witness.script_is_over()'),
     pgrelay.step('batched', $$SELECT witness.step('lone-batched' || pgrelay.item())$$, p_after := '{load}',
                  p_for_each := 'SELECT generate_series(1, 20)', p_max_parallel := 20, p_batch := true),
     pgrelay.step('join', $$SELECT witness.step(
